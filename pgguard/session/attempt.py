@@ -1,0 +1,138 @@
+"""The record of one attempt: a transaction, or a request outside any."""
+
+from datetime import UTC, datetime
+from enum import Enum
+from typing import Final
+
+from pgguard.policy.refusal import Rule
+from pgguard.sql.facts import Kind, Statement
+
+MAX_LISTED_WRITES: Final = 100
+MAX_LISTED_STATEMENTS: Final = 20
+
+
+class Outcome(Enum):
+    COMMITTED = "committed"
+    ROLLED_BACK = "rolled_back"
+    ALREADY_APPLIED = "already_applied"
+    UNKNOWN = "unknown"
+
+
+class Result(Enum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REFUSED = "refused"
+    RECOVERY_FAILED = "recovery_failed"
+
+
+class Write:
+    """A write that ran. `rows` is -1 when its command tag does not say how many it changed."""
+
+    def __init__(self, statement: Statement, rows: int) -> None:
+        self.statement = statement
+        self.rows = rows
+
+    def as_json(self) -> dict[str, object]:
+        statement = self.statement
+        entry: dict[str, object] = {
+            "kind": statement.kind.value,
+            "command": statement.command,
+            "tables": [str(table) for table in statement.targets],
+            "rows": self.rows if self.rows >= 0 else None,
+        }
+        if statement.kind is Kind.READ:
+            entry["functions"] = [str(function) for function in statement.functions]
+        return entry
+
+
+class Attempt:
+    """Times are seconds on the session's clock, which counts from the Unix epoch."""
+
+    def __init__(self, session_id: str, number: int) -> None:
+        self.session_id = session_id
+        self.number = number
+        self.started = 0.0
+        self.ended = 0.0
+        self.outcome = Outcome.UNKNOWN
+        self.result = Result.SUCCEEDED
+        self.rule: Rule | None = None  # in observe mode, the first that would have refused it
+        self.sqlstate = ""
+        self.key = ""
+        self.statements: list[Statement] = []
+        self.statement_count = 0
+        self.writing = False  # it held or attempted a write, so it has a receipt
+        self.has_read = False
+        self.may_have_committed = False  # it ran something that can commit by itself
+        self.writes: list[Write] = []
+        self.write_count = 0
+        self.tagged_rows = 0
+        # The server's own count by table, triggers and cascades included, where it was asked.
+        self.changed_rows: dict[str, int] | None = None
+        self.checks: dict[str, bool] | None = None
+        self.original: object = None  # the stored receipt, when the work was already applied
+
+    @property
+    def id(self) -> str:
+        return f"{self.session_id}-{self.number}"
+
+    def add_statement(self, statement: Statement, now: float) -> None:
+        if self.statement_count == 0:
+            self.started = now
+        if self.statement_count < MAX_LISTED_STATEMENTS:
+            self.statements.append(statement)
+        self.statement_count += 1
+
+    def add_write(self, statement: Statement, rows: int) -> None:
+        if self.write_count < MAX_LISTED_WRITES:
+            self.writes.append(Write(statement, rows))
+        self.write_count += 1
+        if rows > 0:
+            self.tagged_rows += rows
+
+    def keep_writes(self, count: int, tagged_rows: int) -> None:
+        """Forget the writes that ROLLBACK TO undid."""
+        del self.writes[count:]
+        self.write_count = count
+        self.tagged_rows = tagged_rows
+
+    def rows_changed(self) -> int:
+        return self.tagged_rows if self.changed_rows is None else sum(self.changed_rows.values())
+
+    def receipt(self) -> dict[str, object]:
+        """Holds names and counts, and of the client's values only the key."""
+        receipt: dict[str, object] = {
+            "id": self.id,
+            "outcome": self.outcome.value,
+            "key": self.key or None,
+            "started_at": timestamp(self.started),
+            "ended_at": timestamp(self.ended),
+            "writes": [write.as_json() for write in self.writes],
+            "checks": [{"name": name, "passed": ok} for name, ok in (self.checks or {}).items()],
+        }
+        if self.write_count > len(self.writes):
+            receipt["writes_omitted"] = self.write_count - len(self.writes)
+        if self.changed_rows is not None:
+            receipt["rows_changed"] = self.rows_changed()
+            receipt["rows_changed_by_table"] = self.changed_rows
+        if self.original is not None:
+            receipt["original"] = self.original
+        return receipt
+
+    def summary(self) -> dict[str, object]:
+        """The attempt as history and the audit log show it."""
+        return {
+            "id": self.id,
+            "started_at": timestamp(self.started),
+            "ended_at": timestamp(self.ended),
+            "result": self.result.value,
+            "outcome": self.outcome.value,
+            "rule": None if self.rule is None else self.rule.value,
+            "sqlstate": self.sqlstate or None,
+            "sql": [statement.redacted for statement in self.statements],
+            "statements": self.statement_count,
+            "receipt": self.receipt() if self.writing else None,
+        }
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

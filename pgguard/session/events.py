@@ -1,0 +1,121 @@
+"""What a session tells the outside: plain counters to read, and a few events."""
+
+from enum import Enum
+from typing import Final
+
+from pgguard.policy.refusal import Rule
+from pgguard.session.attempt import Attempt, Outcome
+from pgguard.sql.facts import Kind, Statement
+
+BUCKET_SECONDS: Final = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0)
+
+
+class Next(Enum):
+    """What an agent should do about an error from Postgres."""
+
+    FIX = "fix"
+    STOP = "stop"
+    RETRY = "retry"
+    INSPECT = "inspect"
+
+
+class Recovery(Enum):
+    ROLLED_BACK = "rolled_back"  # pgguard rolled a failed transaction back
+    SAVEPOINT = "savepoint"  # pgguard undid one failed read and kept the transaction
+    FAILED = "failed"
+
+
+class Activity(Enum):
+    IDLE = "idle"
+    ACTIVE = "active"  # a request is running outside any transaction of the client's
+    IN_TRANSACTION = "in_transaction"
+    FAILED = "failed"  # the transaction has failed and the client owns its recovery
+    FENCED = "fenced"
+    CLOSED = "closed"
+
+
+class Count:
+    def __init__(self) -> None:
+        self.value = 0
+
+
+class Durations:
+    """`counts` has one entry for each of BUCKET_SECONDS and one for the rest; not cumulative."""
+
+    def __init__(self) -> None:
+        self.counts = [Count() for _ in range(len(BUCKET_SECONDS) + 1)]
+        self.seconds = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.seconds += seconds
+        index = 0
+        for bound in BUCKET_SECONDS:
+            if seconds <= bound:
+                break
+            index += 1
+        self.counts[index].value += 1
+
+
+class Totals:
+    """Shared by all the sessions of one profile, user and database."""
+
+    def __init__(self) -> None:
+        self.statements = {kind: Count() for kind in Kind}
+        self.transactions = {outcome: Count() for outcome in Outcome}
+        self.refusals = {rule: Count() for rule in Rule}
+        self.observed_refusals = {rule: Count() for rule in Rule}
+        self.errors = {step: Count() for step in Next}
+        self.recoveries = {result: Count() for result in Recovery}
+        self.requests = Durations()
+        self.transaction_durations = Durations()
+
+
+class Login:
+    """Who a session is. All but `session_id` are the client's own text."""
+
+    def __init__(
+        self, session_id: str, user: str, database: str, application_name: str, address: str
+    ) -> None:
+        self.session_id = session_id
+        self.user = user
+        self.database = database
+        self.application_name = application_name
+        self.address = address
+
+
+class Vitals:
+    """One session's current figures. The session writes them and telemetry reads them."""
+
+    def __init__(self, login: Login, connected: float) -> None:
+        self.login = login
+        self.connected = connected
+        self.profile = ""
+        self.mode = ""
+        self.policy_hash = ""
+        self.activity = Activity.IDLE
+        self.transaction_started = 0.0  # 0 when no transaction is open
+        self.statements = 0
+        self.refusals = 0
+        self.errors = 0
+        self.recoveries = 0
+        self.rows_changed = 0  # in committed transactions
+
+
+class Observer:
+    """Hears a session's events. This one ignores them; telemetry's subclass does not."""
+
+    # Attempts end on the hot path, so they are announced only to an observer that asks.
+    wants_attempts = False
+
+    def totals_for(self, vitals: Vitals) -> Totals:
+        """Called when a session opens, and again whenever it takes a new profile."""
+        return Totals()
+
+    def attempt_ended(self, vitals: Vitals, attempt: Attempt) -> None:
+        pass
+
+    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None) -> None:
+        """Also called in observe mode, for what would have been refused."""
+
+    def recovered(self, vitals: Vitals, result: Recovery) -> None:
+        pass

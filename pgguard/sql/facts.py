@@ -1,0 +1,150 @@
+"""What pgguard knows about a statement. Every decision is made from these facts, never the text."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Kind(Enum):
+    READ = "read"
+    WRITE = "write"
+    DDL = "ddl"
+    ADMIN = "admin"
+    MAINTENANCE = "maintenance"
+    TRANSACTION = "transaction"
+    SESSION = "session"
+
+
+class Control(Enum):
+    """How a statement moves the transaction."""
+
+    NONE = "none"
+    BEGIN = "begin"
+    COMMIT = "commit"
+    ROLLBACK = "rollback"
+    SAVEPOINT = "savepoint"
+    RELEASE = "release"
+    ROLLBACK_TO = "rollback_to"
+    PREPARE_TRANSACTION = "prepare_transaction"
+
+
+class Setting(Enum):
+    """How long a setting that the statement makes is meant to last."""
+
+    NONE = "none"
+    LOCAL = "local"  # SET LOCAL, SET TRANSACTION, set_config(..., true); DO and CALL, which may
+    LASTING = "lasting"  # SET, RESET, DISCARD, any other set_config
+
+
+class Naming(Enum):
+    """What a statement does with the prepared statement or cursor in `Statement.name`."""
+
+    NONE = "none"
+    PREPARE = "prepare"
+    EXECUTE = "execute"  # also under EXPLAIN and CREATE TABLE AS
+    DEALLOCATE = "deallocate"
+    DEALLOCATE_ALL = "deallocate_all"  # also DISCARD ALL
+    FETCH = "fetch"  # also MOVE
+
+
+@dataclass(frozen=True)
+class Name:
+    """A table or function as the statement spells it; `schema` is empty when unqualified."""
+
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(frozen=True)
+class Statement:
+    kind: Kind
+    # The leading keywords, such as UPDATE or CREATE TABLE, for receipts and messages.
+    command: str
+    # The text without constants and comments, cut to a stated length: safe to log.
+    redacted: str = ""
+
+    # A read or DML statement that calls only known harmless built-in functions.
+    plain: bool = False
+    # A read that calls a function which might write. set_config and advisory locks cannot.
+    may_write: bool = False
+    # Runs no query and takes no snapshot: SET, RESET, SHOW, LOCK, LISTEN, UNLISTEN.
+    inert: bool = False
+    # Cannot run in a transaction block: maintenance, ALTER SYSTEM, DISCARD ALL, COMMIT PREPARED.
+    standalone: bool = False
+    # DO and CALL, which can commit inside themselves when no block is open.
+    may_commit: bool = False
+    # The row count in its command tag is the number of rows that it changed.
+    counts_rows: bool = False
+    copies_in: bool = False  # COPY FROM STDIN
+    truncates: bool = False
+    locks_rows: bool = False  # FOR UPDATE and its kin
+    holds_cursor: bool = False  # DECLARE ... WITH HOLD, whose query runs during COMMIT
+    two_phase: bool = False  # PREPARE TRANSACTION, COMMIT PREPARED, ROLLBACK PREPARED
+    # An UPDATE or DELETE, at any depth, whose WHERE is missing or constant.
+    missing_where: bool = False
+    # What hides SQL from the parser, such as "DO" or "query_to_xml"; empty when nothing does.
+    hides_sql: str = ""
+    # What lifts READ ONLY, or has effects that READ ONLY lets through, such as "lo_unlink".
+    escapes_read_only: str = ""
+
+    control: Control = Control.NONE
+    chain: bool = False  # AND CHAIN
+    # BEGIN's modes as SQL, such as "ISOLATION LEVEL SERIALIZABLE, READ ONLY".
+    modes: str = ""
+    setting: Setting = Setting.NONE
+    # May change client_encoding or standard_conforming_strings.
+    changes_dialect: bool = False
+
+    naming: Naming = Naming.NONE
+    # The savepoint, prepared statement or cursor that it names.
+    name: str = ""
+    # What PREPARE prepares.
+    body: "Statement | None" = None
+
+    tables: tuple[Name, ...] = ()  # every table named, at any depth
+    targets: tuple[Name, ...] = ()  # those that it changes
+    functions: tuple[Name, ...] = ()  # every function and procedure called
+    # The one routine that it calls, when it does nothing else.
+    routine: Name | None = None
+
+    # From a key comment or SET LOCAL pgguard.key.
+    key: str = ""
+    # The key comment's optional digest, which identifies the work in place of its first write.
+    digest: str = ""
+    # Why the key that it gives is unusable; such a statement is refused.
+    key_problem: str = ""
+    # "receipt" or "history" for SHOW pgguard.*, which pgguard answers itself.
+    shows: str = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a text cannot be judged."""
+
+    too_large: bool
+    detail: str  # for the client alone: it may quote the text
+    position: int = 0  # in characters from 1; 0 when there is none
+
+
+@dataclass(frozen=True)
+class Script:
+    """The text of one Query or Parse message.
+
+    With a `problem`, the statements are guesses from leading keywords. They never run; they tell
+    whether the text meant to write, make a setting or leave a transaction open.
+    """
+
+    statements: tuple[Statement, ...]
+    # With two or more statements, the byte offset at which each ends. The pieces tile the text.
+    ends: tuple[int, ...] = ()
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The session settings that decide how the server reads text."""
+
+    encoding: str = "UTF8"  # as ParameterStatus reports client_encoding
+    standard_strings: bool = True

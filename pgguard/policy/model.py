@@ -1,0 +1,205 @@
+"""The policy file's schema. The JSON Schema and the reference in the docs follow it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Final, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from pgguard.policy.check_queries import one_query
+from pgguard.policy.patterns import NAME_BYTES, denying, is_exact, split
+from pgguard.policy.values import (
+    Count,
+    Duration,
+    FunctionPattern,
+    Label,
+    LoginPattern,
+    Many,
+    Some,
+    TableName,
+    TablePattern,
+)
+
+KindName = Literal["read", "write", "ddl", "admin", "maintenance"]
+Query = Annotated[str, AfterValidator(one_query)]
+
+ALL_KINDS: Final[tuple[KindName, ...]] = ("read", "write", "ddl", "admin", "maintenance")
+CHECK_FORMS: Final = ("unchanged", "before", "after", "together")
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        strict=True,
+        frozen=True,
+        extra="forbid",
+        validate_default=True,
+        use_attribute_docstrings=True,
+    )
+
+
+def _require_distinct(names: Iterable[str], what: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{what} {name!r} appears {count} times")
+
+
+class Check(Table):
+    """A condition on the data, which a transaction must meet before it may commit."""
+
+    name: Label
+    """Shown to the agent when the check fails, and in receipts."""
+    tables: Some[TableName]
+    """The check applies to a transaction that changed one of these."""
+    unchanged: Query | None = None
+    """A query whose value must be the same before the first write and before COMMIT."""
+    before: Query | None = None
+    """A query that must be true before the first write."""
+    after: Query | None = None
+    """A query that must be true before COMMIT."""
+    together: bool = False
+    """Every table listed must be changed."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        given = [form for form in CHECK_FORMS if getattr(self, form)]
+        if len(given) != 1:
+            raise ValueError(
+                "a check needs exactly one of unchanged, before, after and together = true; "
+                f"this has {' and '.join(given) or 'none'}"
+            )
+        _require_distinct(self.tables, "the table")
+        if self.together and len(self.tables) < 2:
+            raise ValueError("together needs two or more tables; with one it could never fail")
+        return self
+
+
+class Profile(Table):
+    """The rules for the logins that it matches."""
+
+    name: Label
+    """Names the profile in refusals, metrics and the audit log."""
+    users: Some[LoginPattern] = ("*",)
+    """Login roles that it applies to, as patterns with * and ?."""
+    databases: Some[LoginPattern] = ("*",)
+    """Databases that it applies to, as patterns with * and ?."""
+    mode: Literal["enforce", "observe"] = "enforce"
+    """With observe, nothing is changed, and what would be refused is counted and logged."""
+    autocommit_writes: Literal["refuse", "single", "allow"] = "refuse"
+    """Writes outside BEGIN: refuse all, run one per request, or run all."""
+    routines: Many[FunctionPattern] = ()
+    """Functions and procedures that are a whole unit of work, so that they need no BEGIN."""
+    recovery: Literal["rollback", "savepoint", "off"] = "rollback"
+    """What pgguard does about a failed transaction."""
+    savepoint_grace: Duration = Field(default="10s")  # type: ignore[assignment]
+    """How long a client with a savepoint open has to recover by itself."""
+    failed_commit: Literal["error", "silent"] = "error"
+    """Whether COMMIT of a failed writing transaction is an error, or Postgres's ROLLBACK tag."""
+    annotate_errors: bool = True
+    """Add to each error from Postgres what was kept and what to do next."""
+    require_key: bool = False
+    """Refuse a writing transaction that has no idempotency key."""
+    duplicate_window: Duration | None = None
+    """Roll back a transaction that repeats one committed within this time."""
+    max_rows_changed: Count | None = None
+    """The most rows that a transaction may change, triggers and cascades included."""
+    allow: Many[KindName] = ALL_KINDS
+    """The kinds of statement that may run."""
+    tables: Some[TablePattern] | None = None
+    """The only tables that statements may name, as schema.table patterns."""
+    deny_tables: Many[TablePattern] = ()
+    """Tables that no statement may name, as schema.table patterns."""
+    deny_functions: Many[FunctionPattern] = ()
+    """Functions and procedures that no statement may call."""
+    require_where: bool = False
+    """UPDATE and DELETE need a WHERE that is not a constant."""
+    max_rows_returned: Count | None = None
+    """A larger result is an error; it is never silently shortened."""
+    statement_timeout: Duration | None = None
+    """The longest that a statement may run. SET cannot lift it."""
+    idle_in_transaction_timeout: Duration | None = None
+    """The longest that a transaction may sit idle. SET cannot lift it."""
+    transaction_timeout: Duration | None = None
+    """The longest that a transaction may stay open. SET cannot lift it."""
+    retry_attempts: Count | None = None
+    """The most consecutive failed attempts that an agent may make."""
+    retry_elapsed: Duration | None = None
+    """The longest that an agent may keep failing, from the first of its failed attempts."""
+    retry_cooldown: Duration = Field(default="1m")  # type: ignore[assignment]
+    """How long an agent is refused once its retry budget is spent."""
+    checks: Many[Check] = Field(default=(), alias="check")
+    """Conditions on the data, each in its own [[profile.check]] table."""
+
+    @property
+    def read_only(self) -> bool:
+        return {"write", "ddl", "admin"}.isdisjoint(self.allow)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _require_distinct((check.name for check in self.checks), "the check name")
+        _require_undenied("tables", self.tables or (), "deny_tables", self.deny_tables)
+        _require_undenied("routines", self.routines, "deny_functions", self.deny_functions)
+        if self.read_only:
+            for key in (
+                "routines",
+                "require_key",
+                "duplicate_window",
+                "max_rows_changed",
+                "checks",
+            ):
+                if getattr(self, key):
+                    raise ValueError(
+                        f"{file_key(key)} governs writes, but allow permits none; "
+                        'remove it, or add "write" to allow'
+                    )
+        return self
+
+
+def file_key(attribute: str) -> str:
+    """How the file spells an attribute of `Profile`."""
+    return Profile.model_fields[attribute].alias or attribute
+
+
+def _require_undenied(key: str, entries: Iterable[str], deny_key: str, deny: Iterable[str]) -> None:
+    denied = denying(deny)
+    for entry in entries:
+        schema, name = split(entry.lower())
+        # A lone * in `deny` matches a * here, whereas a ? would match it by accident.
+        comparable = is_exact(entry) or not any("?" in "".join(part) for part in denied.parts)
+        if comparable and denied.surely(schema, name):
+            raise ValueError(f"{key} lists {entry!r}, but {deny_key} denies all of it")
+
+
+class PolicyFile(Table):
+    """A pgguard policy. The first profile that matches a login applies."""
+
+    version: Annotated[int, Field(ge=1, le=1)]
+    """The version of the file format."""
+    profiles: Some[Profile] = Field(alias="profile")
+    """Each in its own [[profile]] table. A login that matches none is refused."""
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        _require_distinct((profile.name for profile in self.profiles), "the profile name")
+        return self
+
+    def match(self, user: str, database: str) -> Profile | None:
+        user, database = _as_postgres_reads(user), _as_postgres_reads(database)
+        for profile in self.profiles:
+            if _any_match(user, profile.users) and _any_match(database, profile.databases):
+                return profile
+        return None
+
+
+class Policy(PolicyFile):
+    hash: str
+    """The file's SHA-256 in hexadecimal, or "default" when there is no file."""
+
+
+def _as_postgres_reads(name: str) -> str:
+    """Without this, a login could miss its profile by padding a name of full length."""
+    return name.encode(errors="replace")[:NAME_BYTES].decode(errors="ignore")
+
+
+def _any_match(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,51 @@
+"""Glob patterns over names: `*` is any run of characters and `?` is any one."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import translate
+from typing import Final
+
+# Postgres silently cuts every name to this length, the user and database of a login too.
+NAME_BYTES: Final = 63
+
+
+class Globs:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._expression = re.compile("|".join(map(translate, patterns)) or "(?!)")
+
+    def match(self, name: str) -> bool:
+        return self._expression.match(name) is not None
+
+
+def split(pattern: str) -> tuple[str, str]:
+    """The schema and name parts. A pattern with no schema stands for every schema."""
+    schema, _, name = pattern.rpartition(".")
+    return schema or "*", name
+
+
+class QualifiedGlobs:
+    """Patterns of the form schema.name."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.parts = [split(pattern) for pattern in patterns]
+        # A name may hold a dot but never a NUL, so no wildcard can reach across this one.
+        self._whole = Globs([f"{schema}\0{name}" for schema, name in self.parts])
+        self._somewhere = Globs([name for _, name in self.parts])
+        self._everywhere = Globs([name for schema, name in self.parts if not schema.strip("*")])
+
+    def surely(self, schema: str, name: str) -> bool:
+        """Whether the name matches, whichever schema an empty `schema` turns out to be."""
+        return self._whole.match(f"{schema}\0{name}") if schema else self._everywhere.match(name)
+
+    def possibly(self, schema: str, name: str) -> bool:
+        """Whether the name matches under some search_path."""
+        return self._whole.match(f"{schema}\0{name}") if schema else self._somewhere.match(name)
+
+
+def denying(patterns: Iterable[str]) -> QualifiedGlobs:
+    """To be asked in lower case: a stray capital in the file must not open a hole."""
+    return QualifiedGlobs([pattern.lower() for pattern in patterns])
+
+
+def is_exact(pattern: str) -> bool:
+    return "*" not in pattern and "?" not in pattern

@@ -1,0 +1,97 @@
+"""The kinds of value that a policy file holds: durations, counts and patterns of names."""
+
+import re
+from typing import Annotated, Any, Final, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, Strict, WithJsonSchema
+
+from pgguard.policy.patterns import NAME_BYTES
+
+MAX_ITEMS: Final = 1000
+MAX_COUNT: Final = 10**15
+UNITS: Final = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+MAX_SECONDS: Final = 365 * UNITS["d"]
+DURATION: Final = r"^([0-9]{1,12}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d)$"
+
+
+def parse_duration(text: Any) -> float:
+    found = re.fullmatch(DURATION, text) if isinstance(text, str) else None
+    if not found:
+        raise ValueError(
+            f'{text!r} is not a duration; write a number and a unit in quotes, such as "30s" '
+            "(the units are ms, s, m, h and d)"
+        )
+    seconds = round(float(found[1]) * UNITS[found[2]], 6)
+    if not UNITS["ms"] <= seconds <= MAX_SECONDS:
+        raise ValueError(f"{text!r} is not between 1ms and 365d; a limit is off when left out")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    milliseconds = round(seconds * 1000)
+    for unit, size in UNITS.items():
+        count, rest = divmod(milliseconds, round(size * 1000))
+        if not rest:
+            return f"{count}{unit}"
+    raise AssertionError("the last unit divides everything")
+
+
+def _name_pattern(text: str) -> str:
+    if not text or text != text.strip() or not text.isprintable():
+        raise ValueError(f"{text!r} is empty, or has stray white space or control characters")
+    if '"' in text:
+        raise ValueError(f"{text!r} has SQL quotes; write the name as Postgres stores it")
+    if "," in text:
+        raise ValueError(f'{text!r} has a comma; give each name its own quotes: ["a", "b"]')
+    if set(text) & set("[]{}%|"):
+        raise ValueError(f"{text!r} has a wildcard that pgguard lacks; there are only * and ?")
+    if len(text.encode()) > NAME_BYTES:
+        raise ValueError(f"{text!r} is longer than any name in Postgres ({NAME_BYTES} bytes)")
+    return text
+
+
+def _dotted(text: str) -> str:
+    parts = text.split(".")
+    if len(parts) > 2 or not all(parts):
+        raise ValueError(f"{text!r} is not of the form schema.name")
+    for part in parts:
+        _name_pattern(part)
+    return text
+
+
+def _function_pattern(text: str) -> str:
+    if "(" in text:
+        raise ValueError(f"{text!r} has an argument list; write {text.partition('(')[0]!r}")
+    return _dotted(text)
+
+
+def _table_pattern(text: str) -> str:
+    if "." not in _dotted(text):
+        raise ValueError(
+            f"{text!r} has no schema; write 'public.{text}', or '*.{text}' for every schema"
+        )
+    return text
+
+
+def _table_name(text: str) -> str:
+    if "*" in text or "?" in text:
+        raise ValueError(f"{text!r} is a pattern; a check lists each table by its exact name")
+    if "." not in _dotted(text):
+        raise ValueError(f"{text!r} has no schema; write it like 'public.{text}'")
+    return text
+
+
+Item = TypeVar("Item")
+# TOML's arrays arrive as lists. Only the container is converted: its items stay strict.
+Many = Annotated[tuple[Item, ...], Strict(False), Field(max_length=MAX_ITEMS)]
+Some = Annotated[tuple[Item, ...], Strict(False), Field(min_length=1, max_length=MAX_ITEMS)]
+
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": DURATION})
+]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
+Label = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
+LoginPattern = Annotated[str, AfterValidator(_name_pattern)]
+FunctionPattern = Annotated[str, AfterValidator(_function_pattern)]
+TablePattern = Annotated[str, AfterValidator(_table_pattern)]
+TableName = Annotated[str, AfterValidator(_table_name)]

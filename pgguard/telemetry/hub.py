@@ -1,0 +1,123 @@
+"""The one object through which the proxy and its sessions report. Call it on the event loop."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+from aiohttp.web import TCPSite
+
+from pgguard.policy.model import Policy
+from pgguard.policy.refusal import Rule
+from pgguard.session.attempt import Attempt
+from pgguard.session.events import Observer, Recovery, Totals, Vitals
+from pgguard.sql.facts import Statement
+from pgguard.telemetry import web
+from pgguard.telemetry.audit import AuditLog
+from pgguard.telemetry.health import Health
+from pgguard.telemetry.metrics import exposition
+from pgguard.telemetry.names import agent
+from pgguard.telemetry.roster import Roster
+from pgguard.telemetry.status import Event, Status
+
+log = structlog.get_logger()
+
+
+class Telemetry(Observer):
+    def __init__(self, audit_log: str | None, clock: Callable[[], float]) -> None:
+        super().__init__()
+        self._clock = clock
+        self._audit = None if audit_log is None else AuditLog(audit_log)
+        self.wants_attempts = self._audit is not None
+        self._health = Health(clock(), self._audit)
+        self._roster = Roster()
+        self._status = Status(self._health, self._roster)
+        self._server = web.runner(
+            self._health,
+            lambda: exposition(self._health, self._roster, clock()),
+            lambda: self._status.document(clock()),
+        )
+
+    async def start(self, host: str, port: int, reuse_port: bool) -> int:
+        await self._server.setup()
+        await TCPSite(self._server, host, port, reuse_port=reuse_port).start()
+        return int(self._server.addresses[0][1])
+
+    async def close(self) -> None:
+        await self._server.cleanup()
+        if self._audit is not None:
+            await asyncio.to_thread(self._audit.close)
+
+    def reopen(self) -> None:
+        if self._audit is not None:
+            self._audit.reopen()
+
+    @property
+    def draining(self) -> bool:
+        return self._health.draining
+
+    @draining.setter
+    def draining(self, draining: bool) -> None:
+        self._health.draining = draining
+
+    def policy_loaded(self, policy: Policy) -> None:
+        self._health.policy = policy
+        self._health.policy_loaded = self._clock()
+        self._health.reload_failing = False
+        log.info("policy_loaded", hash=policy.hash)
+
+    def reload_failed(self, message: str) -> None:
+        self._health.reload_failing = True
+        self._health.reload_failures += 1
+        log.error("reload_failed", message=message)
+
+    def upstream_checked(self, reachable: bool) -> None:
+        if not reachable and self._health.reachable is not False:
+            log.error("upstream_unreachable")
+        elif reachable and self._health.reachable is False:
+            log.info("upstream_reachable")
+        self._health.reachable = reachable
+
+    def connection_rejected(self, reason: str) -> None:
+        self._health.rejections[reason] += 1
+        log.info("connection_rejected", reason=reason)
+
+    def session_opened(self, vitals: Vitals) -> None:
+        self._roster.opened(vitals)
+        login = vitals.login
+        log.info("session_opened", session=login.session_id, profile=vitals.profile, **agent(login))
+
+    def session_closed(self, vitals: Vitals, reason: str) -> None:
+        now = self._clock()
+        self._roster.closed(vitals, now)
+        log.info(
+            "session_closed",
+            session=vitals.login.session_id,
+            reason=reason,
+            seconds=round(now - vitals.connected, 3),
+            statements=vitals.statements,
+            refusals=vitals.refusals,
+            errors=vitals.errors,
+        )
+
+    def totals_for(self, vitals: Vitals) -> Totals:
+        return self._roster.join(vitals)
+
+    def attempt_ended(self, vitals: Vitals, attempt: Attempt) -> None:
+        if self._audit is not None:
+            self._audit.record(vitals, attempt)
+
+    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None) -> None:
+        kind = "observed_refusal" if vitals.mode == "observe" else "refusal"
+        sql = None if statement is None else statement.redacted
+        self._remember(vitals, kind, rule.value, sql)
+        log.warning(kind, session=vitals.login.session_id, rule=rule.value, sql=sql)
+
+    def recovered(self, vitals: Vitals, result: Recovery) -> None:
+        self._remember(vitals, "recovery", result.value, None)
+        report = log.error if result is Recovery.FAILED else log.info
+        report("recovery", session=vitals.login.session_id, result=result.value)
+
+    def _remember(self, vitals: Vitals, kind: str, name: str, sql: str | None) -> None:
+        self._status.events.append(
+            Event(self._clock(), vitals.login, vitals.profile, kind, name, sql)
+        )

@@ -1,0 +1,100 @@
+"""The process's own log, on stderr."""
+
+import logging
+import re
+import sys
+import traceback
+from pathlib import Path
+from typing import Final
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from pgguard.telemetry.spool import Spool
+
+FLUSH_SECONDS: Final = 2.0
+MAX_FRAMES: Final = 30
+STDERR: Final = 2
+# asyncio and aiohttp go on to quote arguments and requests, which may be a client's.
+LEADING_WORDS: Final = re.compile(r"[\w .:]{0,100}")
+
+
+class StandardError(Spool):
+    """The logger that structlog hands each rendered line to."""
+
+    def __init__(self, render: Processor) -> None:
+        self._render = render
+        super().__init__(STDERR)
+
+    def msg(self, line: str) -> None:
+        self.put(encode(line))
+
+    debug = info = warning = error = critical = msg
+
+    def gap_line(self, dropped: int) -> bytes:
+        event = {"event": "log_lines_dropped", "level": "warning", "lines": dropped}
+        return encode(str(self._render(self, "warning", stamp(self, "warning", event))))
+
+
+class Libraries(logging.Handler):
+    """Brings what libraries log through `logging` into the same stream."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        words = LEADING_WORDS.match(str(record.msg))
+        structlog.get_logger().log(
+            logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING,
+            "library_message",
+            library=record.name,
+            message=words and words[0],
+            exc_info=record.exc_info,
+        )
+
+
+stamp: Final = structlog.processors.TimeStamper(fmt="iso", key="timestamp")
+_stream: StandardError | None = None
+
+
+def configure(level: str, log_format: str) -> None:
+    global _stream
+    render: Processor = (
+        structlog.processors.JSONRenderer()
+        if log_format == "json"
+        else structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, sort_keys=False)
+    )
+    stream = _stream = StandardError(render)
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, stamp, describe_exception, render],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: stream,
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(handlers=[Libraries()], level=logging.WARNING, force=True)
+
+
+def flush() -> None:
+    if _stream is not None:
+        _stream.flush(FLUSH_SECONDS)
+
+
+def dropped_lines() -> int:
+    return 0 if _stream is None else _stream.dropped
+
+
+def encode(line: str) -> bytes:
+    return (line + "\n").encode(errors="backslashreplace")
+
+
+def describe_exception(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
+    """Keep an exception's type and frames. Its message may quote a client, so it is left out."""
+    error = event.pop("exc_info", None)
+    if error is True:
+        error = sys.exception()
+    elif isinstance(error, tuple):
+        error = error[1]
+    if isinstance(error, BaseException):
+        event["error_type"] = type(error).__name__
+        event["frames"] = [
+            f"{Path(*Path(frame.f_code.co_filename).parts[-2:])}:{line} {frame.f_code.co_name}"
+            for frame, line in list(traceback.walk_tb(error.__traceback__))[-MAX_FRAMES:]
+        ]
+    return event

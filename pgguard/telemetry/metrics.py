@@ -1,0 +1,200 @@
+"""Reads the sessions' plain counters at scrape time, in Prometheus's text format."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice
+from typing import Final, NamedTuple
+
+from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
+from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
+
+from pgguard import __version__
+from pgguard.session.events import BUCKET_SECONDS, Durations, Totals
+from pgguard.telemetry import logs
+from pgguard.telemetry.health import Health
+from pgguard.telemetry.names import shown
+from pgguard.telemetry.roster import Group, Roster, Sighting
+
+SAMPLES_PER_PIECE: Final = 200
+BOUNDS: Final = (*(str(float(bound)) for bound in BUCKET_SECONDS), "+Inf")
+
+Labels = dict[str, str]
+
+
+class Point(NamedTuple):
+    value: float
+    labels: Labels
+    suffix: str = ""
+
+
+class Family(NamedTuple):
+    """`name` leaves out the `pgguard_` in front and, for a counter, the `_total` behind."""
+
+    name: str
+    kind: str
+    help: str
+    points: Iterable[Point]
+
+
+class Piece(Collector):
+    """Part of one family, in the shape that the client library encodes."""
+
+    def __init__(self, family: Family, points: list[Point]) -> None:
+        name = f"pgguard_{family.name}"
+        self.metric = Metric(name, family.help, family.kind)
+        if family.kind == "counter":
+            name += "_total"
+        self.metric.samples = [Sample(name + p.suffix, p.labels, p.value) for p in points]
+
+    def collect(self) -> list[Metric]:
+        return [self.metric]
+
+
+def exposition(health: Health, roster: Roster, now: float) -> Iterator[bytes]:
+    """Yields small pieces, so that the caller can let sessions run between them."""
+    sightings, omitted = roster.sightings(now)
+    for family in (*replica(health, omitted), *by_group(roster), *by_session(sightings)):
+        points = iter(family.points)
+        yield generate_latest(Piece(family, list(islice(points, SAMPLES_PER_PIECE))))
+        while more := list(islice(points, SAMPLES_PER_PIECE)):
+            _help, _type, samples = generate_latest(Piece(family, more)).split(b"\n", 2)
+            yield samples
+    yield generate_latest(PROCESS_COLLECTOR)
+
+
+def replica(health: Health, omitted: int) -> Iterator[Family]:
+    def gauge(name: str, text: str, value: float, **labels: str) -> Family:
+        return Family(name, "gauge", text, [Point(value, labels)])
+
+    def counter(name: str, text: str, value: float) -> Family:
+        return Family(name, "counter", text, [Point(value, {})])
+
+    yield gauge("build_info", "The version of pgguard.", 1, version=__version__)
+    if health.policy is not None:
+        yield gauge("policy_info", "The policy in force.", 1, hash=health.policy.hash)
+    yield gauge("last_reload_successful", "0 after a failed reload.", not health.reload_failing)
+    yield counter("reload_failures", "Reloads that kept the old files.", health.reload_failures)
+    yield gauge("upstream_reachable", "1 if Postgres last answered.", bool(health.reachable))
+    yield gauge("draining", "1 once shutdown has begun.", health.draining)
+    yield gauge("sessions_omitted", "Sessions left out of the per-session series.", omitted)
+    yield Family(
+        "connections_rejected",
+        "counter",
+        "Connections that ended before they became sessions.",
+        [Point(count, {"reason": reason}) for reason, count in health.rejections.items()],
+    )
+    audit = health.audit
+    yield counter("audit_lines_dropped", "Audit lines lost.", audit.dropped if audit else 0)
+    yield counter(
+        "audit_write_errors",
+        "Failures to write or reopen the audit log.",
+        audit.write_errors if audit else 0,
+    )
+    yield counter("log_lines_dropped", "Log lines lost.", logs.dropped_lines())
+
+
+def by_group(roster: Roster) -> Iterator[Family]:
+    groups = list(roster.groups.values())
+    active = roster.open_by_group()
+
+    def family(name: str, kind: str, text: str, read: Callable[[Group], list[Point]]) -> Family:
+        points = (
+            Point(value, {"profile": profile, "user": user, "database": database, **labels}, suffix)
+            for group in groups
+            for profile, user, database in [group.labels]
+            for value, labels, suffix in read(group)
+        )
+        return Family(name, kind, text, points)
+
+    def counter(name: str, label: str, text: str) -> Family:
+        def read(group: Group) -> list[Point]:
+            counts = getattr(group.totals, name).items()
+            return [Point(count.value, {label: member.value}) for member, count in counts]
+
+        return family(name, "counter", text, read)
+
+    yield family(
+        "sessions_active", "gauge", "Open sessions.", lambda g: [Point(active[g.labels], {})]
+    )
+    yield counter("statements", "kind", "Statements received.")
+    yield counter("transactions", "outcome", "Transactions ended.")
+    yield counter("errors", "next", "Errors from Postgres, by what the agent should do next.")
+    yield counter("recoveries", "result", "Failed transactions that pgguard tried to recover.")
+    yield family(
+        "refusals",
+        "counter",
+        "Refusals; in observe mode, what would have been refused.",
+        lambda group: refusals(group.totals, group.modes),
+    )
+    yield family(
+        "request_duration_seconds",
+        "histogram",
+        "Time from a request to its ReadyForQuery.",
+        lambda group: histogram(group.totals.requests),
+    )
+    yield family(
+        "transaction_duration_seconds",
+        "histogram",
+        "Time from a transaction's first statement to its end.",
+        lambda group: histogram(group.totals.transaction_durations),
+    )
+
+
+def refusals(totals: Totals, modes_used: set[str]) -> list[Point]:
+    return [
+        Point(count.value, {"rule": rule.value, "mode": mode})
+        for mode, counts in (("enforce", totals.refusals), ("observe", totals.observed_refusals))
+        for rule, count in counts.items()
+        if count.value or mode in modes_used
+    ]
+
+
+def histogram(durations: Durations) -> list[Point]:
+    running = list(accumulate(count.value for count in durations.counts))
+    return [
+        *(Point(n, {"le": bound}, "_bucket") for bound, n in zip(BOUNDS, running, strict=True)),
+        Point(running[-1], {}, "_count"),
+        Point(durations.seconds, {}, "_sum"),
+    ]
+
+
+def by_session(sightings: list[Sighting]) -> Iterator[Family]:
+    def family(
+        name: str,
+        kind: str,
+        text: str,
+        value: Callable[[Sighting], float] = lambda _: 1,
+        labels: Callable[[Sighting], Labels] = lambda _: {},
+    ) -> Family:
+        points = (
+            Point(value(seen), {"session": seen.vitals.login.session_id, **labels(seen)})
+            for seen in sightings
+        )
+        return Family(f"session_{name}", kind, text, points)
+
+    def counter(name: str, text: str) -> Family:
+        return family(name, "counter", text, lambda seen: getattr(seen.vitals, name))
+
+    yield family("info", "gauge", "Who a session is.", labels=identity)
+    yield family("state", "gauge", "A session's state.", labels=lambda s: {"state": s.state.value})
+    yield family(
+        "transaction_age_seconds",
+        "gauge",
+        "Age of the session's open transaction, or 0.",
+        lambda seen: seen.transaction_age,
+    )
+    yield counter("statements", "Statements that the session sent.")
+    yield counter("refusals", "Refusals of the session, observed ones included.")
+    yield counter("errors", "Errors that Postgres gave the session.")
+    yield counter("recoveries", "Recoveries of the session's failed transactions.")
+    yield counter("rows_changed", "Rows that the session's committed transactions changed.")
+
+
+def identity(seen: Sighting) -> Labels:
+    login = seen.vitals.login
+    return {
+        "profile": seen.vitals.profile,
+        "user": shown(login.user),
+        "database": shown(login.database),
+        "application_name": shown(login.application_name),
+    }

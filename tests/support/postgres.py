@@ -10,6 +10,7 @@ import trustme
 
 from pgguard.demo.bank import AGENT, create_bank
 from pgguard.demo.postgres import HOST, SUPERUSER, Postgres
+from pgguard.ledger.admin import install
 
 TEMPLATE = "bank"
 SETTINGS = {"max_connections": 200, "max_prepared_transactions": 5, "autovacuum": "off"}
@@ -129,8 +130,6 @@ class Database(Endpoint):
         return name
 
     def install_ledger(self):
-        from pgguard.ledger.admin import install
-
         with self.server.connect(self.name) as connection:
             install(connection)
 

@@ -34,7 +34,7 @@ class Process(Proxy):
         previous = self.policy_file.read_text()
         self.policy_file.write_text(policy)
         self.child.process.send_signal(signal.SIGHUP)
-        event = self.wait_for_event(offset, "policy_loaded", "policy_rejected")
+        event = self.wait_for_event(offset, "policy_loaded", "reload_failed")
         if event["event"] != "policy_loaded":
             self.policy_file.write_text(previous)
             raise LaunchError(f"the proxy refused the policy: {event}")

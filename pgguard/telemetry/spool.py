@@ -1,5 +1,6 @@
 """Lines written by a thread, so that a full disk or a blocked pipe never holds up the caller."""
 
+import errno
 import os
 import select
 import stat
@@ -11,6 +12,7 @@ MAX_WAITING_BYTES: Final = 8 * 1024 * 1024
 # Waking the thread for every line would make it compete with the event loop for the interpreter.
 BATCH_SECONDS: Final = 0.02
 RETRY_SECONDS: Final = 0.25
+STALL_SECONDS: Final = 2.0
 
 
 class Spool:
@@ -94,13 +96,7 @@ class Spool:
             if self.switch_file():
                 done = batch.rfind(b"\n", 0, done) + 1  # the new file gets the whole line
             try:
-                written = os.write(
-                    self.descriptor, memoryview(batch)[done : self._end(batch, done)]
-                )
-            except BlockingIOError:
-                poller = select.poll()
-                poller.register(self.descriptor, select.POLLOUT)
-                poller.poll(RETRY_SECONDS * 1000)
+                written = write_some(self.descriptor, batch, done)
             except OSError as error:
                 self.write_errors += 1
                 self.write_ended(error)
@@ -110,9 +106,14 @@ class Spool:
                 self._in_hand -= batch.count(b"\n", done, done + written)
                 done += written
 
-    def _end(self, batch: bytes, start: int) -> int:
-        """A pipe may have other writers, and keeps only small writes in one piece."""
-        if stat.S_ISREG(os.fstat(self.descriptor).st_mode):
-            return len(batch)
-        last_whole_line = batch.rfind(b"\n", start, start + select.PIPE_BUF)
-        return max(last_whole_line, batch.index(b"\n", start)) + 1
+
+def write_some(descriptor: int, batch: bytes, start: int) -> int:
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return os.write(descriptor, memoryview(batch)[start:])
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT)
+    if not poller.poll(STALL_SECONDS * 1000):
+        raise TimeoutError(errno.ETIMEDOUT, "The reader has stopped reading")
+    # A pipe that is ready takes this much without blocking, and never mixed with another writer's.
+    limit = start + select.PIPE_BUF
+    return os.write(descriptor, batch[start : batch.rfind(b"\n", start, limit) + 1 or limit])

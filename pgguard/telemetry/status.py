@@ -2,10 +2,12 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final, NamedTuple
 
 from pgguard import __version__
-from pgguard.policy.model import Policy, Profile
+from pgguard.policy.model import Profile
+from pgguard.policy.sentences import describe
 from pgguard.session.attempt import Outcome, timestamp
 from pgguard.session.events import Login
 from pgguard.telemetry.audit import to_json
@@ -15,7 +17,7 @@ from pgguard.telemetry.roster import Roster, Sighting
 
 FORMAT_VERSION: Final = 1
 MAX_EVENTS: Final = 100
-SESSIONS_PER_PIECE: Final = 100
+ENTRIES_PER_PIECE: Final = 50
 
 
 class Event(NamedTuple):
@@ -36,17 +38,15 @@ class Status:
     def document(self, now: float) -> Iterator[bytes]:
         """Yields one JSON object in small pieces, so that sessions can run between them."""
         sightings, omitted = self.roster.sightings(now)
+        policy = self.health.policy
         yield b""
-        head = to_json({**self.overview(now), "sessions_omitted": omitted})
-        yield (head.removesuffix("}") + ',"sessions":[').encode()
-        for start in range(0, len(sightings), SESSIONS_PER_PIECE):
-            rows = (
-                to_json(session(seen)) for seen in sightings[start : start + SESSIONS_PER_PIECE]
-            )
-            yield (("," if start else "") + ",".join(rows)).encode()
-        yield b"]}\n"
+        yield to_json(self.overview(now, omitted)).removesuffix("}").encode()
+        yield from array("profiles", map(profile_entry, policy.profiles if policy else ()))
+        yield from array("events", map(event_entry, list(reversed(self.events))))
+        yield from array("sessions", map(session_entry, sightings))
+        yield b"}\n"
 
-    def overview(self, now: float) -> dict[str, object]:
+    def overview(self, now: float, omitted: int) -> dict[str, object]:
         health = self.health
         return {
             "version": FORMAT_VERSION,
@@ -56,8 +56,9 @@ class Status:
             "ready": health.unready_because() is None,
             "problems": problems(health),
             "totals": self.totals(),
-            "policy": health.policy and policy(health.policy, health.policy_loaded),
-            "events": [event(happened) for happened in reversed(self.events)],
+            "policy_hash": health.policy and health.policy.hash,
+            "policy_loaded_at": timestamp(health.policy_loaded),
+            "sessions_omitted": omitted,
         }
 
     def totals(self) -> dict[str, int]:
@@ -83,24 +84,21 @@ def problems(health: Health) -> list[str]:
     return [problem for problem in found if isinstance(problem, str)]
 
 
-def policy(in_force: Policy, loaded: float) -> dict[str, object]:
-    profiles = [
-        {"name": profile.name, "mode": profile.mode, "description": description(profile)}
-        for profile in in_force.profiles
-    ]
-    return {"hash": in_force.hash, "loaded_at": timestamp(loaded), "profiles": profiles}
+def array(key: str, entries: Iterator[dict[str, object]]) -> Iterator[bytes]:
+    yield f',"{key}":['.encode()
+    separator = ""
+    while piece := list(islice(entries, ENTRIES_PER_PIECE)):
+        yield (separator + ",".join(map(to_json, piece))).encode()
+        separator = ","
+    yield b"]"
 
 
-def description(profile: Profile) -> list[str]:
-    """A check's SQL may hold literals, so only its name is shown."""
-    settings = profile.model_dump(exclude={"name", "mode", "checks"}, exclude_none=True)
-    return [
-        *(f"{key} = {to_json(value)}" for key, value in settings.items()),
-        *(f"check: {check.name}" for check in profile.checks),
-    ]
+def profile_entry(profile: Profile) -> dict[str, object]:
+    description = describe(profile, with_sql=False)
+    return {"name": profile.name, "mode": profile.mode, "description": description}
 
 
-def event(happened: Event) -> dict[str, object]:
+def event_entry(happened: Event) -> dict[str, object]:
     return {
         "at": timestamp(happened.at),
         "type": happened.type,
@@ -112,7 +110,7 @@ def event(happened: Event) -> dict[str, object]:
     }
 
 
-def session(seen: Sighting) -> dict[str, object]:
+def session_entry(seen: Sighting) -> dict[str, object]:
     vitals = seen.vitals
     return {
         "session": vitals.login.session_id,

@@ -112,15 +112,16 @@ function showTables() {
   byId("sessions-note").textContent = `troubled ones first; closed ones stay a minute${omitted}`;
 }
 
-function showPolicy({ policy }) {
-  if (!policy) return;
-  byId("policy-note").textContent = `${policy.hash}, loaded ${since(policy.loaded_at)} ago`;
+function showPolicy({ policy_hash, policy_loaded_at, profiles }) {
+  byId("policy-note").textContent = `${policy_hash}, loaded ${since(policy_loaded_at)} ago`;
+  const topic = ([heading, sentences]) =>
+    [element("dt", "", heading), element("dd", "", sentences.join(" "))];
   byId("profiles").replaceChildren(
-    ...policy.profiles.map((profile) =>
+    ...profiles.map((profile) =>
       element("article", "",
         element("h3", "", profile.name, " ",
           badge(profile.mode, profile.mode === "enforce" ? "good" : "busy")),
-        element("ul", "", ...profile.description.map((line) => element("li", "", line))))),
+        element("dl", "", ...Object.entries(profile.description).flatMap(topic)))),
   );
 }
 

@@ -1,0 +1,55 @@
+"""Telemetry by itself, on a clock that the test moves, for states too costly to reach for real."""
+
+import itertools
+
+import aiohttp
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from pgguard.policy.loading import load
+from pgguard.session.events import Login, Vitals
+from pgguard.telemetry.hub import Telemetry
+
+
+class Rig:
+    def __init__(self):
+        self.now = 1_800_000_000.0
+        self.numbers = itertools.count()
+        self.telemetry = Telemetry(None, lambda: self.now)
+        self.telemetry.policy_loaded(load(None))
+        self.client = None
+
+    def open(self, user="agent", application_name="", mode="enforce"):
+        """A new session's vitals, and the totals that it shares."""
+        login = Login(f"s{next(self.numbers)}", user, "app", application_name, "127.0.0.1")
+        vitals = Vitals(login, self.now)
+        vitals.profile, vitals.mode = "agents", mode
+        totals = self.telemetry.totals_for(vitals)
+        self.telemetry.session_opened(vitals)
+        return vitals, totals
+
+    async def get(self, path):
+        async with self.client.get(path) as reply:
+            return reply.status, await reply.text()
+
+    async def samples(self, name):
+        _, text = await self.get("/metrics")
+        wanted = "\n".join(line for line in text.split("\n") if line.startswith(name))
+        families = text_string_to_metric_families(wanted)
+        return [sample for family in families for sample in family.samples if sample.name == name]
+
+    async def value(self, name):
+        (sample,) = await self.samples(name)
+        return sample.value
+
+    async def exported(self):
+        return [sample.labels["session"] for sample in await self.samples("pgguard_session_info")]
+
+
+@pytest.fixture
+async def rig():
+    rig = Rig()
+    port = await rig.telemetry.start("127.0.0.1", 0, False)
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as rig.client:
+        yield rig
+    await rig.telemetry.close()

@@ -1,0 +1,35 @@
+import json
+
+from pgguard.policy.loading import load
+
+
+async def test_readiness_says_why_it_fails_while_health_holds(rig):
+    assert await rig.get("/readyz") == (503, "not ready: Postgres has not been checked yet\n")
+    rig.telemetry.upstream_checked(True)
+    assert await rig.get("/readyz") == (200, "ready\n")
+    rig.telemetry.upstream_checked(False)
+    assert await rig.get("/readyz") == (503, "not ready: Postgres is unreachable\n")
+    assert await rig.value("pgguard_upstream_reachable") == 0
+    rig.telemetry.upstream_checked(True)
+    rig.telemetry.draining = True
+    assert await rig.get("/readyz") == (503, "not ready: draining\n")
+    assert await rig.get("/healthz") == (200, "ok\n")
+
+
+async def test_a_failed_reload_shows_until_one_succeeds(rig):
+    rig.telemetry.upstream_checked(True)
+    rig.telemetry.reload_failed("bad value 'from the file'")
+    assert await rig.value("pgguard_last_reload_successful") == 0
+    _, text = await rig.get("/status.json")
+    assert "reload failed" in json.loads(text)["problems"][0]
+    assert "from the file" not in text
+
+    rig.telemetry.policy_loaded(load(None))
+    assert await rig.value("pgguard_last_reload_successful") == 1
+    assert await rig.value("pgguard_reload_failures_total") == 1
+
+
+async def test_nothing_can_be_changed_over_http(rig):
+    for path in ("/", "/status.json", "/metrics", "/readyz"):
+        async with rig.client.post(path) as reply:
+            assert reply.status == 405

@@ -1,0 +1,83 @@
+# A trial stack. Every port is published on loopback only, and Postgres has none: the one way to
+# the data is through pgguard. Set POSTGRES_PASSWORD and AGENT_PASSWORD before it holds anything.
+name: pgguard
+
+x-pgguard: &pgguard
+  build: ../..
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  postgres:
+    image: postgres:18
+    environment:
+      POSTGRES_DB: app
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-postgres}
+      AGENT_PASSWORD: ${AGENT_PASSWORD:-agent}
+    volumes:
+      - ./init.sql:/docker-entrypoint-initdb.d/init.sql:ro
+      - postgres:/var/lib/postgresql
+    healthcheck:
+      # Over TCP, which the image opens only once init.sql has run.
+      test: [CMD, pg_isready, --host=127.0.0.1]
+      interval: 2s
+      retries: 30
+    networks: [database]
+
+  ledger:
+    <<: *pgguard
+    command: [ledger, install, "--dsn=postgresql://postgres@postgres:5432/app"]
+    environment:
+      PGPASSWORD: ${POSTGRES_PASSWORD:-postgres}
+    healthcheck:
+      disable: true
+    depends_on:
+      postgres: {condition: service_healthy}
+    networks: [database]
+
+  pgguard:
+    <<: *pgguard
+    command:
+      - serve
+      - --upstream=postgresql://postgres:5432
+      - --policy=/etc/pgguard/policy.toml
+      - --audit-log=-
+    volumes:
+      # The folder and not the file, so that a reload sees a file that an editor has replaced.
+      - ./policy:/etc/pgguard:ro
+    ports: ["127.0.0.1:6433:6433", "127.0.0.1:9433:9433"]
+    ulimits:
+      nofile: 16384
+    stop_grace_period: 35s
+    restart: unless-stopped
+    depends_on:
+      ledger: {condition: service_completed_successfully}
+    networks: [default, database]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes:
+      - ../prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+    ports: ["127.0.0.1:9090:9090"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/pgguard.json
+    volumes:
+      - ../grafana/datasource.yaml:/etc/grafana/provisioning/datasources/pgguard.yaml:ro
+      - ../grafana/provider.yaml:/etc/grafana/provisioning/dashboards/pgguard.yaml:ro
+      - ../grafana/dashboard.json:/etc/grafana/dashboards/pgguard.json:ro
+    ports: ["127.0.0.1:3000:3000"]
+    depends_on: [prometheus]
+
+networks:
+  database:
+    internal: true
+
+volumes:
+  postgres:
+  prometheus:

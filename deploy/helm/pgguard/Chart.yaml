@@ -1,0 +1,6 @@
+apiVersion: v2
+name: pgguard
+description: A Postgres wire-protocol proxy that holds AI agents to transaction discipline
+type: application
+version: 0.1.0
+appVersion: "0.1.0"

@@ -1,0 +1,111 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "pgguard.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ int .Values.replicas }}
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      {{- include "pgguard.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "pgguard.labels" . | nindent 8 }}
+      annotations:
+        checksum/policy: {{ sha256sum .Values.policy.text | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.graceSeconds 10 }}
+      automountServiceAccountToken: false
+      # Service links would add PGGUARD_* variables, and pgguard reads its flags from those.
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "pgguard.selector" . | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: pgguard
+          image: "{{ required "Set image.repository to where you pushed the image." .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - {{ printf "--upstream=%s" (include "pgguard.upstream" .) | quote }}
+            - --listen=0.0.0.0:6433
+            - --metrics=0.0.0.0:9433
+            - --policy=/etc/pgguard/policy/policy.toml
+            - --max-sessions={{ int .Values.maxSessions }}
+            - --drain-delay={{ int .Values.drain.delaySeconds }}
+            - --drain-grace={{ int .Values.drain.graceSeconds }}
+            {{- if .Values.auditLog }}
+            - --audit-log=-
+            {{- end }}
+            {{- if .Values.tls.secret }}
+            - --tls-cert=/etc/pgguard/tls/tls.crt
+            - --tls-key=/etc/pgguard/tls/tls.key
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: postgres, containerPort: 6433}
+            - {name: metrics, containerPort: 9433}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: policy, mountPath: /etc/pgguard/policy, readOnly: true}
+            {{- if .Values.tls.secret }}
+            - {name: tls, mountPath: /etc/pgguard/tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.upstream.caSecret }}
+            - {name: upstream, mountPath: /etc/pgguard/upstream, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: policy
+          configMap:
+            name: {{ .Values.policy.existingConfigMap | default (include "pgguard.name" .) | quote }}
+        {{- with .Values.tls.secret }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 0440
+        {{- end }}
+        {{- with .Values.upstream.caSecret }}
+        - name: upstream
+          secret:
+            secretName: {{ quote . }}
+            # An operator's CA Secret may also hold the CA's private key.
+            items:
+              - {key: ca.crt, path: ca.crt}
+        {{- end }}

@@ -1,0 +1,85 @@
+image:
+  # Required. There is no public image: build the Dockerfile and push it to your own registry.
+  repository: ""
+  tag: ""  # the chart's appVersion when empty
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+upstream:
+  host: ""  # required
+  port: 5432
+  sslmode: prefer
+  caSecret: ""  # a Secret with ca.crt, for verify-ca and verify-full
+
+replicas: 2
+
+policy:
+  # Easiest as --set-file policy.text=FILE. A change rolls the pods.
+  text: |
+    version = 1
+
+    [[profile]]
+    name = "default"
+  # A ConfigMap of your own with policy.toml, in place of the text. Restart the pods after a change.
+  existingConfigMap: ""
+
+tls:
+  secret: ""  # a kubernetes.io/tls Secret; with one, plaintext clients are refused
+
+auditLog: true  # to stdout; the process's own log goes to stderr
+maxSessions: 2000  # for each replica
+extraArgs: []
+
+drain:
+  delaySeconds: 5  # goes on accepting clients while the Service drops the pod
+  graceSeconds: 25  # for open transactions, which are then rolled back
+
+service:
+  port: 6433
+  # An agent's history and retry budget live in one replica, so keep sending it there.
+  affinitySeconds: 10800
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# These two need the Prometheus Operator. Give them the labels that it selects by.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# Keeps agents from going round the proxy. Give `postgres.podLabels` for a server in the cluster,
+# `agents.podLabels` for one outside it, or both. An empty namespace means the release's.
+networkPolicy:
+  enabled: false
+  postgres:
+    # These pods then accept connections only from pgguard, each other and `alsoFrom`.
+    podLabels: {}
+    namespace: ""
+    alsoFrom: []  # NetworkPolicy peers: applications, backups, the operator, monitoring
+  agents:
+    # These pods can then reach only pgguard, DNS and `alsoTo`.
+    podLabels: {}
+    namespace: ""
+    alsoTo: []  # NetworkPolicy egress rules, such as port 443 for a model's API
+  # Peers that may read the metrics and the status page, which have no login.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+
+# One process uses at most one core. A CPU limit would stall every session at once.
+resources:
+  requests:
+    cpu: 250m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

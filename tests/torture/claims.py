@@ -1,0 +1,90 @@
+"""Checks what pgguard says, in errors, receipts and history, against what happened."""
+
+import json
+import re
+
+from torture.units import require
+
+NOTHING_KEPT = re.compile(
+    r"nothing (in|of) (this|the) transaction (was|is) kept|was rolled back", re.IGNORECASE
+)
+STILL_COMMITTED = re.compile(r"still committed from earlier: (.*)", re.IGNORECASE)
+LISTED_WRITE = re.compile(r"(?:INSERT|COPY) (\w+) \((\d+) rows?")
+
+
+def _counted(statements):
+    return [(each.table, each.rows) for each in statements if each.form.counted]
+
+
+def _listed(receipt):
+    return [
+        (write["tables"][0], write["rows"])
+        for write in receipt["writes"]
+        if write["rows"] and write["tables"]
+    ]
+
+
+def _is_subsequence(part, whole):
+    remaining = iter(whole)
+    return all(each in remaining for each in part)
+
+
+def describes(receipt, unit):
+    listed = _listed(receipt)
+    if receipt["key"] not in (None, *(each.key for each in unit.sent)):
+        return False
+    if receipt["outcome"] == "committed":
+        keyed = bool(receipt["key"]) == bool(unit.keys) or not unit.effects
+        return unit.outcome == "committed" and listed == _counted(unit.effects) and keyed
+    if receipt["outcome"] == "unknown":
+        return not unit.explicit and any(each.name.startswith("do") for each in unit.lost)
+    lost = unit.outcome == "rolled_back" or (unit.outcome is None and unit.failed)
+    return lost and _is_subsequence(listed, _counted(unit.sent))
+
+
+def judge_error(oracle, unit, error, *, survives=False, leaked=False):
+    message = error.message
+    if NOTHING_KEPT.search(message):
+        require(not leaked, "P2", "a DO block's commit was called lost")
+        unit.called_lost.update(unit.effects)
+        oracle.reached["told that nothing was kept"] += 1
+    if "next=retry" in message:
+        require(not leaked, "P2", "told to retry work that committed")
+    if earlier := STILL_COMMITTED.search(message):
+        listed = {(table, int(rows)) for table, rows in LISTED_WRITE.findall(earlier[1])}
+        latest = oracle.committed()[-5:]
+        true = {each for old in latest for each in _counted(old.effects)}
+        require(listed <= true, "P2", f"{listed - true} was called committed")
+        oracle.reached["told what is still committed"] += 1
+    if error.rule in ("already_applied", "key_reused"):
+        stored = json.loads(error.detail)
+        committed = [old for old in oracle.ended if old.outcome == "committed"]
+        require(any(describes(stored, old) for old in committed), "P2", f"false receipt {stored}")
+
+
+def judge_probe(oracle, name, reply):
+    require(not reply.error, "P5", f"SHOW pgguard.{name} failed")
+    answer = json.loads(reply.value)
+    units = oracle.ended + ([oracle.unit] if oracle.unit else [])
+    if name == "receipt":
+        _judge_latest(oracle, answer, units)
+        return
+    receipts = [each["receipt"] for each in answer["attempts"] if each["receipt"]]
+    for receipt in receipts:
+        if receipt["id"] not in oracle.history_seen:
+            oracle.history_seen.add(receipt["id"])
+            true = any(describes(receipt, unit) for unit in reversed(units))
+            require(true, "P2", f"history holds the false receipt {receipt}")
+            oracle.reached[f"receipt: {receipt['outcome']}"] += 1
+
+
+def _judge_latest(oracle, receipt, units):
+    """It must describe the last unit that had a write acknowledged, or one that came later."""
+    own = range(oracle.first_of_connection, len(oracle.ended))
+    wrote = [index for index in own if any(e.form.write for e in units[index].acknowledged)]
+    if "id" not in receipt:
+        require(not wrote, "P2", "a writing transaction has no receipt")
+        return
+    require(not (wrote and receipt["other_session"]), "P2", "another session's receipt was shown")
+    candidates = units[wrote[-1] :] if wrote else units
+    require(any(describes(receipt, unit) for unit in candidates), "P2", f"false receipt {receipt}")

@@ -1,0 +1,142 @@
+"""The statements that programs are made of, with what each means, and the tables they use.
+
+Every write inserts rows that carry its own tag and its transaction's id, so the data shows which
+writes were kept, and together with which. Writes take turns among the views and among one to
+three rows, so that a receipt's table and count point at one of the latest two dozen.
+"""
+
+from dataclasses import dataclass
+
+VIEWS = 8
+ROW_COUNTS = (1, 2, 3)
+TENANT = "torture_tenant"
+
+SCHEMA = f"""
+CREATE TABLE effects (
+    tag int NOT NULL,
+    amount int NOT NULL DEFAULT 0 CHECK (amount < 100),
+    late int UNIQUE DEFERRABLE INITIALLY DEFERRED,
+    xid bigint NOT NULL DEFAULT txid_current()
+);
+INSERT INTO effects (tag, late) VALUES (0, 1);
+CREATE TABLE forbidden (id int);
+CREATE TABLE nothing (id int);
+CREATE VIEW visible AS SELECT current_user::text AS scope;
+{"".join(f"CREATE VIEW v{number} AS TABLE effects;" for number in range(VIEWS))}
+CREATE FUNCTION put(int, int) RETURNS void LANGUAGE sql
+    AS 'INSERT INTO effects (tag, amount) VALUES ($1, $2)';
+CREATE FUNCTION whole_unit(int) RETURNS void LANGUAGE sql
+    AS 'INSERT INTO effects (tag) VALUES ($1)';
+CREATE FUNCTION become_tenant() RETURNS text LANGUAGE sql
+    AS $$SELECT set_config('role', '{TENANT}', true)$$;
+GRANT ALL ON ALL TABLES IN SCHEMA public TO PUBLIC;
+"""
+
+
+@dataclass(frozen=True)
+class Form:
+    sql: str
+    control: str = ""
+    chain: bool = False
+    savepoint: str = ""
+    write: bool = False  # any reader of the text can tell that it writes
+    opaque: bool = False  # it calls a function that might write
+    rows: int = 0  # how many tagged rows it inserts; -1 to take turns
+    counted: bool = False  # its command tag says how many
+    amount: int = 0  # anything but 0 breaks the profiles' checks
+    narrows: str = ""  # it takes the tenant's role, for the "transaction" or the "session"
+    plain_read: bool = False
+    alone: bool = False  # it is always a request by itself
+    earns: str = ""  # the rule that it breaks, under a profile that has that rule
+
+    @property
+    def may_write(self):
+        return self.write or self.opaque
+
+
+def _insert(amount=0, late="NULL", around="{}", counted=True):
+    sql = "INSERT INTO {view} (tag, amount, late) SELECT {tag}, "
+    sql += f"{amount}, {late} FROM generate_series(1, {{rows}})"
+    return Form(around.format(sql), write=True, rows=-1, counted=counted, amount=amount)
+
+
+def _do(body):
+    return Form(f"DO $$ BEGIN PERFORM put({{literal_tag}}, 0); {body} END $$", write=True, rows=1)
+
+
+FORMS = {
+    "begin": Form("BEGIN", "begin"),
+    "begin_repeatable": Form("START TRANSACTION ISOLATION LEVEL REPEATABLE READ", "begin"),
+    "commit": Form("COMMIT", "commit"),
+    "end": Form("END", "commit"),
+    "commit_chain": Form("COMMIT AND CHAIN", "commit", chain=True),
+    "rollback": Form("ROLLBACK", "rollback"),
+    "rollback_chain": Form("ROLLBACK AND CHAIN", "rollback", chain=True),
+    **{
+        f"{control}_{name}": Form(f"{sql} {name}", control, savepoint=name)
+        for control, sql in (
+            ("savepoint", "SAVEPOINT"),
+            ("release", "RELEASE"),
+            ("rollback_to", "ROLLBACK TO"),
+        )
+        for name in "ab"
+    },
+    "write": _insert(),
+    "write_amount": _insert(amount=1),
+    "write_failing": _insert(amount=100),
+    "write_failing_late": _insert(late=1),
+    "write_returning": _insert(around="WITH w AS ({}) SELECT generate_series(1, 9)", counted=False),
+    "copy": Form("COPY effects (tag, amount) FROM STDIN", write=True, rows=-1, counted=True),
+    "copy_failing": Form(
+        "COPY effects (tag, amount) FROM STDIN", write=True, rows=-1, counted=True, amount=100
+    ),
+    "hidden_write": Form("SELECT put({tag}, 0)", opaque=True, rows=1),
+    "hidden_amount": Form("SELECT put({tag}, 1)", opaque=True, rows=1, amount=1),
+    "routine": Form("SELECT public.whole_unit({tag})", opaque=True, rows=1),
+    "do": _do(""),
+    "do_commit_and_fail": _do("COMMIT; PERFORM 1/0;"),
+    "read": Form("SELECT scope FROM visible", plain_read=True),
+    "read_many": Form("SELECT generate_series(1, 9)", plain_read=True),
+    "read_failing": Form("SELECT 1/(id - 1) FROM generate_series(1, 1) id", plain_read=True),
+    "read_misspelt": Form("SELECT nope FROM visible", plain_read=True),
+    "read_slow": Form("SELECT pg_sleep({seconds})", opaque=True, plain_read=True),
+    "copy_out": Form("COPY (SELECT 1) TO STDOUT", plain_read=True),
+    "forbidden": Form("SELECT * FROM public.forbidden", plain_read=True, earns="not_allowed"),
+    "delete_all": Form("DELETE FROM nothing", write=True, earns="missing_where"),
+    "garbled": Form("SELEC 1", earns="unparsable"),
+    "set_local_role": Form(f"SET LOCAL ROLE {TENANT}", narrows="transaction"),
+    "set_config_role": Form(f"SELECT set_config('role', '{TENANT}', true)", narrows="transaction"),
+    "hidden_role": Form("SELECT become_tenant()", opaque=True, narrows="transaction"),
+    "set_role": Form(f"SET ROLE {TENANT}", narrows="session"),
+    "set_role_failing": Form("SET LOCAL ROLE torture_nobody", narrows="transaction"),
+    "set_isolation": Form("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"),
+    "set_key": Form("SET LOCAL pgguard.key = '{key}'"),
+    "reset_role": Form("RESET ROLE", alone=True),
+    "empty": Form("", alone=True),
+    "receipt": Form("SHOW pgguard.receipt", alone=True),
+    "history": Form("SHOW pgguard.history", alone=True),
+}
+
+
+class Statement:
+    """A form with its blanks filled in."""
+
+    def __init__(self, name, tag=0, key="", style="unnamed", seconds=0):
+        self.name = name
+        self.form = form = FORMS[name]
+        self.tag = tag
+        self.key = key
+        self.style = style
+        self.prepared_as = ""
+        self.copies_in = form.sql.endswith("FROM STDIN")
+        self.table = "effects" if self.copies_in else f"v{tag % VIEWS}"
+        self.rows = ROW_COUNTS[tag % len(ROW_COUNTS)] if form.rows < 0 else form.rows
+        comment = f"/* pgguard key='{key}' */ " if key and name != "set_key" else ""
+        blanks = {"view": self.table, "rows": self.rows, "key": key, "seconds": seconds}
+        self.text = comment + form.sql.format(tag=tag, literal_tag=tag, **blanks)
+        self.template = comment + form.sql.format(tag="$1::int", literal_tag=tag, **blanks)
+        self.values = (tag,) if "{tag}" in form.sql else ()
+        self.data = f"{tag}\t{form.amount}\n" * self.rows if self.copies_in else ""
+
+    def __repr__(self):
+        return self.text

@@ -1,0 +1,117 @@
+"""What a client must have done for each refusal to be deserved.
+
+These are necessary conditions, not a second copy of the policy: they catch a refusal of traffic
+that breaks no rule. A Query can be refused for any of its statements, so all are looked at.
+"""
+
+from dataclasses import dataclass
+
+from torture.policies import ROW_CAP
+
+
+@dataclass
+class Place:
+    """A statement, and what its unit holds by the time it would have run."""
+
+    statement: object
+    in_block: bool
+    earlier: list
+
+    @property
+    def unit(self):
+        return [*self.earlier, self.statement]
+
+    @property
+    def keys(self):
+        return {each.key for each in self.unit if each.key}
+
+
+def _block_after(in_block, form):
+    if form.control in ("commit", "rollback"):
+        return in_block and form.chain
+    return in_block or form.control == "begin"
+
+
+def leaves_open(in_block, statements):
+    for statement in statements:
+        in_block = _block_after(in_block, statement.form)
+    return in_block
+
+
+def _places(unit, rest):
+    in_block, earlier = unit.explicit, unit.sent
+    # An implicit transaction can be refused at its end, with all its statements acknowledged.
+    places = [Place(earlier[-1], in_block, earlier[:-1])] if earlier and not rest else []
+    for statement in rest:
+        places.append(Place(statement, in_block, earlier))
+        ends = statement.form.control in ("commit", "rollback")
+        earlier = [] if ends else [*earlier, statement]
+        in_block = _block_after(in_block, statement.form)
+    return places
+
+
+def _misplaced_key(place):
+    if not place.statement.key:
+        return False
+    late = any(each.form.may_write for each in place.earlier)
+    stray = place.statement.name == "set_key" and not place.in_block
+    return late or stray or len(place.keys) > 1
+
+
+def has_grounds(rule, oracle, request, rest):
+    profile, unit = oracle.profile, oracle.unit
+    if not profile.enforces:
+        return False
+    places = _places(unit, rest)
+    held = [each for place in places for each in place.unit]
+    bare = [p.statement for p in places if p.statement.form.may_write and not p.in_block]
+    match rule:
+        case "write_outside_transaction":
+            lone = len(request.statements) == 1
+            declared = lone and any(each.key or each.name == "routine" for each in bare)
+            return profile["autocommit_writes"] == "refuse" and bare and not declared
+        case "multi_statement_write":
+            several = sum(each.form.may_write for each in request.statements) > 1
+            return profile["autocommit_writes"] != "allow" and bare and several
+        case "phantom_transaction":
+            again = any(p.in_block and p.statement.form.control == "begin" for p in places)
+            return unit.redundant_begin or again
+        case "transaction_failed" | "nothing_committed":
+            return unit.failed
+        case "key_required":
+            keyless = any(p.statement.form.may_write and not p.keys for p in places)
+            keyless |= any(each.form.may_write for each in unit.sent) and not unit.keys
+            return (profile["require_key"] and keyless) or any(map(_misplaced_key, places))
+        case "already_applied" | "key_reused":
+            if any(oracle.applied[each.key] for each in held if each.key):
+                return True
+            done = {
+                each.text
+                for old in oracle.ended
+                if old.outcome == "committed"
+                for each in old.sent
+                if each.form.may_write and not each.rows
+            }
+            tags = {
+                each.tag
+                for old in oracle.ended
+                if old.outcome == "committed"
+                for each in old.sent
+                if each.rows
+            }
+            writes = [each for each in unit.acknowledged + rest[:1] if each.form.may_write]
+            repeats = all(e.tag in tags if e.rows else e.text in done for e in writes)
+            return rule == "already_applied" and profile["duplicate_window"] and repeats
+        case "check_failed":
+            return profile["check"] and any(each.form.amount for each in unit.live + rest)
+        case "too_many_rows":
+            changed = (
+                profile["max_rows_changed"] and sum(e.rows for e in unit.sent + rest) > ROW_CAP
+            )
+            many = any(each.name in ("read_many", "write_returning") for each in rest)
+            return changed or (profile["max_rows_returned"] and many)
+        case "timeout":
+            return profile.impatient
+        case "unparsable":
+            return any(each.form.earns == rule for each in rest)
+    return profile["require_where"] and any(each.form.earns == rule for each in rest)

@@ -1,0 +1,250 @@
+"""Follows a client's units of work from its side of the wire, and says what must be true.
+
+It knows what was sent, what was answered and what the table holds. It imports nothing from
+pgguard and parses no SQL: each generated statement carries its own meaning.
+"""
+
+from collections import defaultdict
+
+from torture import claims
+from torture.forms import TENANT
+from torture.grounds import has_grounds, leaves_open
+from torture.policies import RESULT_CAP, ROW_CAP
+from torture.units import Unit, require
+
+
+class Oracle:
+    """One client, across its programs and connections."""
+
+    def __init__(self, profile, reached):
+        self.profile = profile
+        self.reached = reached
+        self.unit = None
+        self.ended = []
+        self.session_narrowed = False
+        self.rows = {}
+        self.kept = {}  # the units whose rows the table should hold now, by tag
+        self.applied = defaultdict(list)  # the committed units that gave each key
+        self.first_of_connection = 0
+        self.history_seen = set()
+
+    def connection_ended(self):
+        if self.unit:
+            self.reached["abandoned transaction"] += bool(self.unit.effects)
+            self._end("rolled_back")
+        self.session_narrowed = False
+        self.first_of_connection = len(self.ended)
+
+    def judge(self, exchanges, rows):
+        """`rows` is what the table held right after these replies: (tag, xid) of each row."""
+        self.rows = defaultdict(list)
+        for tag, xid in rows:
+            self.rows[tag].append(xid)
+        for request, reply in exchanges:
+            self._judge_request(request, reply)
+        self._judge_data()
+
+    def _judge_data(self):
+        expected = {tag: write.rows for tag, (write, _) in self.kept.items()}
+        found = {tag: len(xids) for tag, xids in self.rows.items()}
+        require(found.keys() <= expected.keys(), "P1", f"kept {found}, but committed {expected}")
+        require(found == expected, "P2", f"told that {expected} committed, but found {found}")
+        xids = defaultdict(set)
+        for tag, (_, unit) in self.kept.items():
+            xids[unit].update(self.rows[tag])
+        require(all(len(each) == 1 for each in xids.values()), "P1", "a unit took two commits")
+
+    def _judge_request(self, request, reply):
+        require(len(reply.errors) <= 1, "P5", "one request got two errors")
+        if request.is_probe:
+            claims.judge_probe(self, request.statements[0].name, reply)
+        else:
+            results = _results(reply)
+            require(len(results) <= len(request.statements), "P5", "more results than statements")
+            for statement, (tag, values) in zip(request.statements, results, strict=False):
+                self._succeeded(statement, tag, values)
+            rest = request.statements[len(results) :]
+            if reply.error:
+                self._failed(request, rest, reply)
+            else:
+                require(not rest, "P5", f"no reply to {rest}")
+                if self.unit and not self.unit.explicit:
+                    self._commit()
+        allowed = "I" if not self.unit else "ET" if self.unit.failed else "T"
+        require(reply.status in allowed, "P2", f"status {reply.status}, not {allowed}")
+
+    def _succeeded(self, statement, tag, values):
+        form = statement.form
+        if statement.name == "empty":
+            return
+        if statement.name == "reset_role":
+            self.session_narrowed = False
+        unit = self.unit = self.unit or Unit()
+        if form.control:
+            self._control(unit, statement, tag)
+            return
+        if unit.failed:
+            require(not form.write and not form.rows, "P1", "a write ran in a failed transaction")
+            self.reached["read recovered"] += 1
+        if statement.name == "read" and (self.session_narrowed or unit.narrowed):
+            require(values == [TENANT.encode()], "P3", f"a narrowed client saw {values}")
+            self.reached["read in a narrowed scope"] += 1
+        if self.profile["max_rows_returned"]:
+            require(len(values) <= RESULT_CAP, "policy", "a result passed the cap")
+        unit.ran(statement)
+
+    def _control(self, unit, statement, tag):
+        form = statement.form
+        if form.control == "begin":
+            if unit.failed:
+                require(not unit.meant_to_write, "P1", "BEGIN lifted the fence around a write")
+                require(not unit.narrowed, "P3", "BEGIN lifted the fence around a scope")
+                self.reached["fence lifted by BEGIN"] += 1
+                self._end("rolled_back")
+                unit = self.unit = Unit()
+            unit.redundant_begin = unit.explicit
+            unit.explicit = True
+            unit.ran(statement)
+        elif form.control in ("commit", "rollback"):
+            if tag == "COMMIT":
+                require(form.control == "commit", "P2", "a ROLLBACK got the COMMIT tag")
+                require(not unit.failed, "P1", "a failed transaction got the COMMIT tag")
+                self._commit()
+            else:
+                if form.control == "commit":
+                    self._judge_quiet_rollback(unit)
+                self._end("rolled_back")
+            if form.chain:
+                self.reached["chained transaction"] += 1
+                self.unit = Unit(explicit=True)
+        elif form.control == "rollback_to":
+            require(not unit.doomed, "P1", "ROLLBACK TO revived a refused transaction")
+            self.reached["revived by ROLLBACK TO"] += unit.failed
+            unit.roll_back_to(form.savepoint)
+        else:
+            require(not unit.failed, "P1", "a savepoint statement ran in a failed transaction")
+            unit.move_savepoints(form)
+
+    def _judge_quiet_rollback(self, unit):
+        require(unit.failed, "P5", "COMMIT rolled back a sound transaction")
+        loud = self.profile["failed_commit"] == "error" and self.profile["recovery"] != "off"
+        require(not (loud and unit.meant_to_write), "P2", "COMMIT lost a write with no error")
+
+    def _commit(self):
+        unit, profile = self.unit, self.profile
+        effects = unit.effects
+        require(not unit.called_lost & set(effects), "P2", "work that was called lost committed")
+        if effects:
+            self.reached["committed unit"] += 1
+            self.reached["committed unit of several writes"] += len(effects) > 1
+            self._judge_policy(unit)
+        if profile.enforces:
+            for key in unit.keys:
+                earlier = [each for each in self.applied[key] if each.effects]
+                require(not (earlier and effects), "P4", f"key {key} was applied twice")
+                self.reached["committed under a key"] += bool(effects)
+                self.applied[key].append(unit)
+        self.kept |= {write.tag: (write, unit) for write in effects}
+        self.session_narrowed |= unit.made_lasting_setting
+        self._end("committed")
+
+    def _judge_policy(self, unit):
+        profile, effects = self.profile, unit.effects
+        if profile["check"]:
+            require(not any(each.form.amount for each in effects), "policy", "a check was missed")
+            self.reached["committed under a check"] += 1
+        if profile["max_rows_changed"]:
+            require(sum(each.rows for each in effects) <= ROW_CAP, "policy", "the cap was passed")
+        require(unit.keys or not profile["require_key"], "P4", "committed without a key")
+        if profile["duplicate_window"] and not unit.keys and all(e.form.write for e in effects):
+            twins = [each for each in self.committed() if each.work == unit.work and not each.keys]
+            require(not twins, "P4", "the same work committed twice within the window")
+        if unit.explicit or profile["autocommit_writes"] == "allow":
+            return
+        require(sum(each.form.write for each in effects) <= 1, "policy", "two writes autocommitted")
+        if profile["autocommit_writes"] == "refuse":
+            declared = len(effects) == 1 and (unit.keys or effects[0].name == "routine")
+            require(declared, "policy", "a write autocommitted")
+
+    def _failed(self, request, rest, reply):
+        error, status = reply.error, reply.status
+        unit = self.unit = self.unit or Unit()
+        rule = error.rule
+        if rule:
+            self.reached[f"refused: {rule}"] += 1
+            require(has_grounds(rule, self, request, rest), "P5", f"nothing broke {rule}")
+        else:
+            self.reached["error from Postgres"] += 1
+            self.reached["deferred error"] += error.sqlstate == "23505"
+        if status == "T" and not unit.failed:
+            self._judge_savepoint_recovery(request, error)
+            claims.judge_error(self, unit, error, survives=True)
+            return
+        at_commit = bool(rest) and rest[0].form.control == "commit"
+        leaked = self._leaked(unit, rest)
+        # A refusal for being in a failed transaction leaves the transaction as it was.
+        unit.fail(rest, refused=bool(rule) and rule != "transaction_failed")
+        self.reached["failed with earlier writes"] += bool(unit.effects)
+        self.reached["failed in a narrowed scope"] += unit.narrowed
+        claims.judge_error(self, unit, error, leaked=leaked)
+        if status != "I":
+            opens = unit.explicit or any(s.form.control == "begin" or s.form.chain for s in rest)
+            require(opens, "P5", f"status {status}, though the client began no transaction")
+            unit.explicit = True
+            return
+        if unit.explicit and not at_commit:
+            closes = any(each.form.control in ("commit", "rollback") for each in rest)
+            require(closes, "P1", "status I, though the client has not ended its transaction")
+            require(not unit.made_lasting_setting, "P3", "status I after losing a setting")
+            self.reached["unit closed by its own request"] += 1
+        if rule:
+            opens = leaves_open(False, rest[1:]) if at_commit else leaves_open(unit.explicit, rest)
+            require(not opens, "P1", "status I, though the refused request opens a transaction")
+        self._end("leaked" if leaked else "rolled_back")
+
+    def _leaked(self, unit, rest):
+        """Whether a DO block committed by itself, as only `allow` lets it."""
+        if unit.explicit or self.profile["autocommit_writes"] != "allow":
+            return False
+        if not rest or rest[0].name != "do_commit_and_fail" or rest[0].tag not in self.rows:
+            return False
+        self.reached["DO committed and then failed"] += 1
+        effects = [*unit.effects, rest[0]]
+        require(not self.profile["check"], "policy", "a DO block committed past a check")
+        self.kept |= {write.tag: (write, unit) for write in effects}
+        return True
+
+    def _judge_savepoint_recovery(self, request, error):
+        lone_read = len(request.statements) == 1 and request.statements[0].form.plain_read
+        allowed = self.profile["recovery"] == "savepoint" and self.unit.explicit
+        require(allowed and lone_read and not error.rule, "P1", "a transaction outlived an error")
+        self.reached["read undone by a savepoint"] += 1
+
+    def _end(self, outcome):
+        self.unit.outcome = outcome
+        self.ended.append(self.unit)
+        self.unit = None
+
+    def committed(self):
+        return [unit for unit in self.ended if unit.outcome == "committed" and unit.effects]
+
+    def judge_marker(self, key, status):
+        """`status` is the ledger's word on the key, while no transaction is open."""
+        units = self.applied[key]
+        expected = {"committed"} if units else {"not_found"}
+        if not any(unit.effects for unit in units):
+            expected.add("not_found")
+        require(status in expected, "P4", f"the ledger says {status} of {key}")
+        self.reached[f"ledger said {status}"] += 1
+
+
+def _results(reply):
+    """The command tag and the rows of each statement that completed."""
+    results, values = [], []
+    for kind, body in reply.messages:
+        if kind == "D":
+            values.append(body[6:])
+        elif kind in "CI":
+            results.append((body[:-1].decode(), values))
+            values = []
+    return results

@@ -1,0 +1,82 @@
+"""Generated profiles. One proxy serves them all, and the login role picks one."""
+
+import json
+import random
+from dataclasses import dataclass
+
+ROW_CAP = 5
+RESULT_CAP = 4
+CHECKS = {
+    "after": "SELECT NOT EXISTS (SELECT FROM public.effects WHERE amount <> 0)",
+    "unchanged": "SELECT coalesce(sum(amount), 0) FROM public.effects",
+}
+CHOICES = {
+    "mode": ["enforce"] * 23 + ["observe"],
+    "autocommit_writes": ["refuse", "single", "allow"],
+    "recovery": ["rollback"] * 3 + ["savepoint"] * 2 + ["off"],
+    "savepoint_grace": ["1h"] * 7 + ["5ms"],
+    "failed_commit": ["error"] * 3 + ["silent"],
+    "annotate_errors": [True] * 5 + [False],
+    "require_key": [False] * 11 + [True],
+    "duplicate_window": [None] * 5 + ["1h"],
+    "max_rows_changed": [None] * 3 + [ROW_CAP],
+    "max_rows_returned": [None] * 3 + [RESULT_CAP],
+    "statement_timeout": [None] * 8 + ["1h"] * 3 + ["50ms"],
+    "require_where": [False, True],
+    "check": [None] * 4 + list(CHECKS),
+}
+
+
+@dataclass
+class Profile:
+    user: str
+    settings: dict
+
+    def __getitem__(self, key):
+        """The setting that takes effect."""
+        return (self.settings if self.enforces else UNGUARDED).get(key)
+
+    def __repr__(self):
+        return repr({key: value for key, value in self.settings.items() if value})
+
+    @property
+    def enforces(self):
+        return self.settings["mode"] == "enforce"
+
+    @property
+    def impatient(self):
+        return self["statement_timeout"] == "50ms"
+
+    def toml(self):
+        settings = self.settings | {
+            "name": self.user,
+            "users": [self.user],
+            "routines": ["public.whole_unit"],
+            "deny_tables": ["public.forbidden"] if self.settings["require_where"] else None,
+        }
+        check = settings.pop("check")
+        lines = ["[[profile]]"]
+        lines += [f"{k} = {json.dumps(v)}" for k, v in settings.items() if v is not None]
+        if check:
+            lines += ["[[profile.check]]", 'name = "no amount"', 'tables = ["public.effects"]']
+            lines.append(f"{check} = {json.dumps(CHECKS[check])}")
+        return "\n".join(lines)
+
+
+UNGUARDED = {"autocommit_writes": "allow", "recovery": "off"}
+
+
+def generate_profiles(prefix, count, seed):
+    """Each key's choices are dealt evenly, so that even a few profiles hold all of them."""
+    chance = random.Random(seed)
+    dealt = {
+        key: chance.sample((choices * count)[:count], count) for key, choices in CHOICES.items()
+    }
+    return [
+        Profile(f"{prefix}_{number}", {key: values[number] for key, values in dealt.items()})
+        for number in range(count)
+    ]
+
+
+def policy_text(profiles):
+    return "\n\n".join(["version = 1", *(profile.toml() for profile in profiles)])

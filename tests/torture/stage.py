@@ -1,0 +1,187 @@
+"""One generated client: plays programs through the proxy, and again on a direct connection."""
+
+import itertools
+import re
+from collections import Counter
+
+from torture.forms import SCHEMA, TENANT
+from torture.oracle import Oracle
+from torture.player import Player, bursts
+from torture.programs import lone, requests_for
+from torture.units import require
+
+from support import wait_until
+from support.wire import Fields, connect
+
+SUFFIX = re.compile(r"\s*\[pgguard: .*\]$", re.DOTALL)
+ABORTED = "idle in transaction (aborted)"
+
+
+class Stage:
+    """A database for programs to run on, with a role for each profile."""
+
+    def __init__(self, db, profiles):
+        self.db = db
+        self.port = db.port
+        self.reached = Counter()
+        self.distinct = set()
+        self.has_failed = False
+        self.names = (f"client{number}" for number in itertools.count())
+        self.next_tag = 1
+        self.direct_clients = {}
+        if not db.rows("SELECT FROM pg_roles WHERE rolname = %s", [TENANT]):
+            db.execute(f"CREATE ROLE {TENANT}")
+        for profile in profiles:
+            db.server.create_role(profile.user, f"IN ROLE {TENANT}")
+        db.execute(SCHEMA)
+        db.install_ledger()
+        self.witness = db.server.connect(db.name)
+        db.cleanup.callback(self.witness.close)
+
+    def direct(self, profile):
+        if profile.user not in self.direct_clients:
+            client = self.direct_clients[profile.user] = connect(self.db.dsn_for(profile.user))
+            self.db.cleanup.callback(client.close)
+        return self.direct_clients[profile.user]
+
+    def rows(self):
+        return self.witness.execute("SELECT tag, xid FROM effects WHERE tag > 0").fetchall()
+
+    def clear(self):
+        self.witness.execute("DELETE FROM effects WHERE tag > 0")
+
+    def state(self, pid):
+        found = self.witness.execute("SELECT state FROM pg_stat_get_activity(%s)", [pid])
+        return (found.fetchone() or [None])[0]
+
+
+class Actor:
+    def __init__(self, stage, profile):
+        self.stage = stage
+        self.profile = profile
+        self.name = next(stage.names)
+        self.oracle = Oracle(profile, stage.reached)
+        self.client = None
+        self.latest = None
+        self.transcript = []
+
+    def run(self, program, *, vanish=False):
+        if not self.latest:
+            self.stage.clear()
+            self.stage.witness.execute("VACUUM effects")
+        self.latest = (program, self.stage.next_tag)
+        self.stage.next_tag += len(program.steps) + 1
+        self._run(vanish)
+
+    def retry(self):
+        self._run(vanish=False)
+
+    def leave(self):
+        if self.client:
+            self.client.close()
+            wait_until(lambda: self.stage.state(self.client.pid) is None, "its backend to end")
+            self.client = None
+            self.oracle.connection_ended()
+
+    def _run(self, vanish):
+        program, first_tag = self.latest
+        stage, profile = self.stage, self.profile
+        if not self.client:
+            dsn = stage.db.dsn_for(profile.user, port=stage.port, application_name=self.name)
+            self.client = connect(dsn)
+        requests = requests_for(program, first_tag, self.name, profile)
+        self.transcript = []
+        try:
+            self._play(requests, program.cuts)
+            played = list(self.transcript)
+            self._finish(vanish)
+            self._check_markers(requests)
+            self._compare_with_direct(played)
+        except (AssertionError, TimeoutError) as error:
+            lines = [f"{request!r}\n      {reply!r}" for request, reply in self.transcript]
+            error.add_note("\n  ".join([f"{profile!r}\n{program!r}", *lines]))
+            stage.has_failed = True
+            raise
+        stage.reached["programs"] += 1
+        stage.distinct.add(program)
+
+    def _play(self, requests, cuts=()):
+        player = Player(self.client, cuts)
+        for burst in bursts(requests):
+            self.transcript += [(request, None) for request in burst]
+            self.transcript[-len(burst) :] = exchanges = player.play(burst)
+            self.stage.reached["pipelines"] += len(burst) > 1
+            self.oracle.judge(exchanges, self.stage.rows())
+            self._check_not_left_aborted()
+
+    def _check_not_left_aborted(self):
+        unit, profile = self.oracle.unit, self.profile
+        if not unit or not unit.failed or profile["recovery"] == "off":
+            return
+        if not unit.savepoints or profile["savepoint_grace"] != "1h":
+            wait_until(lambda: self.stage.state(self.client.pid) != ABORTED, "a rollback (P3)")
+            self.stage.reached["rolled back by pgguard"] += 1
+
+    def _finish(self, vanish):
+        if vanish:
+            self.leave()
+            self.oracle.judge([], self.stage.rows())
+        else:
+            closing = ["rollback"] * bool(self.oracle.unit)
+            closing += ["receipt", "history"] * self.profile.enforces
+            self._play([lone(name, waits=False) for name in closing])
+            while self.oracle.session_narrowed:
+                self._play([lone("reset_role")])
+        self._forget_data()
+
+    def _forget_data(self):
+        if self.oracle.kept:
+            self.stage.clear()
+            self.oracle.kept.clear()
+
+    def _check_markers(self, requests):
+        for key in {each.key for request in requests for each in request.statements if each.key}:
+            ask = f"SELECT status FROM pgguard.outcome('{key}')"
+            self.oracle.judge_marker(key, self.stage.direct(self.profile).sql(ask).value)
+
+    def _compare_with_direct(self, played):
+        """Up to pgguard's first refusal or recovery, the replies must be Postgres's own."""
+        direct = self.stage.direct(self.profile)
+        player = Player(direct)
+        try:
+            whole = all(self._matches(player, played, index) for index in range(len(played)))
+        finally:
+            direct.run(direct.request("ROLLBACK"), direct.request("RESET ROLE"))
+            self.stage.clear()
+        self.stage.reached["programs compared whole with a direct connection"] += whole
+
+    def _matches(self, player, played, index):
+        request, reply = played[index]
+        if request.is_probe:
+            return True
+        recovers = self.profile["recovery"] != "off"
+        if reply.rule:
+            return False
+        fenced = recovers and index and played[index - 1][1].status == "E"
+        if fenced and request.statements[0].form.control not in ("rollback", "rollback_to"):
+            return False
+        ((_, expected),) = player.play([request])
+        ours, theirs = self._comparable(reply), self._comparable(expected)
+        recovered = recovers and reply.error and expected.status == "E" != reply.status
+        if recovered:
+            del ours[-1], theirs[-1]
+        require(ours == theirs, "P5", f"{request!r} got\n{ours}\nand directly\n{theirs}")
+        self.stage.reached["requests compared with a direct connection"] += 1
+        return not recovered
+
+    def _comparable(self, reply):
+        messages = []
+        for kind, body in reply.messages:
+            if kind == "E":
+                body = Fields.parse(body, "utf-8")
+                if self.profile["annotate_errors"]:
+                    body["M"] = SUFFIX.sub("", body["M"])
+                if body.sqlstate == "23514":
+                    del body["D"]  # it shows the failing row, with its transaction's id
+            messages.append((kind, body))
+        return messages

@@ -1,0 +1,73 @@
+"""Faults of every kind, one after another, under concurrent keyed transfers."""
+
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+import tomli_w
+from torture import bank, scale
+from torture.storm import Desk, Storm, Teller
+
+from support import wait_until
+from support.link import Link
+
+# A crash ends Postgres's processes but not the machine, so a commit needs its WAL written, which
+# synchronous_commit ensures, and not synced.
+DURABLE = {"synchronous_commit": "on", "fsync": "off"}
+GIVES_UP_AFTER = 0.3
+
+
+@pytest.mark.timeout(300 + 5 * scale.FAULTS)
+def test_no_fault_halves_doubles_or_misreports_a_transfer(new_postgres, new_db, guard, report):
+    db = new_db(new_postgres(settings=DURABLE))
+    db.execute(bank.SCHEMA)
+    db.install_ledger()
+    plain, checked = users = [db.create_role(), db.create_role()]
+    limits = {"statement_timeout": "1m", "max_rows_changed": 3, "check": [bank.CONSERVED]}
+    profiles = [{"name": "checked", "users": [checked], **limits}, {"name": "plain"}]
+    policy = tomli_w.dumps({"version": 1, "profile": profiles})
+    counts = Counter()
+
+    with ExitStack() as stack:
+        back = stack.enter_context(Link(db.port))
+        upstream = f"postgresql://127.0.0.1:{back.port}"
+        proxies = [guard(policy, db=db, upstream=upstream) for _ in range(2)]
+        fronts = [stack.enter_context(Link(proxy.port)) for proxy in proxies]
+        desks = {user: Desk() for user in users}
+        tellers = [
+            Teller(user, db.dsn_for(user, port=front.port), desks[user], f"{scale.SEED}{user}{n}")
+            for user in users
+            for n, front in enumerate(fronts)
+        ]
+        # One retries while its earlier try may still be on its way.
+        next(each for each in tellers if each.user == plain).patience = GIVES_UP_AFTER
+        storm = Storm(db, proxies, fronts, back, tellers, scale.SEED)
+        for teller in tellers:
+            teller.start()
+            stack.callback(teller.join, 60)
+            stack.callback(setattr, teller, "stopping", True)
+        storm.await_progress()
+        for name, strike in storm.faults(scale.FAULTS):
+            strike()
+            counts[f"fault: {name}"] += 1
+            storm.await_progress()
+
+    for user in users:
+        wait_until(lambda user=user: db.sessions(user) == [], "every session to end")
+    for user in users:
+        tries = [each for teller in tellers if teller.user == user for each in teller.tries]
+        winners = bank.audit(db, user, tries)
+        counts["transfers applied"] += len(winners)
+        for each in tries:
+            counts[f"told: {each.told}"] += 1
+            if each.error:
+                counts[f"error: {each.error.rule or each.error.sqlstate}"] += 1
+            won = winners.get(each.key) == each.number
+            counts["told nothing certain, and had committed"] += each.told == "unknown" and won
+
+    if scale.IS_LONG:
+        report(f"Faults on Postgres {db.server.version}, seed {scale.SEED}", counts)
+    assert [teller.failure for teller in tellers] == [None] * len(tellers)
+    assert counts["told: unknown"] >= scale.FAULTS / 4
+    assert counts["told: already_applied"] >= scale.FAULTS / 4
+    assert counts["told nothing certain, and had committed"] >= scale.FAULTS // 25

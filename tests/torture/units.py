@@ -1,0 +1,81 @@
+"""A unit of work as its client meant it: one transaction, explicit or not."""
+
+SETTING_FORMS = ("set_local_role", "set_config_role", "set_role", "set_role_failing")
+
+
+def require(condition, promise, otherwise):
+    if not condition:
+        raise AssertionError(f"{promise} is broken: {otherwise}")
+
+
+class Unit:
+    def __init__(self, explicit=False):
+        self.explicit = explicit
+        self.outcome = None  # "committed", "rolled_back", or "leaked" by a DO block's own COMMIT
+        self.failed = False
+        self.doomed = False
+        self.redundant_begin = False
+        self.acknowledged = []
+        self.live = []  # what was acknowledged and not undone by ROLLBACK TO
+        self.lost = []  # what failed, or was skipped behind a failure
+        self.savepoints = []
+        self.lost_scope = False
+        self.called_lost = set()
+
+    @property
+    def effects(self):
+        return [each for each in self.live if each.rows]
+
+    @property
+    def sent(self):
+        return self.acknowledged + self.lost
+
+    @property
+    def keys(self):
+        return {each.key for each in self.acknowledged if each.key}
+
+    @property
+    def work(self):
+        return [each.tag for each in self.sent if each.rows], [each.tag for each in self.effects]
+
+    @property
+    def meant_to_write(self):
+        return any(each.form.write for each in self.sent) or bool(self.effects)
+
+    @property
+    def narrowed(self):
+        return self.lost_scope or any(each.form.narrows for each in self.live)
+
+    @property
+    def made_lasting_setting(self):
+        return any(each.form.narrows == "session" for each in self.live)
+
+    def ran(self, statement):
+        self.acknowledged.append(statement)
+        self.live.append(statement)
+
+    def fail(self, rest, refused):
+        """`rest` is the statement that failed, and those behind it in its request."""
+        self.failed = True
+        self.doomed |= refused
+        for statement in rest:
+            if statement.form.control in ("commit", "rollback"):
+                break
+            self.lost.append(statement)
+            self.lost_scope |= statement.name in SETTING_FORMS
+
+    def move_savepoints(self, form):
+        if form.control == "savepoint":
+            self.savepoints.append((form.savepoint, len(self.live)))
+        else:
+            del self.savepoints[self._find(form.savepoint) :]
+
+    def roll_back_to(self, name):
+        del self.savepoints[self._find(name) + 1 :]
+        del self.live[self.savepoints[-1][1] :]
+        self.failed = self.lost_scope = False
+
+    def _find(self, name):
+        found = [index for index, (each, _) in enumerate(self.savepoints) if each == name]
+        require(found, "P5", f"the client has no savepoint {name}")
+        return found[-1]

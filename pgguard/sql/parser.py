@@ -1,0 +1,132 @@
+"""Postgres's own parser, and helpers to read its tree.
+
+The tree is JSON. A field of a general type wraps its node in the type's name, as in
+{"RangeVar": {...}}, and a field of one fixed type does not. Zero, false and empty are left out.
+"""
+
+import re
+from typing import Any, Final
+
+import msgspec
+from pglast.parser import ParseError, parse_sql_json
+
+from pgguard.sql.facts import Name
+from pgguard.sql.limits import MAX_DEPTH, too_deep
+
+Node = dict[str, Any]
+
+_DECODE: Final = msgspec.json.Decoder().decode
+_STRING_OR_BRACE: Final = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|([{}])')
+_SLAB_DEPTH: Final = 100
+_DETAIL_LENGTH: Final = 200
+_PARSER_OVERFLOWS: Final = ("stack depth limit exceeded", "memory exhausted")
+_FALSE: Final = frozenset(("false", "off", "0"))
+
+
+class UnreadableError(Exception):
+    """The text cannot be read with certainty. Its arguments are the reason and the position."""
+
+
+def parse(text: str, deep: bool) -> list[Node]:
+    """The text's statements. Unless `deep`, a tree past Python's stack is a RecursionError."""
+    try:
+        document: str = parse_sql_json(text)
+    except ParseError as error:
+        message, index = error.args
+        if message.startswith(_PARSER_OVERFLOWS):
+            raise too_deep() from None
+        position = len(text) if index is None else index
+        raise UnreadableError(message[:_DETAIL_LENGTH], position + 1) from None
+    try:
+        tree = _DECODE(document)
+    except RecursionError:
+        if not deep:
+            raise
+        tree = _decode_in_slabs(document)
+    statements: list[Node] = tree.get("stmts", [])
+    return statements
+
+
+def _decode_in_slabs(document: str) -> Any:
+    """Decodes a hundred levels at a time, since each Python has its own limit on recursion."""
+    slabs: list[Node] = []
+    open_slabs: list[list[str]] = [[]]
+    depth = position = 0
+    for token in _STRING_OR_BRACE.finditer(document):
+        brace = token[1]
+        if brace == "{":
+            depth += 1
+            if depth > MAX_DEPTH + _SLAB_DEPTH:
+                raise too_deep()
+            if depth % _SLAB_DEPTH == 0:
+                open_slabs[-1].append(document[position : token.start()])
+                open_slabs.append([])
+                position = token.start()
+        elif brace == "}":
+            if depth % _SLAB_DEPTH == 0:
+                parts = open_slabs.pop()
+                parts.append(document[position : token.end()])
+                position = token.end()
+                slabs.append(_decode_slab(parts, slabs))
+                open_slabs[-1].append(f"{len(slabs) - 1}.0")
+            depth -= 1
+    return _decode_slab([*open_slabs[0], document[position:]], slabs)
+
+
+def _decode_slab(parts: list[str], slabs: list[Node]) -> Any:
+    # The parser writes no JSON floats, so a float can stand for a slab already decoded.
+    decoder = msgspec.json.Decoder(float_hook=lambda number: slabs[int(float(number))])
+    return decoder.decode("".join(parts))
+
+
+def unwrap(wrapped: Node) -> tuple[str, Node]:
+    """A wrapped node's type and fields."""
+    for node_type, node in wrapped.items():
+        return node_type, node
+    return "", {}
+
+
+def words(strings: list[Node]) -> list[str]:
+    """The parts of a dotted name."""
+    return [part["String"].get("sval", "") for part in strings if "String" in part]
+
+
+def qualified(parts: list[str]) -> Name:
+    return Name(parts[-2] if len(parts) > 1 else "", parts[-1])
+
+
+def relation_name(relation: Node) -> Name:
+    return Name(relation.get("schemaname", ""), relation["relname"])
+
+
+def constant(wrapped: Node) -> str | None:
+    """A constant as text; None for NULL and for anything that is not a bare constant."""
+    node_type, node = unwrap(wrapped)
+    if node_type == "TypeName":  # how some option lists hold a bare word
+        return ".".join(words(node["names"]))
+    if node_type == "A_Const":
+        for field, scalar in (("sval", "String"), ("ival", "Integer"), ("boolval", "Boolean")):
+            if field in node:
+                return constant({scalar: node[field]})
+    if node_type == "String":
+        return str(node.get("sval", ""))
+    if node_type == "Integer":
+        return str(node.get("ival", 0))
+    if node_type == "Boolean":
+        return "true" if node.get("boolval") else "false"
+    return None
+
+
+def options(elements: list[Node]) -> dict[str, str]:
+    """An option list by name, in lower case. As in Postgres, the last mention of a name wins."""
+    found: dict[str, str] = {}
+    for element in elements:
+        option = element["DefElem"]
+        found[option["defname"]] = (constant(option.get("arg", {})) or "true").lower()
+    return found
+
+
+def is_on(elements: list[Node], name: str, default: bool = False) -> bool:
+    """The value of a Boolean option."""
+    value = options(elements).get(name)
+    return default if value is None else value not in _FALSE

@@ -1,0 +1,86 @@
+"""Reads SQL on the event loop, behind a bounded cache."""
+
+from typing import Final
+
+from pgguard.sql.analysis import analyze_shallow, oversize
+from pgguard.sql.facts import Dialect, Script
+from pgguard.sql.guessing import guess_from_head
+from pgguard.sql.limits import MAX_SQL_BYTES
+from pgguard.sql.shape import holds_for_shape, shape_of
+
+__all__ = ["MAX_SQL_BYTES", "Reader", "is_sensitive", "too_large"]
+
+# More than this could hold up the other sessions, and goes to a worker process.
+INLINE_BYTES: Final = 16 * 1024
+INLINE_SEMICOLONS: Final = 128
+
+CACHE_BYTES: Final = 16 * 1024 * 1024
+_STATEMENT_BYTES: Final = 1_000
+_NAME_BYTES: Final = 400
+
+
+def is_sensitive(text: bytes) -> bool:
+    """Whether the reading of a text depends on the dialect."""
+    return not text.isascii() or b"\\" in text
+
+
+def too_large(head: bytes, size: int) -> Script:
+    """The Script of a text past MAX_SQL_BYTES, of which only the head was kept."""
+    return guess_from_head(head, oversize(size))
+
+
+class Reader:
+    """One for each process. Texts of one shape get the very same Script object."""
+
+    def __init__(self, cache_bytes: int = CACHE_BYTES) -> None:
+        self._cache_bytes = cache_bytes
+        self._used = 0
+        self._by_text: dict[bytes, Script] = {}
+        self._by_shape: dict[bytes, Script] = {}
+        self._by_dialect: dict[tuple[bytes, str, bool], Script] = {}
+
+    def read(self, text: bytes, dialect: Dialect) -> Script | None:
+        """The text's Script, or None when it takes `analyze` in a worker process."""
+        if len(text) > INLINE_BYTES:
+            return None
+        script = self._by_text.get(text)
+        if script is not None:
+            return script
+        shape = shape_of(text, dialect.encoding == "UTF8")
+        if shape is not None:
+            script = self._by_shape.get(shape)
+            if script is not None:
+                return script
+        return self._read_uncommon(text, dialect, shape)
+
+    def _read_uncommon(self, text: bytes, dialect: Dialect, shape: bytes | None) -> Script | None:
+        sensitive = is_sensitive(text)
+        in_dialect = (text, dialect.encoding, dialect.standard_strings)
+        if sensitive and in_dialect in self._by_dialect:
+            return self._by_dialect[in_dialect]
+        if text.count(b";") > INLINE_SEMICOLONS:
+            return None
+        script = analyze_shallow(text, dialect)
+        if script is None:
+            return None
+        self._make_room(text, script)
+        if sensitive:
+            self._by_dialect[in_dialect] = script
+        else:
+            self._by_text[text] = script
+        if shape is not None and holds_for_shape(script, shape):
+            self._by_shape[shape] = script
+        return script
+
+    def _make_room(self, text: bytes, script: Script) -> None:
+        """Starts afresh when full, so that a hit has no order to keep up."""
+        size = _STATEMENT_BYTES + 2 * len(text)
+        for statement in script.statements:
+            names = len(statement.tables) + len(statement.targets) + len(statement.functions)
+            size += _STATEMENT_BYTES + 4 * len(statement.redacted) + _NAME_BYTES * names
+        if self._used + size > self._cache_bytes:
+            self._by_text.clear()
+            self._by_shape.clear()
+            self._by_dialect.clear()
+            self._used = 0
+        self._used += size

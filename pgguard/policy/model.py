@@ -11,6 +11,7 @@ from pgguard.policy.check_queries import one_query
 from pgguard.policy.patterns import NAME_BYTES, denying, is_exact, split
 from pgguard.policy.values import (
     Count,
+    DeniedFunction,
     Duration,
     FunctionPattern,
     Label,
@@ -109,7 +110,7 @@ class Profile(Table):
     """The only tables that statements may name, as schema.table patterns."""
     deny_tables: Many[TablePattern] = ()
     """Tables that no statement may name, as schema.table patterns."""
-    deny_functions: Many[FunctionPattern] = ()
+    deny_functions: Many[DeniedFunction] = ()
     """Functions and procedures that no statement may call."""
     require_where: bool = False
     """UPDATE and DELETE need a WHERE that is not a constant."""

@@ -1,7 +1,8 @@
 """Which tables and functions a statement may name.
 
 pgguard cannot know a session's search_path: a role's settings, the DSN, SET ROLE and any function
-can change it. So an unqualified name passes only if it would pass in every schema.
+can change it. So an unqualified name passes only if it would pass in every schema. The
+exceptions are the names of built-in functions and of catalogs, which are taken for Postgres's own.
 """
 
 import re
@@ -12,12 +13,9 @@ from pgguard.policy.model import Profile
 from pgguard.policy.patterns import QualifiedGlobs, denying, is_exact
 from pgguard.policy.refusal import Refusal, Rule
 from pgguard.sql.facts import Name, Statement
+from pgguard.sql.functions import is_builtin
 
 MAX_LISTED: Final = 10
-# These move, drop or hand over tables and functions without naming them.
-SWEEPING: Final = frozenset(
-    ("ALTER SCHEMA", "DROP SCHEMA", "DROP OWNED", "REASSIGN OWNED", "DROP DATABASE")
-)
 STOP: Final = "If the task needs it, stop and tell the user; do not look for a way round."
 
 
@@ -32,21 +30,16 @@ class NameRules:
 
     def refusal(self, statement: Statement) -> Refusal | None:
         for function in statement.functions:
-            if self._denied_functions.surely(function.schema.lower(), function.name.lower()):
+            schema = function.schema or ("pg_catalog" if is_builtin(function.name) else "")
+            if self._denied_functions.surely(schema.lower(), function.name.lower()):
                 return _refuse(
                     f"The policy forbids calling {_sql(function)}.", f"Do without it. {STOP}"
                 )
         if statement.hides_sql:
             return _refuse(
-                f"{statement.hides_sql} holds or runs SQL that pgguard cannot read, and the "
-                "policy limits which tables and functions may be used.",
-                "Send that SQL as ordinary statements.",
-            )
-        if statement.command in SWEEPING:
-            return _refuse(
-                f"{statement.command} affects objects that it does not name, and the policy "
-                "limits which tables and functions may be used.",
-                f"Name each object in a statement of its own. {STOP}",
+                "The policy limits which tables and functions may be used, and pgguard cannot "
+                f"tell which ones {statement.hides_sql} would reach.",
+                f"Send ordinary statements that name every table they touch. {STOP}",
             )
         return self._table_refusal(statement) or self._ambiguous_call(statement)
 
@@ -107,16 +100,15 @@ class NameRules:
         return _refuse(f"The policy forbids using the table {_sql(table)}.", f"{advice} {STOP}")
 
     def _ambiguous_call(self, statement: Statement) -> Refusal | None:
-        denied = self._denied_functions
         for function in statement.functions:
-            name = function.name.lower()
-            if function.schema or not denied.possibly("", name):
+            if function.schema or is_builtin(function.name):
                 continue
-            return _refuse(
-                f"{_sql(function)} is called without a schema, and could be a function that the "
-                "policy forbids.",
-                f"Call it with its schema. {STOP}",
-            )
+            if self._denied_functions.possibly("", function.name.lower()):
+                return _refuse(
+                    f"{_sql(function)} is called without a schema, so it could be a function that "
+                    "the policy forbids.",
+                    "Send the statement again with the function's schema before its name.",
+                )
         return None
 
 

@@ -7,6 +7,8 @@ from typing import Final
 
 # Postgres silently cuts every name to this length, the user and database of a login too.
 NAME_BYTES: Final = 63
+# Stands between schema and name. A name may hold a dot, but never this.
+BOUNDARY: Final = "\0"
 
 
 class Globs:
@@ -23,23 +25,30 @@ def split(pattern: str) -> tuple[str, str]:
     return schema or "*", name
 
 
+def joined(pattern: str) -> str:
+    return BOUNDARY.join(split(pattern))
+
+
 class QualifiedGlobs:
     """Patterns of the form schema.name."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.parts = [split(pattern) for pattern in patterns]
-        # A name may hold a dot but never a NUL, so no wildcard can reach across this one.
-        self._whole = Globs([f"{schema}\0{name}" for schema, name in self.parts])
+        self._whole = Globs([schema + BOUNDARY + name for schema, name in self.parts])
         self._somewhere = Globs([name for _, name in self.parts])
         self._everywhere = Globs([name for schema, name in self.parts if not schema.strip("*")])
 
     def surely(self, schema: str, name: str) -> bool:
         """Whether the name matches, whichever schema an empty `schema` turns out to be."""
-        return self._whole.match(f"{schema}\0{name}") if schema else self._everywhere.match(name)
+        return (
+            self._whole.match(schema + BOUNDARY + name) if schema else self._everywhere.match(name)
+        )
 
     def possibly(self, schema: str, name: str) -> bool:
         """Whether the name matches under some search_path."""
-        return self._whole.match(f"{schema}\0{name}") if schema else self._somewhere.match(name)
+        return (
+            self._whole.match(schema + BOUNDARY + name) if schema else self._somewhere.match(name)
+        )
 
 
 def denying(patterns: Iterable[str]) -> QualifiedGlobs:

@@ -1,11 +1,13 @@
 """The kinds of value that a policy file holds: durations, counts and patterns of names."""
 
+import json
 import re
 from typing import Annotated, Any, Final, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, Strict, WithJsonSchema
 
-from pgguard.policy.patterns import NAME_BYTES
+from pgguard.policy.patterns import NAME_BYTES, Globs, is_exact, split
+from pgguard.sql.functions import is_builtin
 
 MAX_ITEMS: Final = 1000
 MAX_COUNT: Final = 10**15
@@ -28,12 +30,20 @@ def parse_duration(text: Any) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    milliseconds = round(seconds * 1000)
     for unit, size in UNITS.items():
-        count, rest = divmod(milliseconds, round(size * 1000))
-        if not rest:
-            return f"{count}{unit}"
-    raise AssertionError("the last unit divides everything")
+        count = round(seconds / size, 9)
+        if count.is_integer() and count:
+            return f"{count:.0f}{unit}"
+    return f"{round(seconds * 1000, 3)}ms"
+
+
+def as_written(value: object) -> object:
+    """A profile's value as a file gives it. Only durations are floats."""
+    return format_duration(value) if isinstance(value, float) else value
+
+
+def spell(value: object) -> str:
+    return "off" if value is None else json.dumps(as_written(value), ensure_ascii=False)
 
 
 def _name_pattern(text: str) -> str:
@@ -65,6 +75,16 @@ def _function_pattern(text: str) -> str:
     return _dotted(text)
 
 
+def _denied_function(text: str) -> str:
+    schema, name = split(_function_pattern(text).lower())
+    if is_builtin(name) and not Globs([schema]).match("pg_catalog"):
+        raise ValueError(
+            f"{text!r} would miss a call with no schema, which is taken for the built-in of that "
+            f"name; write {name!r}"
+        )
+    return text
+
+
 def _table_pattern(text: str) -> str:
     if "." not in _dotted(text):
         raise ValueError(
@@ -74,7 +94,7 @@ def _table_pattern(text: str) -> str:
 
 
 def _table_name(text: str) -> str:
-    if "*" in text or "?" in text:
+    if not is_exact(text):
         raise ValueError(f"{text!r} is a pattern; a check lists each table by its exact name")
     if "." not in _dotted(text):
         raise ValueError(f"{text!r} has no schema; write it like 'public.{text}'")
@@ -93,5 +113,6 @@ Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Label = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
 LoginPattern = Annotated[str, AfterValidator(_name_pattern)]
 FunctionPattern = Annotated[str, AfterValidator(_function_pattern)]
+DeniedFunction = Annotated[str, AfterValidator(_denied_function)]
 TablePattern = Annotated[str, AfterValidator(_table_pattern)]
 TableName = Annotated[str, AfterValidator(_table_name)]

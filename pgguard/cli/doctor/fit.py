@@ -1,0 +1,182 @@
+"""Where a profile and a real database disagree."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import psycopg
+
+from pgguard.cli.doctor.findings import (
+    FUNCTIONS,
+    IS_TABLE,
+    REACH,
+    READABLE,
+    RELATIONS,
+    USER_SCHEMA,
+    WRITABLE,
+    Ailment,
+    Connection,
+    Finding,
+    Grade,
+    column,
+)
+from pgguard.policy.model import Profile
+from pgguard.policy.name_rules import NameRules
+from pgguard.policy.patterns import QualifiedGlobs, denying
+from pgguard.sql.facts import Name
+
+OBSERVING = Ailment(
+    Grade.WARNING,
+    "observe_mode",
+    "The profile only observes, so none of its rules holds.",
+    'Set mode = "enforce" once the observed refusals look right.',
+)
+CHECK_TABLE_MISSING = Ailment(
+    Grade.CRITICAL,
+    "check_table_missing",
+    "A check lists something that is not a local table of this database, so it guards nothing.",
+    "Correct the name in the check's tables. For a view, list the tables behind it.",
+)
+CHECK_QUERY_BROKEN = Ailment(
+    Grade.CRITICAL,
+    "check_query_broken",
+    "These checks cannot run as this role, so the writes that they guard will all fail.",
+    "Correct the query, or GRANT SELECT on its tables TO {role}.",
+)
+COUNTS_OFF = Ailment(
+    Grade.CRITICAL,
+    "track_counts_off",
+    "Checks and max_rows_changed rely on the server's counts of changed rows, which are off.",
+    "ALTER ROLE {role} SET track_counts = on.",
+)
+MATCHES_NOTHING = Ailment(
+    Grade.WARNING,
+    "matches_nothing",
+    "These entries match nothing in this database. A misspelt denial protects nothing.",
+    "Correct or remove each, unless it is meant for another database or a future object.",
+)
+POLICY_ONLY = Ailment(
+    Grade.WARNING,
+    "guarded_by_policy_only",
+    "The profile forbids using or changing these tables, but the role's privileges permit it. A "
+    "function, a trigger or a direct connection gets past the profile.",
+    "REVOKE those privileges FROM PUBLIC, {role}.",
+)
+EXPOSED = Ailment(
+    Grade.CRITICAL,
+    "denied_table_exposed",
+    "The profile permits a view, partition or parent through which a denied table can be read.",
+    "Add each to deny_tables, or REVOKE ALL on it FROM {role}.",
+)
+
+RELATION_QUERY = f"""
+    {REACH} SELECT c.oid, n.nspname, c.relname, c.relkind, {USER_SCHEMA} AND {IS_TABLE},
+        {READABLE}, {WRITABLE}
+    FROM {RELATIONS} WHERE {IS_TABLE} OR c.relkind = 'S'
+"""
+# Pairs of relations in which the second shows rows of the first.
+VIEW_QUERY = """
+    SELECT d.refobjid, r.ev_class FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
+    WHERE d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass
+"""
+INHERITANCE_QUERY = "SELECT inhparent, inhrelid FROM pg_inherits"
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: Name
+    kind: str
+    of_user: bool
+    readable: bool
+    writable: bool
+
+
+def examine_fit(connection: Connection, role: str, profile: Profile) -> list[Finding]:
+    relations = {
+        oid: Relation(Name(schema, name), *facts)
+        for oid, schema, name, *facts in connection.execute(RELATION_QUERY)
+    }
+    tables = {str(each.name) for each in relations.values() if each.kind in "rp"}
+    listed = {table for check in profile.checks for table in check.tables}
+    uncounted = column(
+        connection, "SELECT 'track_counts' WHERE current_setting('track_counts') = 'off'"
+    )
+    evidence: dict[Ailment, Iterable[str]] = {
+        OBSERVING: [profile.name] if profile.mode == "observe" else [],
+        CHECK_TABLE_MISSING: listed - tables,
+        CHECK_QUERY_BROKEN: _broken_checks(connection, profile),
+        COUNTS_OFF: uncounted if profile.checks or profile.max_rows_changed else [],
+        MATCHES_NOTHING: _unmatched(connection, profile, [r.name for r in relations.values()]),
+        POLICY_ONLY: _privileged_past(profile, relations.values()),
+        EXPOSED: _exposing(connection, profile, relations),
+    }
+    return [found for ailment, names in evidence.items() for found in ailment.among(names, role)]
+
+
+def _broken_checks(connection: Connection, profile: Profile) -> Iterator[str]:
+    """Plans each query without running it."""
+    for check in profile.checks:
+        if not (query := check.unchanged or check.before or check.after):
+            continue
+        test = "IS NULL" if check.unchanged else "IS TRUE"
+        try:
+            with connection.transaction():
+                connection.execute(f"EXPLAIN SELECT ({query}) {test}")
+        except (psycopg.ProgrammingError, psycopg.DataError) as error:
+            yield f"{check.name}: {error.diag.message_primary}"
+
+
+def _unmatched(connection: Connection, profile: Profile, tables: list[Name]) -> Iterator[str]:
+    rows = connection.execute(f"SELECT DISTINCT n.nspname, p.proname FROM {FUNCTIONS}")
+    functions = [Name(*row) for row in rows]
+    for key, names in (
+        ("tables", tables),
+        ("deny_tables", tables),
+        ("routines", functions),
+        ("deny_functions", functions),
+    ):
+        denial = key.startswith("deny")
+        fold: Callable[[str], str] = str.lower if denial else str
+        for pattern in getattr(profile, key) or ():
+            globs = QualifiedGlobs([fold(pattern)])
+            if not any(globs.surely(fold(name.schema), fold(name.name)) for name in names):
+                yield f"{key}: {pattern}"
+
+
+def _privileged_past(profile: Profile, relations: Iterable[Relation]) -> Iterator[str]:
+    rules = NameRules(profile)
+    for each in relations:
+        forbidden = not rules.permits_table(each.name, changed=False)
+        reads_past = each.readable and forbidden
+        writes_past = each.writable and (forbidden or "write" not in profile.allow)
+        if each.of_user and (reads_past or writes_past):
+            yield str(each.name)
+
+
+def _exposing(
+    connection: Connection, profile: Profile, relations: dict[int, Relation]
+) -> Iterator[str]:
+    rules, denied = NameRules(profile), denying(profile.deny_tables)
+    children: dict[int, set[int]] = defaultdict(set)
+    shown_by: dict[int, set[int]] = defaultdict(set)
+    for parent, child in connection.execute(INHERITANCE_QUERY):
+        children[parent].add(child)
+        shown_by[child].add(parent)
+    for table, view in connection.execute(VIEW_QUERY):
+        shown_by[table].add(view)
+    secret = {
+        oid
+        for oid, each in relations.items()
+        if denied.surely(each.name.schema.lower(), each.name.name.lower())
+    }
+    for oid in _closure(_closure(secret, children), shown_by) & relations.keys():
+        each = relations[oid]
+        if each.of_user and each.readable and rules.permits_table(each.name, changed=False):
+            yield str(each.name)
+
+
+def _closure(start: set[int], edges: dict[int, set[int]]) -> set[int]:
+    reached, frontier = set(start), start
+    while frontier := {end for node in frontier for end in edges[node]} - reached:
+        reached |= frontier
+    return reached

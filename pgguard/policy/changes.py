@@ -1,0 +1,181 @@
+"""How one policy differs from another, for each login. What is not surely tighter is looser."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from math import inf
+from typing import Any, Final
+
+from pgguard.policy.model import CHECK_FORMS, Check, Policy, Profile, file_key
+from pgguard.policy.overlap import Login, TooIntricateError, logins, reaching_beyond
+from pgguard.policy.values import spell
+
+
+class Direction(StrEnum):
+    LOOSER = "looser"
+    TIGHTER = "tighter"
+    NEUTRAL = "neutral"
+
+
+@dataclass(frozen=True)
+class Change:
+    direction: Direction
+    key: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What changes for the logins that had one profile and now have another; None is no profile."""
+
+    old_profile: str | None
+    new_profile: str | None
+    example: Login | None
+    changes: list[Change]
+
+
+Findings = Iterator[tuple[Direction, str]]
+Comparison = Callable[[Any, Any], Findings]
+UNSURE: Final = "the patterns overlap in too many ways to compare, so this counts as looser"
+
+
+def compare(old: Policy, new: Policy) -> list[Difference]:
+    profiles = [*old.profiles, *new.profiles]
+    try:
+        kinds = logins(profiles)
+    except TooIntricateError:
+        if old.profiles == new.profiles:
+            return []
+        return [Difference(None, None, None, [Change(Direction.LOOSER, "login", UNSURE)])]
+
+    boundary, nobody = len(old.profiles), len(profiles)
+    moves: dict[tuple[int, int], Login] = {}
+    for login, matched in kinds:
+        before = next((index for index in matched if index < boundary), nobody)
+        after = next((index for index in matched if index >= boundary), nobody)
+        moves.setdefault((after, before), login)
+
+    differences = []
+    for (after, before), login in sorted(moves.items()):
+        was, now = (None if index == nobody else profiles[index] for index in (before, after))
+        if changes := _changes(was, now):
+            names = (was.name if was else None, now.name if now else None)
+            differences.append(Difference(*names, login, changes))
+    return differences
+
+
+def loosens(differences: list[Difference]) -> bool:
+    return any(c.direction is Direction.LOOSER for each in differences for c in each.changes)
+
+
+def _changes(old: Profile | None, new: Profile | None) -> list[Change]:
+    if old is None:
+        return [Change(Direction.LOOSER, "login", "was refused, is now admitted")] if new else []
+    if new is None:
+        return [Change(Direction.TIGHTER, "login", "was admitted, is now refused")]
+    changes = []
+    for attribute in Profile.model_fields:
+        before, after = getattr(old, attribute), getattr(new, attribute)
+        if before == after or attribute in ("users", "databases"):
+            continue
+        try:
+            found = list(COMPARISONS[attribute](before, after))
+        except TooIntricateError:
+            found = [(Direction.LOOSER, UNSURE)]
+        changes += [Change(direction, file_key(attribute), detail) for direction, detail in found]
+    return changes
+
+
+def _scalar(tighter: Callable[[Any, Any], bool]) -> Comparison:
+    def comparison(old: Any, new: Any) -> Findings:
+        direction = Direction.TIGHTER if tighter(old, new) else Direction.LOOSER
+        yield direction, f"{spell(old)} -> {spell(new)}"
+
+    return comparison
+
+
+def _ranked(*tightest_first: object) -> Comparison:
+    return _scalar(lambda old, new: tightest_first.index(new) < tightest_first.index(old))
+
+
+def _name(old: str, new: str) -> Findings:
+    yield Direction.NEUTRAL, f"{spell(old)} -> {spell(new)}"
+
+
+def _kinds(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
+    if added := [kind for kind in new if kind not in old]:
+        yield Direction.LOOSER, f"adds {spell(added)}"
+    if removed := [kind for kind in old if kind not in new]:
+        yield Direction.TIGHTER, f"drops {spell(removed)}"
+
+
+def _permitted(old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> Findings:
+    if old is None or new is None:
+        yield from _scalar(lambda old, _: old is None)(old, new)
+        return
+    if added := reaching_beyond(new, old):
+        yield Direction.LOOSER, f"covers more, by {spell(added)}"
+    if removed := reaching_beyond(old, new):
+        yield Direction.TIGHTER, f"no longer covers all of {spell(removed)}"
+
+
+def _denied(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
+    before, after = ([pattern.lower() for pattern in patterns] for patterns in (old, new))
+    if removed := reaching_beyond(before, after):
+        yield Direction.LOOSER, f"no longer denies all of {spell(removed)}"
+    if added := reaching_beyond(after, before):
+        yield Direction.TIGHTER, f"denies more, by {spell(added)}"
+
+
+def _implies(stronger: Check, weaker: Check) -> bool:
+    same = all(getattr(stronger, form) == getattr(weaker, form) for form in CHECK_FORMS)
+    return same and set(stronger.tables) >= set(weaker.tables)
+
+
+def _checks(old: tuple[Check, ...], new: tuple[Check, ...]) -> Findings:
+    lost = [was.name for was in old if not any(_implies(now, was) for now in new)]
+    old_names, new_names = ({check.name for check in checks} for checks in (old, new))
+    for name in lost:
+        fate = "has another condition or loses a table" if name in new_names else "is removed"
+        yield Direction.LOOSER, f"{spell(name)} {fate}"
+    for now in new:
+        if now.name in lost:
+            continue
+        if not any(_implies(was, now) for was in old):
+            fate = "covers more" if now.name in old_names else "is added"
+            yield Direction.TIGHTER, f"{spell(now.name)} {fate}"
+        elif now.name not in old_names:
+            yield Direction.NEUTRAL, f"{spell(now.name)} is a new name for an existing check"
+
+
+_CEILING: Final = _scalar(lambda old, new: (new or inf) < (old or inf))
+_FLOOR: Final = _scalar(lambda old, new: (new or 0) > (old or 0))
+_SAFEGUARD: Final = _ranked(True, False)
+
+COMPARISONS: Final[dict[str, Comparison]] = {
+    "name": _name,
+    "mode": _ranked("enforce", "observe"),
+    "autocommit_writes": _ranked("refuse", "single", "allow"),
+    "routines": _permitted,
+    # Each of the other two lets through something that the other stops.
+    "recovery": _scalar(lambda _, new: new == "rollback"),
+    "savepoint_grace": _CEILING,
+    "failed_commit": _ranked("error", "silent"),
+    "annotate_errors": _SAFEGUARD,
+    "require_key": _SAFEGUARD,
+    "duplicate_window": _FLOOR,
+    "max_rows_changed": _CEILING,
+    "allow": _kinds,
+    "tables": _permitted,
+    "deny_tables": _denied,
+    "deny_functions": _denied,
+    "require_where": _SAFEGUARD,
+    "max_rows_returned": _CEILING,
+    "statement_timeout": _CEILING,
+    "idle_in_transaction_timeout": _CEILING,
+    "transaction_timeout": _CEILING,
+    "retry_attempts": _CEILING,
+    "retry_elapsed": _CEILING,
+    "retry_cooldown": _FLOOR,
+    "checks": _checks,
+}

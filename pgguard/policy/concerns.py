@@ -1,0 +1,83 @@
+"""What is valid in a policy and still deserves a reviewer's second look."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pgguard.policy.model import Policy, Profile
+from pgguard.policy.name_rules import NameRules
+from pgguard.policy.overlap import TooIntricateError, logins
+from pgguard.policy.patterns import split
+
+
+@dataclass(frozen=True)
+class Concern:
+    profile: str
+    key: str
+    message: str
+
+
+def concerns(policy: Policy) -> list[Concern]:
+    found = list(_shadowed(policy))
+    for profile in policy.profiles:
+        pairs = [*_loosened(profile), *_gaps(profile), *_idle(profile)]
+        found += [Concern(profile.name, key, message) for key, message in pairs]
+    return found
+
+
+def _shadowed(policy: Policy) -> Iterator[Concern]:
+    profiles = policy.profiles
+    try:
+        matches = [matched for _, matched in logins(profiles) if matched]
+    except TooIntricateError:
+        message = "The patterns overlap in too many ways to tell whether a profile is shadowed."
+        yield Concern(profiles[0].name, "users", message)
+        return
+    reached = {matched[0] for matched in matches}
+    for index, profile in enumerate(profiles):
+        if index not in reached:
+            winners = sorted({matched[0] for matched in matches if index in matched})
+            names = " or ".join(f'"{profiles[winner].name}"' for winner in winners)
+            message = f"It never applies: every login that it matches goes to {names} first."
+            yield Concern(profile.name, "users", message)
+
+
+def _loosened(profile: Profile) -> Iterator[tuple[str, str]]:
+    if profile.mode == "observe":
+        yield "mode", "It only observes: nothing is refused, rolled back or deduplicated."
+    if profile.autocommit_writes != "refuse" and not profile.read_only:
+        yield "autocommit_writes", "A job sent as separate statements can commit in part."
+    if any(not split(routine)[1].strip("*") for routine in profile.routines):
+        yield "routines", "Every function in a schema counts as a whole unit, future ones too."
+    if profile.recovery == "off":
+        yield "recovery", "An agent can stay stuck in a failed transaction."
+    if profile.failed_commit == "silent":
+        yield "failed_commit", "An agent can take a COMMIT that kept nothing for a success."
+    if not profile.annotate_errors:
+        yield "annotate_errors", "An error does not tell the agent what stays committed."
+
+
+def _gaps(profile: Profile) -> Iterator[tuple[str, str]]:
+    if "write" in profile.allow and "ddl" not in profile.allow and not NameRules(profile).active:
+        yield "allow", "DO counts as a write and can hold DDL. Any table or function rule stops it."
+    if "maintenance" in profile.allow and "ddl" not in profile.allow:
+        yield "allow", "Maintenance includes creating and dropping indexes and databases."
+    for table in profile.tables or ():
+        if table != table.lower():
+            yield "tables", f"{table} matches only a name created in quotes with those capitals."
+
+
+def _idle(profile: Profile) -> Iterator[tuple[str, str]]:
+    budget = profile.retry_attempts or profile.retry_elapsed
+    for key, is_idle, reason in (
+        ("routines", profile.autocommit_writes != "refuse", "lone writes run anyway"),
+        ("savepoint_grace", profile.recovery == "off", "recovery is off"),
+        ("retry_cooldown", not budget, "there is no retry_attempts or retry_elapsed"),
+    ):
+        if is_idle and getattr(profile, key) != getattr(Profile(name="defaults"), key):
+            yield key, f"It has no effect: {reason}."
+    for key in ("statement_timeout", "idle_in_transaction_timeout"):
+        if (
+            profile.transaction_timeout
+            and (getattr(profile, key) or 0) > profile.transaction_timeout
+        ):
+            yield key, "It has no effect: transaction_timeout is shorter."

@@ -1,0 +1,73 @@
+"""The proxy's verdicts on a text, worked out with no database."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from pgguard.policy import wording
+from pgguard.policy.model import Policy, Profile
+from pgguard.policy.overlap import TooIntricateError, cases
+from pgguard.policy.refusal import Refusal
+from pgguard.policy.rules import Rules
+from pgguard.policy.standing import Wrapper
+from pgguard.policy.verdicts import Step, explain
+from pgguard.sql.analysis import analyze
+from pgguard.sql.facts import Dialect
+
+WRAPPED: Final = {
+    Wrapper.NONE: "",
+    Wrapper.READ_ONLY: "It runs in a read-only transaction, and is refused if it tries to write.",
+    Wrapper.READ_WRITE: "It runs in a transaction that pgguard opens and commits.",
+}
+
+
+class LoginError(Exception):
+    """The login has no one profile. The message is for the user."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    statement: str
+    kind: str | None
+    verdict: str
+    rule: str | None
+    reason: str
+
+
+def profile_for(policy: Policy, user: str, database: str | None) -> Profile:
+    """With no database, the only profile that the user can get."""
+    try:
+        databases = (
+            [database] if database else cases([p.databases for p in policy.profiles]).values()
+        )
+    except TooIntricateError as error:
+        raise LoginError("the profile may depend on the database: add --database") from error
+    matches = {p.name: p for name in databases if (p := policy.match(user, name))}
+    if not matches:
+        place = f" on the database {database!r}" if database else ""
+        raise LoginError(f"no profile matches the user {user!r}{place}, so its login is refused")
+    if len(matches) > 1:
+        names = " or ".join(map(repr, matches))
+        raise LoginError(f"the profile is {names}, depending on the database: add --database")
+    return matches.popitem()[1]
+
+
+def explain_text(profile: Profile, text: bytes, in_transaction: bool = False) -> list[Verdict]:
+    script = analyze(b"BEGIN;" + text if in_transaction else text, Dialect())
+    if script.problem is not None:
+        return [_refused("(the whole text)", None, wording.unreadable(script.problem))]
+    steps = explain(Rules(profile), script)
+    return [_verdict(step, profile) for step in steps[int(in_transaction) :]]
+
+
+def _verdict(step: Step, profile: Profile) -> Verdict:
+    statement = step.statement
+    text = statement.redacted or statement.command
+    if step.refusal is not None:
+        return _refused(text, statement.kind.value, step.refusal)
+    reason = WRAPPED[step.wrapper] if profile.mode == "enforce" else ""
+    return Verdict(text, statement.kind.value, "allowed", None, reason)
+
+
+def _refused(text: str, kind: str | None, refusal: Refusal) -> Verdict:
+    reason = f"{refusal.happened} {refusal.advice}"
+    return Verdict(text, kind, "refused", refusal.rule.value, reason)

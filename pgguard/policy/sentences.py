@@ -1,0 +1,163 @@
+"""A profile in plain sentences, defaults included, for someone who has to sign it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from pgguard.policy.model import ALL_KINDS, Check, Profile
+from pgguard.policy.values import format_duration
+
+KINDS: Final = {
+    "read": "read",
+    "write": "change data",
+    "ddl": "change the schema",
+    "admin": "administer (roles, grants, server settings and files)",
+    "maintenance": "run maintenance (VACUUM, concurrent index builds, CREATE and DROP DATABASE)",
+}
+AUTOCOMMIT: Final = {
+    "refuse": "A write outside BEGIN and COMMIT is refused, unless it carries a key",
+    "single": "A lone write outside BEGIN commits at once; two in one request are refused",
+    "allow": "Writes outside BEGIN commit at once, however many there are",
+}
+RECOVERY: Final = {
+    "rollback": "A failed transaction is rolled back. Reads then recover; writes need a ROLLBACK.",
+    "savepoint": "A failed plain read is undone alone, and its transaction goes on. Any other "
+    "failure rolls the transaction back.",
+    "off": "A failed transaction is left to the client.",
+}
+
+
+def describe(profile: Profile, *, with_sql: bool = True) -> dict[str, list[str]]:
+    """Sentences under their headings. The checks' SQL is optional because it may hold literals."""
+    return {
+        "Applies to": list(_scope(profile)),
+        "Permissions": list(_permissions(profile)),
+        "Writes": list(_writes(profile, with_sql)),
+        "Failures": list(_failures(profile)),
+        "Limits": list(_limits(profile)),
+    }
+
+
+def _series(items: Iterable[str], conjunction: str = "and") -> str:
+    *rest, last = items
+    return f"{', '.join(rest)} {conjunction} {last}" if rest else last
+
+
+def _scope(profile: Profile) -> Iterator[str]:
+    users, databases = (
+        f"any {noun}" if "*" in patterns else f"the {noun} {_series(patterns, 'or')}"
+        for noun, patterns in (("user", profile.users), ("database", profile.databases))
+    )
+    yield f"Logins as {users} to {databases}, unless an earlier profile matches."
+    if profile.mode == "enforce":
+        yield "The rules below are enforced."
+    else:
+        yield "NOTHING BELOW IS ENFORCED: what would be refused is only counted and logged."
+
+
+def _permissions(profile: Profile) -> Iterator[str]:
+    if may := [KINDS[kind] for kind in ALL_KINDS if kind in profile.allow]:
+        yield f"May {_series(may)}."
+    if may_not := [KINDS[kind] for kind in ALL_KINDS if kind not in profile.allow]:
+        yield f"May not {_series(may_not, 'or')}."
+    if profile.tables:
+        yield (
+            f"May name only the tables {_series(profile.tables)}, and read the catalogs that "
+            "describe the schema."
+        )
+    elif not profile.deny_tables:
+        yield "May name any table that the role's privileges reach."
+    if profile.deny_tables:
+        yield f"May not name the tables {_series(profile.deny_tables, 'or')}."
+    if profile.deny_functions:
+        yield f"May not call {_series(profile.deny_functions, 'or')}."
+    else:
+        yield "May call any function that the role's privileges reach."
+    if profile.tables or profile.deny_tables or profile.deny_functions:
+        yield (
+            "What could hide a name (DO, new functions and triggers, CASCADE) is refused. What "
+            "existing views, triggers and functions do inside is left to role privileges."
+        )
+
+
+def _writes(profile: Profile, with_sql: bool) -> Iterator[str]:
+    if profile.read_only:
+        yield "None: transactions are also read-only on the server."
+        return
+    routines = ""
+    if profile.routines and profile.autocommit_writes == "refuse":
+        routines = f" or only calls {_series(profile.routines, 'or')}"
+    yield f"{AUTOCOMMIT[profile.autocommit_writes]}{routines}."
+    yield f"UPDATE and DELETE {'need a' if profile.require_where else 'may run with no'} WHERE."
+    if profile.max_rows_changed:
+        drop = "; DROP TABLE is not counted" if "ddl" in profile.allow else ""
+        yield (
+            f"A transaction may change at most {profile.max_rows_changed} rows, triggers and "
+            f"cascades included. TRUNCATE is refused{drop}."
+        )
+    else:
+        yield "A transaction may change any number of rows."
+    if profile.require_key:
+        yield "Every writing transaction needs a key, and is applied at most once under it."
+    else:
+        yield "A key is optional. Work that has one is applied at most once."
+    if profile.duplicate_window:
+        window = format_duration(profile.duplicate_window)
+        yield f"Work that repeats a commit of the past {window} is refused, unless newly keyed."
+    elif not profile.require_key:
+        yield "Work with no key is applied as often as it is sent."
+    for check in profile.checks:
+        yield _check(check, with_sql)
+    if not profile.checks:
+        yield "No check guards the data."
+
+
+def _check(check: Check, with_sql: bool) -> str:
+    if check.together:
+        demand = "must change all of them"
+    elif check.unchanged:
+        demand = "must leave the value of a query unchanged"
+    else:
+        moment = "the first write" if check.before else "COMMIT"
+        demand = f"needs a query to be true before {moment}"
+    if with_sql and (query := check.unchanged or check.before or check.after):
+        # Line breaks stay visible: they decide where a -- comment ends.
+        demand += ": " + " \\n ".join(line.strip() for line in query.splitlines())
+    return f'Check "{check.name}": a change to {_series(check.tables, "or")} {demand}.'
+
+
+def _failures(profile: Profile) -> Iterator[str]:
+    yield RECOVERY[profile.recovery]
+    if profile.recovery != "off":
+        grace = format_duration(profile.savepoint_grace)
+        yield f"A client with a savepoint open has {grace} to recover by itself."
+    if profile.failed_commit == "error":
+        yield "COMMIT of a failed writing transaction is an error."
+    else:
+        yield "COMMIT of a failed transaction looks like success to most drivers."
+    if profile.annotate_errors:
+        yield "Errors from Postgres also say what was kept and what to do next."
+    else:
+        yield "Errors from Postgres are passed on as they are."
+    budget = []
+    if profile.retry_attempts:
+        budget.append(f"{profile.retry_attempts} times in a row")
+    if profile.retry_elapsed:
+        budget.append(f"for {format_duration(profile.retry_elapsed)}")
+    if budget:
+        cooldown = format_duration(profile.retry_cooldown)
+        yield f"An agent that fails {' or '.join(budget)} is refused for {cooldown}."
+    else:
+        yield "An agent may retry without limit."
+
+
+def _limits(profile: Profile) -> Iterator[str]:
+    if profile.max_rows_returned:
+        yield f"A result of more than {profile.max_rows_returned} rows is an error."
+    else:
+        yield "A result may have any number of rows."
+    for subject, seconds in (
+        ("A statement may run", profile.statement_timeout),
+        ("A transaction may sit idle", profile.idle_in_transaction_timeout),
+        ("A transaction may stay open", profile.transaction_timeout),
+    ):
+        yield f"{subject} for {format_duration(seconds) if seconds else 'any time'}."

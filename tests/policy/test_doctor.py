@@ -1,0 +1,169 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from pgguard.cli.main import main
+from support.proxy import policy_toml
+
+
+@pytest.fixture
+def role(db):
+    """A role with no privileges of its own, in a database that has a ledger."""
+    db.install_ledger()
+    db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    return db.create_role()
+
+
+@pytest.fixture
+def doctor(db, role, tmp_path):
+    """Runs the command as `role`, and gives each finding's grade and objects by its id."""
+
+    def run(**keys):
+        arguments = ["doctor", "--json", "--dsn", db.dsn_for(role)]
+        if keys:
+            (tmp_path / "policy.toml").write_text(policy_toml(**keys))
+            arguments += ["--policy", str(tmp_path / "policy.toml")]
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        findings = json.loads(result.stdout)["findings"]
+        assert all(finding["fix"] and "{" not in finding["fix"] for finding in findings)
+        assert result.exit_code == any(finding["grade"] == "critical" for finding in findings)
+        return {finding["id"]: (finding["grade"], finding["objects"]) for finding in findings}
+
+    return run
+
+
+def test_a_role_that_can_only_read_has_no_findings(db, role, doctor):
+    db.execute(f"GRANT SELECT ON accounts TO {role}")
+    assert doctor() == {}
+    assert doctor(allow=["read"], tables=["public.*"]) == {}
+
+
+def test_a_superuser_within_reach_of_set_role_is_the_one_finding(db, role, doctor):
+    boss = db.create_role("SUPERUSER")
+    db.execute(f"ALTER ROLE {role} NOINHERIT; GRANT {boss} TO {role}")
+    assert doctor() == {"superuser": ("critical", [boss])}
+
+
+def test_attributes_and_built_in_roles_are_graded(db, role, doctor):
+    db.execute(
+        f"""ALTER ROLE {role} BYPASSRLS CREATEROLE REPLICATION;
+        GRANT pg_read_server_files, pg_signal_backend TO {role};
+        GRANT EXECUTE ON FUNCTION lo_export TO {role}"""
+    )
+    assert doctor() == {
+        "server_files": ("critical", ["lo_export(oid,text)", "pg_read_server_files"]),
+        "bypassrls": ("critical", [role]),
+        "createrole": ("critical", [role]),
+        "replication": ("warning", [role]),
+        "broad_roles": ("warning", ["pg_signal_backend"]),
+    }
+
+
+def test_owned_and_writable_tables_are_listed(db, role, doctor):
+    db.execute(
+        f"""ALTER TABLE t OWNER TO {role}; GRANT UPDATE (total) ON orders TO {role};
+        CREATE SCHEMA own AUTHORIZATION {role};
+        CREATE SCHEMA shut; CREATE TABLE shut.a (); GRANT ALL ON shut.a TO {role}"""
+    )
+    assert doctor() == {
+        "ownership": ("warning", ["public.t", "schema own"]),
+        "can_create": ("note", ["own"]),
+        "writable_tables": ("note", ["public.orders", "public.t"]),
+    }
+
+
+def test_functions_that_reach_past_the_policy_are_listed_until_revoked(db, doctor):
+    db.execute(
+        """CREATE SCHEMA links; GRANT USAGE ON SCHEMA links TO PUBLIC;
+        CREATE EXTENSION dblink SCHEMA links;
+        CREATE FUNCTION boost() RETURNS int SECURITY DEFINER RETURN 1;
+        CREATE FUNCTION public.lower(int) RETURNS int RETURN 1"""
+    )
+    assert doctor() == {
+        "dblink": ("critical", ["links.dblink", "links.dblink_exec"]),
+        "security_definer": ("warning", ["public.boost()"]),
+        "shadowed_builtin": ("warning", ["public.lower(integer)"]),
+    }
+    db.execute(
+        """REVOKE USAGE ON SCHEMA links FROM PUBLIC; REVOKE EXECUTE ON FUNCTION boost FROM PUBLIC;
+        ALTER FUNCTION public.lower(int) STABLE"""
+    )
+    assert doctor() == {}
+
+
+def test_a_writable_foreign_table_is_listed(db, role, doctor):
+    db.execute(
+        f"""CREATE FOREIGN DATA WRAPPER inert; CREATE SERVER nowhere FOREIGN DATA WRAPPER inert;
+        CREATE FOREIGN TABLE far (id int) SERVER nowhere; GRANT INSERT ON far TO {role}"""
+    )
+    assert doctor()["foreign_writes"] == ("warning", ["public.far"])
+
+
+def test_a_ledger_that_the_role_could_forge_is_critical(db, role, doctor):
+    db.execute(f"GRANT DELETE ON pgguard.markers TO {role}")
+    assert doctor() == {"ledger_writable": ("critical", ["pgguard.markers"])}
+
+
+def test_a_missing_ledger_is_as_grave_as_the_profile_makes_it(db, doctor):
+    db.execute("DROP SCHEMA pgguard CASCADE")
+    assert doctor() == {"ledger_missing": ("warning", [db.name])}
+    assert doctor(require_key=True) == {"ledger_missing": ("critical", [db.name])}
+    assert doctor(allow=["read"]) == {"ledger_missing": ("note", [db.name])}
+
+
+def test_checks_that_guard_nothing_or_cannot_run_are_critical(db, role, doctor):
+    db.execute(
+        f"""CREATE VIEW v AS TABLE t; GRANT SELECT ON t TO {role};
+        ALTER ROLE {role} SET track_counts = off"""
+    )
+    findings = doctor(
+        check=[
+            {"name": "typo", "tables": ["public.acounts", "public.v"], "together": True},
+            {"name": "shut", "tables": ["public.t"], "unchanged": "SELECT 1 FROM public.orders"},
+            {"name": "number", "tables": ["public.t"], "after": "SELECT count(*) FROM public.t"},
+            {"name": "fine", "tables": ["public.t"], "after": "SELECT '%' = '%' FROM public.t"},
+        ]
+    )
+    assert findings["check_table_missing"] == ("critical", ["public.acounts", "public.v"])
+    assert findings["track_counts_off"][0] == "critical"
+    number, shut = findings["check_query_broken"][1]
+    assert number.startswith("number: argument of IS TRUE must be type boolean")
+    assert shut == "shut: permission denied for table orders"
+
+
+def test_other_ways_to_a_denied_table_are_found(db, role, doctor):
+    db.execute(
+        f"""CREATE TABLE secrets (id int) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF secrets DEFAULT;
+        CREATE VIEW near AS TABLE part; CREATE VIEW far AS TABLE near; CREATE VIEW other AS TABLE t;
+        GRANT SELECT ON secrets, part, far, other TO {role}"""
+    )
+    assert doctor(deny_tables=["public.secrets", "public.secrest"]) == {
+        "denied_table_exposed": ("critical", ["public.far", "public.part"]),
+        "guarded_by_policy_only": ("warning", ["public.secrets"]),
+        "matches_nothing": ("warning", ["deny_tables: public.secrest"]),
+    }
+
+
+def test_a_profile_that_holds_nothing_back_is_reported(db, role, doctor):
+    db.execute(f"GRANT INSERT ON t TO {role}")
+    assert doctor(allow=["read"])["guarded_by_policy_only"] == ("warning", ["public.t"])
+    assert doctor(mode="observe")["observe_mode"] == ("warning", ["agents"])
+    assert doctor(users=["somebody_else"])["no_profile"] == ("critical", [role])
+
+
+def test_the_text_report_is_safe_for_a_terminal(db):
+    db.execute('CREATE TABLE "a\x1b[2J" ()')
+    result = CliRunner().invoke(main, ["doctor", "--dsn", db.dsn], color=True)
+    assert result.exit_code == 0
+    assert "Fix: REASSIGN OWNED BY agent" in result.output
+    assert "\x1b[2J" not in result.output
+    assert r"a\x1b[2J" in result.output
+
+
+def test_a_login_that_fails_exits_2_without_showing_the_password(db):
+    for dsn in (db.dsn.replace(db.password, "hunter2"), "hunter2"):
+        result = CliRunner().invoke(main, ["doctor", "--dsn", dsn])
+        assert result.exit_code == 2
+        assert "hunter2" not in result.output

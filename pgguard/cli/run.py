@@ -1,0 +1,66 @@
+"""`pgguard run`."""
+
+import json
+import sys
+from typing import IO, Final
+
+import click
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from pgguard.cli.options import option
+from pgguard.cli.run_attempt import Report, Runner, UnguardedError
+from pgguard.cli.run_file import UnusableError, read_unit
+from pgguard.policy.refusal import SQLSTATES
+from pgguard.policy.values import parse_duration
+from pgguard.session.attempt import Outcome
+
+REFUSED: Final = 3
+EXIT_CODES: Final = {
+    Outcome.COMMITTED: 0,
+    Outcome.ALREADY_APPLIED: 0,
+    Outcome.ROLLED_BACK: 1,
+    Outcome.UNKNOWN: 4,
+}
+# Rules of class 08 report a lost connection, not a verdict on the file.
+VERDICTS: Final = {rule.value for rule, code in SQLSTATES.items() if not code.startswith("08")}
+
+
+@click.command()
+@option("--dsn", required=True, help="The database, through an enforcing pgguard proxy.")
+@option("--key", help="The name under which the file is applied once.  [default: its hash]")
+@option(
+    "--timeout",
+    type=parse_duration,
+    default="1h",
+    metavar="DURATION",
+    help="How long the transaction may take.",
+)
+@click.argument("file", type=click.File(encoding="utf-8-sig"))
+def command(dsn: str, key: str | None, timeout: float, file: IO[str]) -> None:
+    """Run a SQL file as one transaction, at most once, and print its receipt as JSON.
+
+    \b
+    Exit status:
+      0  committed, or already applied
+      1  rolled back
+      2  bad usage: nothing was sent
+      3  refused by pgguard: nothing was kept
+      4  unknown: run the same command again
+    """
+    try:
+        conninfo_to_dict(dsn)
+        report = Runner(dsn, read_unit(file, key), timeout).run()
+    except UnusableError as error:
+        raise click.UsageError(f"cannot run {file.name}: {error}") from None
+    except (UnguardedError, psycopg.ProgrammingError) as error:
+        raise click.BadParameter(str(error).strip(), param_hint="--dsn") from None
+    click.echo(json.dumps(report, indent=2))
+    sys.exit(exit_code(report))
+
+
+def exit_code(report: Report) -> int:
+    outcome = Outcome(report["outcome"])
+    if outcome is Outcome.ROLLED_BACK and report.get("error", {}).get("rule") in VERDICTS:
+        return REFUSED
+    return EXIT_CODES[outcome]

@@ -1,0 +1,140 @@
+"""Sends a unit through the proxy, and finds out what became of it."""
+
+import json
+import time
+from contextlib import suppress
+from typing import Any, Final
+
+import psycopg
+
+from pgguard.cli.run_connection import Connector
+from pgguard.cli.run_file import Unit
+from pgguard.policy.refusal import Rule
+from pgguard.session.attempt import Outcome
+
+LEDGER_PATIENCE: Final = 30.0
+LEDGER_PAUSE: Final = 0.2
+
+Report = dict[str, Any]  # a receipt, with "error" and "note" where there is more to say
+
+
+class UnguardedError(Exception):
+    """The DSN does not lead to an enforcing proxy, so the key would be ignored."""
+
+
+class Runner:
+    def __init__(self, dsn: str, unit: Unit, timeout: float) -> None:
+        self._connector = Connector(dsn)
+        self._unit = unit
+        self._timeout = timeout
+        self._session = ""
+        self._commit_sent = False
+        self._failure: Report | None = None
+
+    def run(self) -> Report:
+        if report := self._attempt():
+            return report
+        if not self._session:
+            return self._report(Outcome.ROLLED_BACK, note="No connection, so nothing was sent.")
+
+        status, stored = self._ask_ledger()
+        if status == "committed":
+            if isinstance(stored, dict) and str(stored.get("id")).startswith(f"{self._session}-"):
+                return {**stored, "note": "The connection broke; this is the ledger's receipt."}
+            # Another transaction committed the key, so ours did not and no new one can. Only the
+            # proxy can tell whether that was the same file.
+            note = "Another run has committed this key. Run the same command again to compare."
+            return self._attempt() or self._report(Outcome.UNKNOWN, note=note)
+        if status == "not_found" or not self._commit_sent:
+            note = "This run committed nothing. It is safe to run the same command again."
+            return self._report(Outcome.ROLLED_BACK, note=note)
+        note = (
+            "COMMIT was sent, and the ledger cannot say yet what came of it. Run the same command"
+            " again: under the same key the file is applied at most once."
+        )
+        return self._report(Outcome.UNKNOWN, note=note)
+
+    def _attempt(self) -> Report | None:
+        """None when no connection lasted long enough to tell."""
+        self._failure = None
+        try:
+            with self._connector.connect(self._timeout) as connection:
+                return self._send(connection)
+        except psycopg.Error as error:
+            cut_by = self._connector.cut_by
+            self._failure = self._failure or (
+                {"message": cut_by} if cut_by else self._describe(error)
+            )
+            return None
+
+    def _send(self, connection: psycopg.Connection[Any]) -> Report | None:
+        mode = connection.info.parameter_status("pgguard.mode")
+        if mode != "enforce":
+            raise UnguardedError(
+                f"the proxy is in {mode} mode" if mode else "it does not lead to a pgguard proxy"
+            )
+        self._session = connection.info.parameter_status("pgguard.session") or "?"
+
+        outcome = Outcome.ROLLED_BACK
+        try:
+            connection.execute(self._unit.begin)
+            connection.execute(self._unit.body)
+            self._commit_sent = True
+            if connection.execute("COMMIT").statusmessage == "COMMIT":
+                outcome = Outcome.COMMITTED
+        except psycopg.Error as error:
+            if connection.closed:
+                raise
+            self._failure = self._describe(error)
+            connection.execute("ROLLBACK")
+
+        try:
+            [(text,)] = connection.execute("SHOW pgguard.receipt")
+        except psycopg.Error:
+            if outcome is Outcome.COMMITTED:
+                return self._report(outcome, note="The connection broke before the receipt came.")
+            raise
+        receipt = json.loads(text)
+        # A file that only reads has no receipt, and the proxy then offers an earlier session's.
+        if receipt.pop("other_session", True):
+            return self._report(outcome, writes=[])
+        return (
+            None if receipt["outcome"] == Outcome.UNKNOWN.value else self._report(outcome) | receipt
+        )
+
+    def _ask_ledger(self) -> tuple[str | None, object]:
+        """The key's status and receipt; no status if the ledger cannot be reached in time."""
+        deadline = time.monotonic() + min(self._timeout, LEDGER_PATIENCE)
+        interruptions = self._connector.interruptions
+        while (left := deadline - time.monotonic()) > 0:
+            with suppress(psycopg.Error), self._connector.connect(left) as connection:
+                connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
+                query = "SELECT status, receipt FROM pgguard.outcome(%s)"
+                [(status, receipt)] = connection.execute(query, [self._unit.key])
+                with suppress(psycopg.Error):
+                    connection.execute("ROLLBACK")
+                if status != "in_progress" or not self._commit_sent:
+                    return status, receipt
+            time.sleep(LEDGER_PAUSE)
+            if self._connector.interruptions > interruptions:
+                break
+        return None, None
+
+    def _report(self, outcome: Outcome, **more: object) -> Report:
+        report = {"outcome": outcome.value, "key": self._unit.key, **more}
+        return report | {"error": self._failure} if self._failure else report
+
+    def _describe(self, error: psycopg.Error) -> Report:
+        fields = error.diag
+        message = fields.message_primary or str(error).strip()
+        rule = fields.constraint_name if message.startswith("pgguard[") else None
+        position = fields.statement_position
+        described = {
+            "message": message,
+            "sqlstate": error.sqlstate,
+            "rule": rule,
+            "detail": None if rule == Rule.ALREADY_APPLIED.value else fields.message_detail,
+            "hint": fields.message_hint,
+            "line": self._unit.line_at(int(position)) if position else None,
+        }
+        return {name: value for name, value in described.items() if value is not None}

@@ -1,8 +1,11 @@
 """From the text of a Query or Parse message to its Script, with no cache."""
 
+import gc
+from codecs import BOM_UTF8
 from typing import Final
 
 from pgguard.sql import lexer
+from pgguard.sql.bulk import LONG_TEXT, thin
 from pgguard.sql.classify import classify
 from pgguard.sql.encodings import codec
 from pgguard.sql.facts import Dialect, Kind, Problem, Script, Statement
@@ -24,10 +27,15 @@ _NO_STATEMENT: Final = Statement(Kind.SESSION, "COMMENT")
 
 def analyze(text: bytes, dialect: Dialect) -> Script:
     """Reads any text and never raises. It can take seconds, so it belongs in a worker process."""
+    collecting = gc.isenabled()
+    gc.disable()  # a tree has no cycles, and the collector would search it again and again
     try:
         return _analyze(text, dialect, True)
     except (MemoryError, RecursionError):
         return guess(text, Problem(True, "there is not enough memory to parse the text"))
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def analyze_shallow(text: bytes, dialect: Dialect) -> Script | None:
@@ -59,10 +67,10 @@ def _analyze(text: bytes, dialect: Dialect, deep: bool) -> Script:
 
 def _read(text: bytes, dialect: Dialect, deep: bool) -> Script:
     decoded = _decode(text, dialect.encoding)
-    utf8 = text if len(decoded) == len(text) and text.isascii() else decoded.encode()
+    utf8 = decoded.encode()
     if not dialect.standard_strings:
         _refuse_backslashes(utf8)
-    trees = parse(decoded, deep)
+    trees = _parse_long(utf8, deep) if len(utf8) > LONG_TEXT else parse(decoded, deep)
     if not trees:
         return _without_statements(utf8)
     if len(trees) > MAX_STATEMENTS:
@@ -76,9 +84,21 @@ def _read(text: bytes, dialect: Dialect, deep: bool) -> Script:
     return Script(statements, (*_client_offsets(ends, utf8, text), len(text)))
 
 
+def _parse_long(utf8: bytes, deep: bool) -> list[Node]:
+    thinned = thin(utf8).decode()
+    try:
+        return parse(thinned, deep)
+    except UnreadableError as error:
+        reason, position = error.args  # a blanked character may have become several spaces
+        before = utf8[: len(thinned[: position - 1].encode())]
+        raise UnreadableError(reason, len(before.decode()) + 1) from None
+
+
 def _decode(text: bytes, encoding: str) -> str:
     if b"\0" in text:
         raise UnreadableError("the text contains a zero byte", 0)
+    if text.startswith(BOM_UTF8):
+        raise UnreadableError("the text starts with a byte order mark, which Postgres rejects", 1)
     try:
         return text.decode(codec(encoding))
     except UnicodeDecodeError as error:

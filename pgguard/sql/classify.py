@@ -72,6 +72,7 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
         tables=tables,
         targets=found.targets(),
         functions=found.functions(),
+        fields=tuple(sorted(found.fields)),
         routine=_routine(node_type, node) if only_calls else None,
         key_problem=found.key_problem,
     )
@@ -124,6 +125,7 @@ def _describe_prepare(body: Statement, node: Node) -> Statement:
         body=body,
         tables=body.tables,
         functions=body.functions,
+        fields=body.fields,
     )
 
 

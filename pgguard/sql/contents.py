@@ -5,7 +5,7 @@ from typing import Any, Final
 from pgguard.sql import settings
 from pgguard.sql.conditions import is_constant
 from pgguard.sql.facts import Name, Setting
-from pgguard.sql.functions import Effect, effect_of
+from pgguard.sql.functions import Effect, effect_of, is_builtin
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY
 from pgguard.sql.limits import MAX_DEPTH, too_deep
 from pgguard.sql.parser import Node, words
@@ -27,6 +27,7 @@ _NEW_SYNTAX: Final = {
     "JsonSerializeExpr": "json_serialize",
     "MergeSupportFunc": "merge_action",
 }
+_DANGERS: Final = (Effect.LASTING, Effect.LOCKS, Effect.RUNS_SQL, Effect.READS_TABLES)
 _NOTABLE: Final = frozenset(
     (
         *_QUERIES,
@@ -80,6 +81,7 @@ class Contents:
         self._tables: dict[tuple[str, str], int] = {}
         self._targets: dict[tuple[str, str], int] = {}
         self._functions: dict[tuple[str, str], int] = {}
+        self.fields: set[str] = set()
         self.changes: list[str] = []  # the verb of each INSERT, UPDATE, DELETE and MERGE
         self.creates_table = False  # SELECT INTO
         self.notable_calls = 0  # calls of anything but a harmless built-in
@@ -206,8 +208,8 @@ class Contents:
         fields: list[Node] = node["fields"]
         if len(fields) > 1 and "String" in fields[-1]:
             name: str = fields[-1]["String"]["sval"]
-            effect = effect_of("", name)
-            if effect in (Effect.LASTING, Effect.LOCKS) or name == "ts_stat":
+            self.fields.add(name)
+            if is_builtin(name) and effect_of("", name) in _DANGERS:
                 self._call("", name, node)
 
     def _call(self, schema: str, name: str, node: Node) -> None:

@@ -106,6 +106,8 @@ class Statement:
     tables: tuple[Name, ...] = ()  # every table named, at any depth
     targets: tuple[Name, ...] = ()  # those that it changes
     functions: tuple[Name, ...] = ()  # every function and procedure called
+    # The last part of every dotted column name, since `t.f` can also be a call of f(t).
+    fields: tuple[str, ...] = ()
     # The one routine that it calls, when it does nothing else.
     routine: Name | None = None
 

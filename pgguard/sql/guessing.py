@@ -17,6 +17,7 @@ _SEARCH_BYTES: Final = 1024 * 1024
 
 _WORD: Final = re.compile(rb"\w+")
 _SIMPLE_COMMENT: Final = re.compile(rb"--[^\r\n;]*|/\*[^*;]*\*/")
+_ENDING: Final = re.compile(rb"[;\s]{1,64}")
 _WRITE_WORDS: Final = frozenset((b"insert", b"update", b"delete", b"merge", b"into"))
 _READS: Final = frozenset(b"select with table values show explain fetch move declare".split())
 # Only these reach a log: any other word of a broken text may be a secret.
@@ -112,9 +113,8 @@ def _guess_piece(piece: bytes, words: list[bytes], certain: bool) -> Statement:
 
 def _search(text: bytes) -> list[Statement]:
     """What a text that is too long to split might hold."""
-    several = (
-        text.find(b";", 0, len(text) - len(text[-64:]) + len(text[-64:].rstrip(b"; \t\r\n"))) >= 0
-    )
+    semicolon = text.find(b";")
+    several = semicolon >= 0 and _ENDING.fullmatch(text, semicolon) is None
     if len(text) > _SEARCH_BYTES:
         return list(_ANYTHING) if several else [_UNSEEN_WRITE]
     lowered = text.lower()

@@ -18,7 +18,7 @@ _KEY_COMMENT: Final = re.compile(
 )
 # Far wider than _KEY_COMMENT, since a key that is silently ignored lets work run twice.
 _MEANT_AS_KEY: Final = re.compile(
-    r"""^\W*pgguard[\W_]*(?:key\b|\w+\s*=) | pgguard[\s:,_-]*key\s*[=:'"]""",
+    r"""^\W*pgguard(?:[\W_]*key\b|\W*\w+\s*=) | pgguard[\s:,_-]*key\s*[=:'"]""",
     re.IGNORECASE | re.VERBOSE,
 )
 _LONGEST_KEY_COMMENT: Final = 8 * MAX_KEY_LENGTH

@@ -23,10 +23,10 @@ UNTERMINATED: Final = 8
 _OPENER: Final = re.compile(
     rb"""(?=['"$./0-9eE-]) (?:
         (')
-      | (?<![\w$\x80-\xff]) (?:
+      | (?: (?<![\w$\x80-\xff]) | (?=\.) ) (?:
             ([eE]')
           | (\$ (?:[A-Za-z_\x80-\xff][\w\x80-\xff]*)? \$)
-          | (\.?\d\w* (?:\.\w*)? (?:(?<=[eE])(?<!0[xX].)[+-]\d\w*)?)
+          | (0[xX]\w+ | \.?\d\w* (?:\.\w*)? (?:(?<=[eE])[+-]\d\w*)?)
         )
       | (")
       | (--[^\r\n]*)
@@ -37,13 +37,13 @@ _OPENER: Final = re.compile(
 _QUOTE: Final = re.compile(rb"''?")
 _QUOTE_OR_ESCAPE: Final = re.compile(rb"''?|\\.", re.DOTALL)
 # A string goes on, in the same mode, at a quote on a later line.
-_CONTINUATION: Final = re.compile(rb"[ \t\f\v]*(?:--[^\r\n]*)?[\r\n](?:\s|--[^\r\n]*[\r\n])*'")
+_CONTINUATION: Final = re.compile(rb"[ \t\f\v]*(?:--[^\r\n]*)?[\r\n]\s*(?:--[^\r\n]*[\r\n]\s*)*'")
 _COMMENT_EDGE: Final = re.compile(rb"/\*|\*/")
 
 
-def tokens(text: bytes) -> Iterator[tuple[int, int, int]]:
+def tokens(text: bytes, start: int = 0) -> Iterator[tuple[int, int, int]]:
     """The kind, start and end of each constant, comment and quoted name."""
-    end = 0
+    end = start
     while opener := _OPENER.search(text, end):
         kind: int = opener.lastindex or 0
         end = _token_end(text, kind, opener)

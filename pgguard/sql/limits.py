@@ -5,6 +5,8 @@ from typing import Final
 MAX_SQL_BYTES: Final = 16 * 1024 * 1024
 # Levels of the parse tree. An operator takes two, a UNION one.
 MAX_DEPTH: Final = 5_000
+# Bounds the memory of the parse tree. Long lists of constants do not count.
+MAX_TOKENS: Final = 500_000
 MAX_STATEMENTS: Final = 50_000
 # These two bound the time that the event loop spends unpickling a worker's answer.
 MAX_DISTINCT_STATEMENTS: Final = 4_000

@@ -33,6 +33,7 @@ def only_planned(statement: Statement) -> Statement:
         hides_sql=statement.hides_sql,
         tables=statement.tables,
         functions=statement.functions,
+        fields=statement.fields,
     )
 
 
@@ -60,6 +61,7 @@ def resolve(outer: Statement, prepared: Statement | None) -> Statement:
         tables=_union(outer.tables, inner.tables),
         targets=_union(outer.targets, inner.targets),
         functions=_union(outer.functions, inner.functions),
+        fields=outer.fields + inner.fields,
         routine=inner.routine if bare and outer.plain else None,
     )
     return with_key(merged, outer.key, outer.digest, outer.key_problem)

@@ -77,6 +77,7 @@ class Reader:
         size = _STATEMENT_BYTES + 2 * len(text)
         for statement in script.statements:
             names = len(statement.tables) + len(statement.targets) + len(statement.functions)
+            names += len(statement.fields)
             size += _STATEMENT_BYTES + 4 * len(statement.redacted) + _NAME_BYTES * names
         if self._used + size > self._cache_bytes:
             self._by_text.clear()

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from pgguard.policy.model import CHECK_FORMS, Check, Policy, Profile, file_key
 from pgguard.policy.overlap import Login, TooIntricateError, logins, reaching_beyond
+from pgguard.policy.patterns import spelled_names
 from pgguard.policy.values import spell
 
 
@@ -127,6 +128,14 @@ def _denied(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
         yield Direction.TIGHTER, f"denies more, by {spell(added)}"
 
 
+def _denied_functions(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
+    findings = list(_denied(old, new))
+    yield from findings
+    lost = reaching_beyond(spelled_names(old), spelled_names(new))
+    if lost and all(direction is not Direction.LOOSER for direction, _ in findings):
+        yield Direction.LOOSER, f"no longer catches {spell(lost)} in the notation x.f; name each"
+
+
 def _implies(stronger: Check, weaker: Check) -> bool:
     same = all(getattr(stronger, form) == getattr(weaker, form) for form in CHECK_FORMS)
     return same and set(stronger.tables) >= set(weaker.tables)
@@ -168,7 +177,7 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "allow": _kinds,
     "tables": _permitted,
     "deny_tables": _denied,
-    "deny_functions": _denied,
+    "deny_functions": _denied_functions,
     "require_where": _SAFEGUARD,
     "max_rows_returned": _CEILING,
     "statement_timeout": _CEILING,

@@ -7,9 +7,8 @@ from pgguard.policy import wording
 from pgguard.policy.model import Policy, Profile
 from pgguard.policy.overlap import TooIntricateError, cases
 from pgguard.policy.refusal import Refusal
-from pgguard.policy.rules import Rules
+from pgguard.policy.rehearsal import Step, explain
 from pgguard.policy.standing import Wrapper
-from pgguard.policy.verdicts import Step, explain
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Dialect
 
@@ -55,7 +54,7 @@ def explain_text(profile: Profile, text: bytes, in_transaction: bool = False) ->
     script = analyze(b"BEGIN;" + text if in_transaction else text, Dialect())
     if script.problem is not None:
         return [_refused("(the whole text)", None, wording.unreadable(script.problem))]
-    steps = explain(Rules(profile), script)
+    steps = explain(profile, script)
     return [_verdict(step, profile) for step in steps[int(in_transaction) :]]
 
 

@@ -1,7 +1,7 @@
 """The policy file's schema. The JSON Schema and the reference in the docs follow it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Final, Literal, Self
 
@@ -161,13 +161,12 @@ def file_key(attribute: str) -> str:
     return Profile.model_fields[attribute].alias or attribute
 
 
-def _require_undenied(key: str, entries: Iterable[str], deny_key: str, deny: Iterable[str]) -> None:
+def _require_undenied(key: str, entries: Iterable[str], deny_key: str, deny: Sequence[str]) -> None:
     denied = denying(deny)
+    # An entry's own wildcards are matched as text. A * covers them, but a ? would by accident.
+    only_stars = not any("?" in pattern for pattern in deny)
     for entry in entries:
-        schema, name = split(entry.lower())
-        # A lone * in `deny` matches a * here, whereas a ? would match it by accident.
-        comparable = is_exact(entry) or not any("?" in "".join(part) for part in denied.parts)
-        if comparable and denied.surely(schema, name):
+        if (only_stars or is_exact(entry)) and denied.surely(*split(entry.lower())):
             raise ValueError(f"{key} lists {entry!r}, but {deny_key} denies all of it")
 
 

@@ -10,7 +10,7 @@ from typing import Final
 
 from pgguard.policy.catalogs import describes_structure, holds_other_tables_data
 from pgguard.policy.model import Profile
-from pgguard.policy.patterns import QualifiedGlobs, denying, is_exact
+from pgguard.policy.patterns import Globs, QualifiedGlobs, denying, is_exact, spelled_names
 from pgguard.policy.refusal import Refusal, Rule
 from pgguard.sql.facts import Name, Statement
 from pgguard.sql.functions import is_builtin
@@ -25,6 +25,7 @@ class NameRules:
         self._allowed = QualifiedGlobs(self._tables)
         self._denied = denying(profile.deny_tables)
         self._denied_functions = denying(profile.deny_functions)
+        self._denied_fields = Globs(spelled_names(profile.deny_functions))
         self._denies_tables = bool(profile.deny_tables)
         self.active = bool(profile.tables or profile.deny_tables or profile.deny_functions)
 
@@ -108,6 +109,13 @@ class NameRules:
                     f"{_sql(function)} is called without a schema, so it could be a function that "
                     "the policy forbids.",
                     "Send the statement again with the function's schema before its name.",
+                )
+        for field in statement.fields:
+            if self._denied_fields.match(field.lower()):
+                return _refuse(
+                    f"Postgres may read .{_identifier(field)} as a call of a function that the "
+                    "policy forbids.",
+                    "If it is a column, write it without its table's name; if not, do without it.",
                 )
         return None
 

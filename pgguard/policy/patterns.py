@@ -56,5 +56,11 @@ def denying(patterns: Iterable[str]) -> QualifiedGlobs:
     return QualifiedGlobs([pattern.lower() for pattern in patterns])
 
 
+def spelled_names(patterns: Iterable[str]) -> list[str]:
+    """The name parts, less those that stand for a whole schema."""
+    names = [split(pattern)[1].lower() for pattern in patterns]
+    return [name for name in names if name.strip("*")]
+
+
 def is_exact(pattern: str) -> bool:
     return "*" not in pattern and "?" not in pattern

@@ -104,6 +104,12 @@ def test_another_spelling_is_no_change(one, other):
     assert directions([one], [other]) == set()
 
 
+def test_denying_a_schema_in_place_of_a_function_loses_functional_notation():
+    named, whole = {"deny_functions": ["s.f"]}, {"deny_functions": ["s.*"]}
+    assert directions([named], [whole]) == {"looser", "tighter"}
+    assert directions([named], [{"deny_functions": ["s.*", "s.f"]}]) == {"tighter"}
+
+
 def test_a_new_name_is_neither_looser_nor_tighter():
     renamed = {"name": "q", **check(name="d", together=True)}
     assert directions([check(together=True)], [renamed]) == {"neutral"}

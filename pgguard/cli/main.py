@@ -27,19 +27,20 @@ def build() -> str:
     return "uncompiled" if source.endswith(".py") else "compiled"
 
 
+def show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        click.echo(f"pgguard {__version__} ({build()})")
+        context.exit()
+
+
 @click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--version",
     is_flag=True,
     is_eager=True,
     expose_value=False,
-    callback=lambda context, _, asked: asked and show_version(context),
+    callback=show_version,
     help="Show the version, and whether the hot modules are compiled.",
 )
 def main() -> None:
     """A Postgres proxy that holds AI agents to transaction discipline."""
-
-
-def show_version(context: click.Context) -> None:
-    click.echo(f"pgguard {__version__} ({build()})")
-    context.exit()

@@ -1,0 +1,1 @@
+"""The shell around the sessions: sockets, TLS, login, timers, backpressure and signals."""

@@ -57,11 +57,14 @@ class Attempt:
         self.result = Result.SUCCEEDED
         self.rule: Rule | None = None  # in observe mode, the first that would have refused it
         self.sqlstate = ""
+        self.failed_command = ""
         self.key = ""
         self.statements: list[Statement] = []
         self.statement_count = 0
+        self._latest: Statement | None = None
         self.writing = False  # it held or attempted a write, so it has a receipt
         self.has_read = False
+        self.fenced = False  # it came after its transaction had already been rolled back
         self.may_have_committed = False  # it ran something that can commit by itself
         self.writes: list[Write] = []
         self.write_count = 0
@@ -81,6 +84,10 @@ class Attempt:
         if self.statement_count < MAX_LISTED_STATEMENTS:
             self.statements.append(statement)
         self.statement_count += 1
+        self._latest = statement
+
+    def has_listed(self, statement: Statement) -> bool:
+        return statement is self._latest or any(each is statement for each in self.statements)
 
     def add_write(self, statement: Statement, rows: int) -> None:
         if self.write_count < MAX_LISTED_WRITES:

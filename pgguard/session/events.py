@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from pgguard.policy.refusal import Rule
 from pgguard.session.attempt import Attempt, Outcome
 from pgguard.sql.facts import Kind, Statement
@@ -101,11 +103,12 @@ class Vitals:
         self.rows_changed = 0  # in committed transactions
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Observer:
     """Hears a session's events. This one ignores them; telemetry's subclass does not."""
 
     # Attempts end on the hot path, so they are announced only to an observer that asks.
-    wants_attempts = False
+    wants_attempts: bool = False
 
     def totals_for(self, vitals: Vitals) -> Totals:
         """Called when a session opens, and again whenever it takes a new profile."""

@@ -1,0 +1,98 @@
+"""`pgguard serve`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import uvloop
+
+from pgguard.cli.options import option
+from pgguard.policy.loading import PolicyError
+from pgguard.proxy.server import Proxy
+from pgguard.proxy.settings import Address, SettingError, Settings
+from pgguard.proxy.upstream import Upstream
+from pgguard.telemetry import logs
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+SECONDS = click.FloatRange(0, 86_400)
+BAD_USAGE = 2
+
+
+def _address(text: str) -> Address:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65_535:
+        raise ValueError(f"write it as HOST:PORT, such as 127.0.0.1:6433, not {text!r}")
+    return Address(host.strip("[]"), int(port))
+
+
+@click.command("serve")
+@option(
+    "--upstream",
+    required=True,
+    type=Upstream,
+    metavar="URL",
+    help="The server, as postgresql://HOST:PORT, with sslmode and sslrootcert as in libpq.",
+)
+@option(
+    "--listen", default="127.0.0.1:6433", type=_address, metavar="HOST:PORT", help="For clients."
+)
+@option(
+    "--metrics",
+    default="127.0.0.1:9433",
+    type=_address,
+    metavar="HOST:PORT",
+    help="For metrics, health checks and the status page.",
+)
+@option("--policy", type=FILE, help="The policy file. Without one, the defaults apply to all.")
+@option("--audit-log", metavar="FILE", help="Append a line for each attempt; - is standard output.")
+@option("--tls-cert", type=FILE, help="The certificate shown to clients, in PEM.")
+@option("--tls-key", type=FILE, help="Its private key, in PEM.")
+@option("--allow-plaintext-clients", is_flag=True, help="Admit clients without TLS even so.")
+@option(
+    "--allow-passwordless-clients",
+    is_flag=True,
+    help="Admit remote clients whom Postgres asks for no password.",
+)
+@option("--max-sessions", default=2000, type=click.IntRange(1), help="Logged-in sessions at once.")
+@option(
+    "--login-timeout",
+    default=30,
+    type=click.FloatRange(0, 86_400, min_open=True),
+    metavar="SECONDS",
+    help="Time allowed for a login.",
+)
+@option(
+    "--drain-delay",
+    default=0,
+    type=SECONDS,
+    metavar="SECONDS",
+    help="After SIGTERM, how long to keep accepting while /readyz fails.",
+)
+@option(
+    "--drain-grace",
+    default=25,
+    type=SECONDS,
+    metavar="SECONDS",
+    help="Then, how long open transactions have to finish.",
+)
+@option("--reuse-port", is_flag=True, help="Share both ports with a replacement process.")
+@option("--log-level", default="info", type=click.Choice(["debug", "info", "warning", "error"]))
+@option("--log-format", default="json", type=click.Choice(["json", "text"]))
+def command(log_level: str, log_format: str, **flags: Any) -> None:
+    """Run the proxy. SIGHUP reloads its files, and SIGTERM drains it."""
+    settings = Settings(**flags)
+    if (settings.tls_cert is None) != (settings.tls_key is None):
+        raise click.UsageError("--tls-cert and --tls-key go together")
+    logs.configure(log_level, log_format)
+    try:
+        uvloop.run(_serve(settings))
+    except (PolicyError, SettingError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(BAD_USAGE)
+    finally:
+        logs.flush()
+
+
+async def _serve(settings: Settings) -> None:
+    await Proxy(settings).run()

@@ -1,0 +1,86 @@
+"""Judges all the statements of a Query before any of them runs."""
+
+from pgguard.policy import wording
+from pgguard.policy.model import Profile
+from pgguard.policy.refusal import Refusal, Rule
+from pgguard.policy.rules import Rules
+from pgguard.policy.standing import Phase, Standing, Wrapper
+from pgguard.policy.verdicts import is_lone_write, judge, needs_steps, note_start, wrapper_for
+from pgguard.sql.facts import Naming, Script, Statement
+from pgguard.sql.prepared import resolve
+
+
+class QueryNames:
+    """Follows PREPARE within one Query, so that its EXECUTEs are judged by what they will run."""
+
+    def __init__(self) -> None:
+        self._prepared: dict[str, Statement | None] = {}
+
+    def resolve(self, statement: Statement, earlier: Statement | None = None) -> Statement:
+        """`earlier` is what the statement's name held before this Query."""
+        if statement.naming is Naming.EXECUTE:
+            statement = resolve(statement, self._prepared.get(statement.name, earlier))
+        elif statement.naming is Naming.FETCH:
+            statement = resolve(statement, earlier)
+        if statement.naming is Naming.PREPARE:
+            self._prepared[statement.name] = statement.body
+        return statement
+
+
+class Step:
+    """One statement of a Query, with its verdict."""
+
+    def __init__(self, statement: Statement, refusal: Refusal | None, wrapper: Wrapper) -> None:
+        self.statement = statement
+        self.refusal = refusal
+        self.wrapper = wrapper
+
+
+class Rehearsal:
+    """Plays a Query's statements through a copy of the standing, as if each succeeded."""
+
+    def __init__(self, rules: Rules, standing: Standing) -> None:
+        self._rules = rules
+        self._standing = standing.copy()
+        self._lone_writes = 0
+        self.first_refused: Step | None = None
+        self.needs_steps = False
+
+    def play(self, statement: Statement) -> Step:
+        rules = self._rules
+        standing = self._standing
+        outside = standing.phase is Phase.IDLE
+        if outside and is_lone_write(rules, statement):
+            self._count_lone_write()
+        refusal = judge(rules, standing, statement)
+        self.needs_steps = self.needs_steps or needs_steps(rules, standing, statement)
+        wrapper = wrapper_for(rules, standing, statement, False)
+        if outside and standing.wrapper is Wrapper.READ_ONLY and wrapper is not Wrapper.READ_ONLY:
+            standing.end()
+        standing.wrapper = wrapper
+        note_start(rules, standing, statement)
+        standing.complete(statement)
+        step = Step(statement, refusal, standing.wrapper)
+        if refusal is not None and self.first_refused is None:
+            self.first_refused = step
+        return step
+
+    def _count_lone_write(self) -> None:
+        self._lone_writes += 1
+        if self._lone_writes == 1:
+            return
+        # Within one Query, a COMMIT between two writes does not make them two requests.
+        self._standing.has_lone_write = True
+        first = self.first_refused
+        if first and first.refusal and first.refusal.rule is Rule.WRITE_OUTSIDE_TRANSACTION:
+            first.refusal = wording.multi_statement_write(self._rules.require_key)
+
+
+def explain(profile: Profile, script: Script) -> list[Step]:
+    """The verdicts on a text sent as one Query on a new session."""
+    if script.problem is not None:
+        refusal = wording.unreadable(script.problem)
+        return [Step(statement, refusal, Wrapper.NONE) for statement in script.statements]
+    rehearsal = Rehearsal(Rules(profile), Standing())
+    names = QueryNames()
+    return [rehearsal.play(names.resolve(statement)) for statement in script.statements]

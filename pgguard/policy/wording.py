@@ -1,0 +1,171 @@
+"""The refusals of transaction discipline, written for a model that sees nothing else."""
+
+from typing import Final
+
+from pgguard.policy.refusal import Refusal, Rule
+from pgguard.sql.facts import Problem, Statement
+
+KEY_EXAMPLE: Final = "/* pgguard key='a-unique-name-for-this-work' */"
+RESEND: Final = "Send the whole unit again from its BEGIN."
+
+
+def _as_unit(require_key: bool) -> str:
+    begin = f"BEGIN {KEY_EXAMPLE}" if require_key else "BEGIN"
+    return (
+        f"Send {begin}, then every statement of the change, then COMMIT; "
+        f"in one call, that is: {begin}; <statements>; COMMIT;"
+    )
+
+
+def write_outside_transaction(statement: Statement, require_key: bool) -> Refusal:
+    return Refusal(
+        Rule.WRITE_OUTSIDE_TRANSACTION,
+        f"This {statement.command} was sent outside a transaction, where it would commit alone "
+        "even if a later step failed.",
+        _as_unit(require_key),
+    )
+
+
+def hidden_write(require_key: bool) -> Refusal:
+    return Refusal(
+        Rule.WRITE_OUTSIDE_TRANSACTION,
+        "This query tried to write, through a function or a row lock, outside a transaction.",
+        _as_unit(require_key),
+    )
+
+
+def hidden_write_not_allowed() -> Refusal:
+    return Refusal(
+        Rule.NOT_ALLOWED,
+        "This query tried to write, through a function or a row lock, and this login is read-only.",
+        "Do not retry it. Send only queries that read, and report that the change needs "
+        "another login.",
+    )
+
+
+def multi_statement_write(require_key: bool) -> Refusal:
+    return Refusal(
+        Rule.MULTI_STATEMENT_WRITE,
+        "This request holds more than one write outside BEGIN and COMMIT.",
+        _as_unit(require_key),
+    )
+
+
+def needs_block(statement: Statement) -> Refusal:
+    return Refusal(
+        Rule.WRITE_OUTSIDE_TRANSACTION,
+        f"This {statement.command} works only inside a transaction, and none is open.",
+        _as_unit(False),
+    )
+
+
+def setting_before_begin() -> Refusal:
+    return Refusal(
+        Rule.WRITE_OUTSIDE_TRANSACTION,
+        "This request makes a local setting before BEGIN, where the setting would be lost.",
+        "Send BEGIN first, then the setting and the other statements, then COMMIT.",
+    )
+
+
+def phantom_transaction() -> Refusal:
+    return Refusal(
+        Rule.PHANTOM_TRANSACTION,
+        "Your tool wraps each call in its own BEGIN and COMMIT, so your BEGIN opened nothing and "
+        "each later call would commit alone.",
+        "Send all the statements of the change together in one call, separated by semicolons.",
+    )
+
+
+def fenced(command: str) -> Refusal:
+    return Refusal(
+        Rule.TRANSACTION_FAILED,
+        f"An earlier statement of this transaction failed, so this {command} cannot be part of it.",
+        RESEND,
+    )
+
+
+def fenced_read(scoped: bool) -> Refusal:
+    reason = ", and a role or setting that it relied on may be gone" if scoped else ""
+    return Refusal(
+        Rule.TRANSACTION_FAILED,
+        f"An earlier statement of this transaction failed{reason}, so this read was not run.",
+        "Send the whole unit again from its BEGIN, with any SET that it made.",
+    )
+
+
+def nothing_committed() -> Refusal:
+    return Refusal(
+        Rule.NOTHING_COMMITTED,
+        "COMMIT did not commit, because an earlier statement of this transaction failed.",
+        "Correct that statement and send the whole unit again from its BEGIN.",
+    )
+
+
+def unreadable(problem: Problem) -> Refusal:
+    detail = problem.detail.rstrip(".")
+    if problem.too_large:
+        return Refusal(
+            Rule.TOO_LARGE,
+            f"This SQL is too large to check, so none of it ran: {detail}.",
+            "Send it as smaller statements in one transaction, or pass bulk data with COPY or "
+            "as parameters.",
+        )
+    return Refusal(
+        Rule.UNPARSABLE,
+        f"This SQL could not be read, so none of it ran: {detail}.",
+        "Correct it and send the whole unit again.",
+        position=problem.position,
+    )
+
+
+def dialect_in_doubt() -> Refusal:
+    return Refusal(
+        Rule.UNPARSABLE,
+        "This request changes client_encoding or standard_conforming_strings, and then sends text "
+        "whose meaning depends on it.",
+        "Send the setting as a request of its own, and then the rest.",
+    )
+
+
+def too_many(things: str, limit: int, remedy: str) -> Refusal:
+    return Refusal(
+        Rule.TOO_LARGE, f"This session has reached its limit of {limit} {things}.", remedy
+    )
+
+
+def bad_key(problem: str) -> Refusal:
+    return Refusal(
+        Rule.KEY_REQUIRED,
+        f"The key cannot be used: {problem.rstrip('.')}.",
+        f"Send the whole unit again with one key, before any write: BEGIN {KEY_EXAMPLE}; "
+        "<statements>; COMMIT;",
+    )
+
+
+def key_on_standalone(statement: Statement) -> Refusal:
+    return Refusal(
+        Rule.KEY_REQUIRED,
+        f"{statement.command} cannot run in a transaction, so a key cannot make it happen once.",
+        "Send it alone and without a key, using IF NOT EXISTS or the like where it has one.",
+    )
+
+
+def key_required() -> Refusal:
+    return Refusal(
+        Rule.KEY_REQUIRED,
+        "Every writing transaction of this login needs a key, so that no retry applies it twice.",
+        f"Send: BEGIN {KEY_EXAMPLE}; <statements>; COMMIT; and use the same key for any retry.",
+    )
+
+
+def too_many_rows_returned(limit: int) -> Refusal:
+    return Refusal(
+        Rule.TOO_MANY_ROWS,
+        f"This statement returns more than the {limit} rows allowed, so its result is incomplete "
+        "and must not be used.",
+        f"Send it again with a narrower WHERE, an aggregate, or LIMIT {limit}.",
+    )
+
+
+def timeout(what: str, seconds: float, advice: str) -> Refusal:
+    return Refusal(Rule.TIMEOUT, f"{what} for longer than the {seconds:g}s allowed.", advice)

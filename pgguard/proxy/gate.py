@@ -1,0 +1,76 @@
+"""Keeps connections that never finish logging in from crowding out those that do.
+
+Each login that has reached the server costs it a process, so only a few may at once. The newest
+waiting login goes first, and one whose client has stalled gives up its place.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+MAX_LOGINS = 2048
+MAX_SERVER_LOGINS = 32
+STALL_SECONDS = 3.0
+_SWEEP_SECONDS = 0.25
+
+
+class Ticket:
+    def __init__(self, timeout: asyncio.Timeout) -> None:
+        self._timeout = timeout
+        self.turn = asyncio.Event()
+        self.admitted_at = 0.0
+        self.awaits_client = False
+
+    def evict(self) -> None:
+        if not self._timeout.expired():
+            self._timeout.reschedule(0)
+
+
+class Gate:
+    def __init__(self) -> None:
+        # Dictionaries, for their order of arrival.
+        self._logins: dict[Ticket, None] = {}
+        self._waiting: dict[Ticket, None] = {}
+        self._admitted: set[Ticket] = set()
+        self._sweeping = False
+
+    @asynccontextmanager
+    async def login(self, seconds: float) -> AsyncIterator[Ticket]:
+        """Raises TimeoutError when the login takes too long or is evicted."""
+        if len(self._logins) >= MAX_LOGINS:
+            oldest = next(iter(self._logins))
+            del self._logins[oldest]
+            oldest.evict()
+        async with asyncio.timeout(seconds) as timeout:
+            ticket = Ticket(timeout)
+            self._logins[ticket] = None
+            try:
+                yield ticket
+            finally:
+                self._logins.pop(ticket, None)
+                self._waiting.pop(ticket, None)
+                self._admitted.discard(ticket)
+                self._admit()
+
+    async def await_turn(self, ticket: Ticket) -> None:
+        self._waiting[ticket] = None
+        self._admit()
+        if not self._sweeping:
+            self._sweep()
+        await ticket.turn.wait()
+
+    def _admit(self) -> None:
+        while self._waiting and len(self._admitted) < MAX_SERVER_LOGINS:
+            ticket, _ = self._waiting.popitem()
+            ticket.admitted_at = asyncio.get_running_loop().time()
+            ticket.turn.set()
+            self._admitted.add(ticket)
+
+    def _sweep(self) -> None:
+        self._sweeping = bool(self._waiting)
+        if self._sweeping:
+            loop = asyncio.get_running_loop()
+            for ticket in self._admitted:
+                if ticket.awaits_client and loop.time() - ticket.admitted_at > STALL_SECONDS:
+                    ticket.evict()
+            loop.call_later(_SWEEP_SECONDS, self._sweep)

@@ -1,0 +1,126 @@
+"""A client's first packets: encryption, and who it says it is."""
+
+import re
+import ssl
+from dataclasses import dataclass
+
+from pgguard.proxy.channel import Channel
+from pgguard.proxy.upstream import ALPN
+from pgguard.sql.keys import KEY_SETTING, key_problem
+from pgguard.wire.errors import CONSTRAINT, Error
+from pgguard.wire.frames import ProtocolError
+from pgguard.wire.startup import (
+    TLS_HANDSHAKE,
+    Cancel,
+    Negotiation,
+    Startup,
+    packet_size,
+    parse_packet,
+)
+
+NAME_BYTES = 63  # Postgres reads no more of a user, database or application name
+_OFF = (b"0", b"off", b"false", b"no")
+# Postgres splits `options` at spaces, unless a backslash precedes them.
+_WORD = re.compile(rb"(?:\\.|[^\s\\])+", re.DOTALL)
+_KEY_OPTION = re.compile(rb"(-c|--)?pgguard\.key(?:=(.*))?", re.IGNORECASE | re.DOTALL)
+
+
+class Rejected(Exception):
+    """A login that ends here. `reason` is a metric's label, so it never holds the client's text."""
+
+    def __init__(self, reason: str, error: Error) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.error = error
+
+
+def reject(reason: str, sqlstate: str, message: str) -> Rejected:
+    return Rejected(reason, Error.new(sqlstate, f"pgguard: {message}".encode(), fatal=True))
+
+
+@dataclass(frozen=True)
+class Greeting:
+    startup: Startup  # as the server is to get it
+    user: str
+    database: str
+    application_name: str
+    key: str
+
+
+async def read_first_packet(client: Channel, tls: ssl.SSLContext | None) -> Startup | Cancel:
+    offered = set(Negotiation)
+    if tls is not None and await client.peek() == TLS_HANDSHAKE:
+        await client.start_tls(tls)
+        if client.tls is None or client.tls.selected_alpn_protocol() != ALPN:
+            raise ProtocolError("direct TLS needs the ALPN protocol postgresql")
+        offered.clear()
+    while True:
+        prefix = await client.read(4)
+        packet = parse_packet(prefix + await client.read(packet_size(prefix) - 4))
+        if not isinstance(packet, Negotiation):
+            return packet
+        if packet not in offered:
+            raise ProtocolError("encryption was negotiated twice")
+        if client.unread:
+            raise ProtocolError("unencrypted bytes followed a request for encryption")
+        offered.remove(packet)
+        if packet is Negotiation.TLS and tls is not None:
+            await client.write(b"S")
+            await client.start_tls(tls)
+            offered.clear()
+        else:
+            await client.write(b"N")
+
+
+def understand(startup: Startup) -> Greeting:
+    parameters = dict(startup.parameters)
+    user = parameters.get(b"user", b"")
+    if not user:
+        raise reject("protocol_error", "28000", "the startup packet names no user")
+    if parameters.get(b"replication", b"0").lower() not in _OFF:
+        raise reject("replication", "0A000", "replication connections must go to Postgres directly")
+    key = _take_key(parameters)
+    return Greeting(
+        Startup(startup.minor, parameters),
+        _name(user),
+        _name(parameters.get(b"database") or user),
+        _name(parameters.get(b"application_name", b"")),
+        key,
+    )
+
+
+def _name(value: bytes) -> str:
+    return value[:NAME_BYTES].decode(errors="replace")
+
+
+def _take_key(parameters: dict[bytes, bytes]) -> str:
+    """Remove the DSN's key, which a pooler behind pgguard would reject, and return it."""
+    names = [name for name in parameters if name.lower() == KEY_SETTING.encode()]
+    keys = {parameters.pop(name) for name in names}
+    kept: list[bytes] = []
+    words = _WORD.findall(parameters.get(b"options", b""))
+    for word in words:
+        match = _KEY_OPTION.fullmatch(re.sub(rb"\\(.)", rb"\1", word, flags=re.DOTALL))
+        if match is None:
+            kept.append(word)
+            continue
+        keys.add(match[2] or b"")
+        if match[1] is None and kept[-1:] == [b"-c"]:
+            kept.pop()
+    if len(kept) < len(words):
+        del parameters[b"options"]
+        if kept:
+            parameters[b"options"] = b" ".join(kept)
+    if not keys:
+        return ""
+    key = keys.pop().decode(errors="replace")
+    problem = "two different keys are given" if keys else key_problem(key)
+    if problem or "\N{REPLACEMENT CHARACTER}" in key:
+        text = (
+            f"pgguard[key_required]: The key in the DSN cannot be used: {problem or 'not UTF-8'}. "
+            "Nothing has run. Connect again with options=-c pgguard.key=<one key>."
+        )
+        error = Error.new("55000", text.encode(), fatal=True)
+        error.fields[CONSTRAINT] = b"key_required"
+        raise Rejected("bad_key", error)
+    return key

@@ -1,0 +1,122 @@
+"""One socket of a logged-in session: reads on demand, and writes with a buffer behind it."""
+
+import socket
+import ssl
+from asyncio import AbstractEventLoop, TimerHandle
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+READ_BYTES: Final = 65_536
+HIGH_WATER_BYTES: Final = 262_144
+LINGER_SECONDS: Final = 10.0
+_NOT_NOW: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Link:
+    def __init__(
+        self,
+        loop: AbstractEventLoop,
+        sock: socket.socket,
+        on_readable: Callable[[], None],
+        on_drained: Callable[[], None],
+    ) -> None:
+        self._loop = loop
+        self._socket = sock
+        self._descriptor = sock.fileno()
+        self._recv: Callable[[int], bytes] = sock.recv
+        self._send: Callable[[bytes | memoryview], int] = sock.send
+        self._on_readable: Callable[[], None] | None = on_readable
+        self._on_drained: Callable[[], None] | None = on_drained
+        self._reading = False
+        self._backlog: deque[memoryview] | None = None
+        self._linger: TimerHandle | None = None
+        self.backlog_bytes = 0
+        self.broken = False
+
+    def is_full(self) -> bool:
+        return self.backlog_bytes > HIGH_WATER_BYTES
+
+    def set_reading(self, reading: bool) -> None:
+        if reading == self._reading:
+            return
+        self._reading = reading
+        if not reading:
+            self._loop.remove_reader(self._descriptor)
+        elif self._on_readable is not None:
+            self._loop.add_reader(self._descriptor, self._on_readable)
+
+    def read(self) -> bytes | None:
+        """None when there is nothing yet; empty at the end, which `broken` says was abrupt."""
+        try:
+            return self._recv(READ_BYTES)
+        except _NOT_NOW:
+            return None
+        except OSError:
+            self.broken = True
+            return b""
+
+    def write(self, pieces: list[bytes]) -> None:
+        """Send the pieces in one call, and empty the list."""
+        data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
+        pieces.clear()
+        if self.broken or not data:
+            return
+        if self._backlog is not None:
+            self._backlog.append(memoryview(data))
+            self.backlog_bytes += len(data)
+            return
+        sent = self._try_send(data)
+        if sent < len(data) and not self.broken:
+            self._backlog = deque([memoryview(data)[sent:]])
+            self.backlog_bytes = len(data) - sent
+            self._loop.add_writer(self._descriptor, self._on_writable)
+
+    def _try_send(self, data: bytes | memoryview) -> int:
+        try:
+            return self._send(data)
+        except _NOT_NOW:
+            return 0
+        except OSError:
+            self.broken = True
+            return 0
+
+    def _on_writable(self) -> None:
+        backlog = self._backlog
+        while backlog and not self.broken:
+            sent = self._try_send(backlog[0])
+            if not sent:
+                break
+            self.backlog_bytes -= sent
+            if sent < len(backlog[0]):
+                backlog[0] = backlog[0][sent:]
+            else:
+                backlog.popleft()
+        if self.broken or not backlog:
+            self._drop_backlog()
+        if self._on_drained is not None:
+            self._on_drained()
+        elif self._backlog is None:
+            self._close_now()
+
+    def _drop_backlog(self) -> None:
+        if self._backlog is not None:
+            self._loop.remove_writer(self._descriptor)
+            self._backlog = None
+            self.backlog_bytes = 0
+
+    def close(self, linger: bool) -> None:
+        """With `linger`, what is buffered gets a while longer to go out."""
+        self.set_reading(False)
+        self._on_readable = self._on_drained = None
+        if linger and self._backlog is not None:
+            self._linger = self._loop.call_later(LINGER_SECONDS, self._close_now)
+        else:
+            self._close_now()
+
+    def _close_now(self) -> None:
+        if self._linger is not None:
+            self._linger.cancel()
+            self._linger = None
+        self._drop_backlog()
+        self._socket.close()

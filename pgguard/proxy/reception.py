@@ -1,0 +1,183 @@
+"""Takes each new connection from its first byte to a running session."""
+
+import asyncio
+import ipaddress
+import secrets
+import socket
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+
+import structlog
+
+from pgguard.policy.rules import Rules
+from pgguard.proxy import clock
+from pgguard.proxy.analyst import Analyst
+from pgguard.proxy.channel import Channel, Disconnected
+from pgguard.proxy.gate import Gate, Ticket
+from pgguard.proxy.greeting import Rejected, read_first_packet, reject, understand
+from pgguard.proxy.login import LoginExchange, Welcome
+from pgguard.proxy.relay import Errands, Relay
+from pgguard.proxy.settings import Settings
+from pgguard.proxy.upstream import Unreachable
+from pgguard.session.events import Login
+from pgguard.session.machine import Session
+from pgguard.session.state import Services
+from pgguard.sql.facts import Dialect, Script
+from pgguard.telemetry.hub import Telemetry
+from pgguard.wire.frames import ProtocolError
+from pgguard.wire.startup import Cancel, Startup
+
+# A client that has only just connected is about to send something, and would take 57P01 as a fault.
+YOUNG_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class Reception:
+    def __init__(self, settings: Settings, services: Services, telemetry: Telemetry) -> None:
+        self.tls = settings.load_certificate()
+        self.relays: set[Relay] = set()
+        self.tasks: set[asyncio.Task[None]] = set()  # logins, cancels and analyses
+        self.analyst = Analyst()
+        self._settings = settings
+        self._services = services
+        self._telemetry = telemetry
+        self._gate = Gate()
+        self._draining = False
+
+    def on_client(self, sock: socket.socket, address: str) -> None:
+        self._spawn(self._receive(Channel(sock), address))
+
+    def drain(self) -> None:
+        self._draining = True
+        for relay in self.relays:
+            _drain_when_grown(relay)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def _receive(self, client: Channel, address: str) -> None:
+        try:
+            async with self._gate.login(self._settings.login_timeout) as ticket:
+                packet = await read_first_packet(client, self.tls)
+                if isinstance(packet, Startup):
+                    await self._log_in(client, address, packet, ticket)
+                    return
+                await self._gate.await_turn(ticket)
+                with suppress(Unreachable):
+                    await self._settings.upstream.cancel(packet)
+            client.close()
+        except asyncio.CancelledError:
+            client.close(reject("", "57P01", "the proxy is shutting down").error.build())
+            raise
+        except Exception as error:
+            rejection = self._explain(error, client)
+            if rejection is not None:
+                self._telemetry.connection_rejected(rejection.reason)
+            client.close(b"" if rejection is None else rejection.error.build())
+
+    def _explain(self, error: Exception, client: Channel) -> Rejected | None:
+        if isinstance(error, Rejected):
+            return error
+        if isinstance(error, Disconnected) and error.channel is client:
+            return None  # a port check, or psql on its way to ask for the password
+        if isinstance(error, Unreachable | Disconnected):
+            self._telemetry.upstream_checked(False)
+            text = f"cannot reach Postgres at {self._settings.upstream}: {error}"
+            return reject("upstream_unreachable", "08006", text)
+        if isinstance(error, ProtocolError):
+            return reject("protocol_error", "08P01", f"protocol error: {error}")
+        if isinstance(error, TimeoutError):
+            text = f"the login to {self._settings.upstream} was not completed in time"
+            return reject("login_timeout", "08P01", text)
+        log.error("session_crashed", exc_info=error)
+        return reject("internal_error", "XX000", "an internal error closed this connection")
+
+    async def _log_in(
+        self, client: Channel, address: str, startup: Startup, ticket: Ticket
+    ) -> None:
+        settings = self._settings
+        if self.tls is not None and client.tls is None and not settings.allow_plaintext_clients:
+            raise reject("plaintext", "28000", "this proxy requires TLS; use sslmode=require")
+        greeting = understand(startup)
+        login = Login(
+            secrets.token_hex(6),
+            greeting.user,
+            greeting.database,
+            greeting.application_name,
+            address,
+        )
+        self._admit(login)
+        await self._gate.await_turn(ticket)
+        needs_password = not settings.allow_passwordless_clients and not _is_loopback(address)
+        exchange = LoginExchange(client, ticket, needs_password)
+        try:
+            welcome = await exchange.run(settings.upstream, greeting.startup)
+            self._telemetry.upstream_checked(True)
+            rules = self._admit(login)
+        except BaseException:
+            if exchange.server is not None:
+                exchange.server.close()
+            raise
+        assert exchange.server is not None
+        session = Session(
+            self._services, login, rules, welcome.parameters, greeting.key, clock.now()
+        )
+        self._open(session, client, exchange.server, welcome)
+
+    def _admit(self, login: Login) -> Rules:
+        """Asked before the server is troubled, and again after, as both answers can change."""
+        rules = self._services.rules_for(login)
+        if rules is None:
+            text = f'no profile matches user "{login.user}" and database "{login.database}"'
+            raise reject("no_profile", "28000", text)
+        if len(self.relays) >= self._settings.max_sessions:
+            text = f"too many sessions: the limit is {self._settings.max_sessions} (--max-sessions)"
+            raise reject("too_many_sessions", "53300", text)
+        return rules
+
+    def _open(self, session: Session, client: Channel, server: Channel, welcome: Welcome) -> None:
+        session.state.to_client.insert(0, welcome.messages)
+        errands = Errands(
+            lambda text, dialect, done: self._spawn(self._analyse(text, dialect, done)),
+            partial(self._start_cancel, Cancel(welcome.cancel_key)),
+            self._on_closed,
+        )
+        relay = Relay(asyncio.get_running_loop(), session, client.socket, server.socket, errands)
+        self.relays.add(relay)
+        self._telemetry.session_opened(session.state.vitals)
+        relay.start(client.unread, server.unread)
+        if self._draining:
+            _drain_when_grown(relay)
+
+    async def _analyse(self, text: bytes, dialect: Dialect, done: Callable[[Script], None]) -> None:
+        done(await self.analyst.analyse(text, dialect))
+
+    def _start_cancel(self, request: Cancel, done: Callable[[], None]) -> None:
+        self._spawn(self._cancel(request, done))
+
+    async def _cancel(self, request: Cancel, done: Callable[[], None]) -> None:
+        with suppress(Unreachable):  # the session's own deadline deals with that
+            await self._settings.upstream.cancel(request)
+        done()
+
+    def _on_closed(self, relay: Relay) -> None:
+        self.relays.discard(relay)
+        session = relay.session
+        vitals = session.state.vitals
+        if session.fault is not None:
+            log.error("session_crashed", session=vitals.login.session_id, exc_info=session.fault)
+        self._telemetry.session_closed(vitals, session.closed)
+
+
+def _drain_when_grown(relay: Relay) -> None:
+    wait = relay.session.state.vitals.connected + YOUNG_SECONDS - clock.now()
+    asyncio.get_running_loop().call_later(max(wait, 0), relay.drain)
+
+
+def _is_loopback(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback

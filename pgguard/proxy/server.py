@@ -1,0 +1,148 @@
+"""The life of the proxy's process: start, reload on SIGHUP, drain on SIGTERM."""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from pgguard import __version__
+from pgguard.policy.loading import PolicyError, load
+from pgguard.proxy import clock
+from pgguard.proxy.listener import Listener
+from pgguard.proxy.reception import Reception
+from pgguard.proxy.settings import Address, SettingError, Settings
+from pgguard.proxy.upstream import Unreachable
+from pgguard.session.failures import CONFIRM_SECONDS
+from pgguard.session.state import Services
+from pgguard.telemetry.hub import Telemetry
+
+PROBE_SECONDS = 5.0
+_POLL_SECONDS = 0.02
+
+log = structlog.get_logger()
+
+
+class Proxy:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._policy = load(settings.policy)
+        try:
+            self._telemetry = Telemetry(settings.audit_log, clock.now)
+        except OSError as error:
+            text = f"cannot open the audit log {settings.audit_log}: {error.strerror}"
+            raise SettingError(text) from None
+        self._services = Services(self._policy, self._telemetry)
+        self._reception = Reception(settings, self._services, self._telemetry)
+        self._stopping = asyncio.Event()
+        self._hurried = False
+
+    async def run(self) -> None:
+        settings = self._settings
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._reload)
+        loop.add_signal_handler(signal.SIGTERM, self._stop)
+        loop.add_signal_handler(signal.SIGINT, self._stop)
+        _raise_descriptor_limit()
+        listener = Listener(settings.listen, settings.reuse_port, self._reception.on_client)
+        try:
+            metrics = await self._start_metrics()
+            self._telemetry.policy_loaded(self._policy)
+            await self._probe()
+            # A full collection would otherwise walk every imported module, and stall all sessions.
+            gc.freeze()
+            listener.start()
+            log.info(
+                "listening",
+                listen=str(listener.address),
+                metrics=str(metrics),
+                upstream=str(settings.upstream),
+                version=__version__,
+            )
+            probing = asyncio.create_task(self._keep_probing())
+            await self._stopping.wait()
+            probing.cancel()
+            await self._drain(listener)
+        finally:
+            self._reception.analyst.close()
+            await self._telemetry.close()
+        log.info("stopped")
+
+    async def _start_metrics(self) -> Address:
+        wanted = self._settings.metrics
+        try:
+            port = await self._telemetry.start(wanted.host, wanted.port, self._settings.reuse_port)
+        except OSError as error:
+            raise SettingError(f"cannot serve metrics on {wanted}: {error.strerror}") from None
+        return Address(wanted.host, port)
+
+    async def _probe(self) -> None:
+        try:
+            (await self._settings.upstream.connect(with_tls=False)).close()
+        except Unreachable:
+            self._telemetry.upstream_checked(False)
+        else:
+            self._telemetry.upstream_checked(True)
+
+    async def _keep_probing(self) -> None:
+        while True:
+            await asyncio.sleep(PROBE_SECONDS)
+            await self._probe()
+
+    def _reload(self) -> None:
+        """The policy and the certificates are independent: a fault in one holds back only it."""
+        settings = self._settings
+        self._telemetry.reopen()
+        faults = []
+        try:
+            self._reception.tls = settings.load_certificate()
+            settings.upstream.tls = settings.upstream.load_roots()
+        except (SettingError, ValueError) as error:
+            faults.append(str(error))
+        try:
+            self._policy = load(settings.policy)
+        except PolicyError as error:
+            faults.append(str(error))
+        else:
+            self._services.adopt(self._policy)
+            self._telemetry.policy_loaded(self._policy)
+        if faults:
+            self._telemetry.reload_failed("; ".join(faults))
+
+    def _stop(self) -> None:
+        self._hurried = self._stopping.is_set()
+        self._stopping.set()
+
+    async def _drain(self, listener: Listener) -> None:
+        reception = self._reception
+        self._telemetry.draining = True
+        log.info("draining", sessions=len(reception.relays))
+        await _wait_until(lambda: self._hurried, self._settings.drain_delay)
+        listener.close()
+        reception.drain()
+
+        def is_empty() -> bool:
+            return not reception.relays and not reception.tasks
+
+        await _wait_until(lambda: self._hurried or is_empty(), self._settings.drain_grace)
+        for task in reception.tasks:
+            task.cancel()
+        for relay in list(reception.relays):
+            relay.terminate()
+        await _wait_until(is_empty, CONFIRM_SECONDS + 1)
+
+
+async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = clock.now() + seconds
+    while not condition() and clock.now() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _raise_descriptor_limit() -> None:
+    """A session takes two, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it will not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,188 @@
+"""Sending to the server, and waiting for what it owes."""
+
+from collections.abc import Generator
+from functools import lru_cache
+from hashlib import sha256
+from typing import Final
+
+from pgguard.session.expected import Expected, Own, Ready, Run
+from pgguard.session.state import Aborted, Closing, State, Steps
+from pgguard.wire import frontend, tags
+from pgguard.wire.frames import ProtocolError
+from pgguard.wire.inbox import NO_MESSAGE
+
+FLUSH: Final = frontend.Flush.build()
+SYNC: Final = frontend.Sync.build()
+COPY_FAIL: Final = frontend.CopyFail.build(reason=b"stopped by pgguard")
+READY: Final = Ready()
+
+# Named, so as to leave the client's unnamed statement and portal alone. The statement is also
+# closed first, because a failure of its last use will have skipped the closing.
+_OWN_NAME: Final = b"pgguard.own"
+_CLOSE_STATEMENT: Final = frontend.Close.build(target=b"S", name=_OWN_NAME)
+_RUN_AND_CLOSE: Final = (
+    frontend.Execute.build(portal=_OWN_NAME, max_rows=0)
+    + frontend.Close.build(target=b"P", name=_OWN_NAME)
+    + _CLOSE_STATEMENT
+)
+
+
+def _expect(s: State, expected: Expected) -> None:
+    if s.queue.head is None:
+        s.busy_since = s.now
+    s.queue.push(expected)
+
+
+def send_extended(s: State, message: bytes, expected: Expected) -> None:
+    s.to_server.append(message)
+    s.unsynced = s.unflushed = True
+    _expect(s, expected)
+
+
+def send_query(s: State, message: bytes, run: Run) -> None:
+    s.to_server.append(message)
+    s.unsynced = s.unflushed = False
+    _expect(s, run)
+
+
+def send_sync(s: State) -> None:
+    s.to_server.append(SYNC)
+    s.unsynced = s.unflushed = s.skipping = False
+    _expect(s, READY)
+
+
+def flush(s: State) -> None:
+    if s.unflushed:
+        s.unflushed = False
+        s.to_server.append(FLUSH)
+
+
+@lru_cache(maxsize=256)
+def _parse(sql: bytes) -> bytes:
+    return _CLOSE_STATEMENT + frontend.Parse.build(name=_OWN_NAME, sql=sql, types=[])
+
+
+def _bind(parameters: tuple[bytes | None, ...]) -> bytes:
+    values = [frontend.value(parameter) for parameter in parameters]
+    return frontend.Bind.build(
+        portal=_OWN_NAME, statement=_OWN_NAME, formats=[], values=values, result_formats=[]
+    )
+
+
+_BIND_NOTHING: Final = _bind(())
+
+
+def send_own(
+    s: State, sql: bytes, parameters: tuple[bytes | None, ...] = (), shows_notices: bool = False
+) -> Own:
+    """Queue a statement of pgguard's. If it fails, the server skips whatever follows it."""
+    own = Own(shows_notices)
+    bind = _bind(parameters) if parameters else _BIND_NOTHING
+    send_extended(s, _parse(sql) + bind + _RUN_AND_CLOSE, own)
+    return own
+
+
+def ask(
+    s: State, sql: bytes, parameters: tuple[bytes | None, ...] = ()
+) -> Generator[None, None, Own]:
+    own = send_own(s, sql, parameters)
+    yield from settle(s)
+    return own
+
+
+def drain(s: State) -> Steps:
+    """Wait until the server owes nothing, relaying COPY data if it asks for some."""
+    flush(s)
+    while True:
+        if s.copying or s.mid_message:
+            _relay_copy(s)
+        if s.queue.head is None and not s.mid_message and not s.cancelling:
+            s.request.must_wait = False
+            return
+        yield
+
+
+def settle(s: State) -> Steps:
+    """`drain`, then stop if anything has failed."""
+    yield from drain(s)
+    if s.failure is not None:
+        raise Aborted
+
+
+def forward_rest(s: State, fingerprint: bytes) -> Generator[None, None, bytes]:
+    """Stream the remainder of a large message, and add it to a fingerprint that is in use."""
+    hashing = sha256(fingerprint) if fingerprint else None
+    s.mid_message = True
+    while True:
+        piece = s.inbox.take_rest()
+        s.to_server.append(piece)
+        if hashing is not None:
+            hashing.update(piece)
+        if not s.inbox.remaining:
+            s.mid_message = False
+            return b"" if hashing is None else hashing.digest()
+        if not s.inbox.buffered():
+            require_client(s)
+            yield
+
+
+def take_turns(s: State) -> Steps:
+    """Count one piece of work, and let other sessions run when this one has had its share."""
+    s.turn_left -= 1
+    if s.turn_left <= 0:
+        s.wants_turn = True
+        yield
+
+
+def require_client(s: State) -> None:
+    if s.inbox.closed:
+        raise Closing("client disconnected")
+
+
+def _relay_copy(s: State) -> None:
+    inbox = s.inbox
+    while True:
+        if inbox.remaining:
+            if not inbox.buffered():
+                break
+            piece = inbox.take_rest()
+            s.to_server.append(piece)
+            if s.rules.duplicate_window:
+                s.evidence().add_copy_data(piece)
+            s.mid_message = inbox.remaining > 0
+        elif not s.copying:
+            return
+        elif s.failure is not None:
+            _end_copy(s, COPY_FAIL)
+        elif not _relay_copy_message(s):
+            break
+    require_client(s)
+
+
+def _relay_copy_message(s: State) -> bool:
+    inbox = s.inbox
+    tag = inbox.peek()
+    if tag == NO_MESSAGE:
+        return False
+    if tag == tags.COPY_DATA:
+        # Where the data is part of the work's digest, headers are kept apart from it.
+        s.to_server.append(inbox.take() if s.rules.duplicate_window else inbox.take_copy_data())
+        s.mid_message = inbox.remaining > 0
+    elif tag == tags.COPY_DONE or tag == tags.COPY_FAIL:
+        _end_copy(s, inbox.take())
+    elif tag == tags.SYNC or tag == tags.FLUSH:
+        # The server ignores these during COPY, unless it has just failed. Dropping them here
+        # leaves no doubt about how many ReadyForQuery are due.
+        inbox.take()
+    elif tag == tags.TERMINATE:
+        raise Closing("client disconnected")
+    else:
+        raise ProtocolError(f"a message of type {chr(tag)} arrived during COPY")
+    return True
+
+
+def _end_copy(s: State, message: bytes) -> None:
+    s.to_server.append(message)
+    s.copying = False
+    if s.unsynced:
+        s.to_server.append(FLUSH)

@@ -1,0 +1,66 @@
+"""An ErrorResponse by the names of its fields."""
+
+from pgguard.wire.backend import ErrorResponse
+
+SEVERITY = b"S"
+PORTABLE_SEVERITY = b"V"
+SQLSTATE = b"C"
+MESSAGE = b"M"
+DETAIL = b"D"
+POSITION = b"P"
+CONSTRAINT = b"n"
+ROUTINE = b"R"
+
+
+class Error:
+    def __init__(self, fields: dict[bytes, bytes]) -> None:
+        self.fields = fields
+
+    @classmethod
+    def parse(cls, frame: bytes) -> "Error":
+        return cls({field.code: field.value for field in ErrorResponse.parse(frame).fields})
+
+    @classmethod
+    def new(cls, sqlstate: str, message: bytes, *, fatal: bool) -> "Error":
+        severity = b"FATAL" if fatal else b"ERROR"
+        return cls(
+            {
+                SEVERITY: severity,
+                PORTABLE_SEVERITY: severity,
+                SQLSTATE: sqlstate.encode(),
+                MESSAGE: message,
+            }
+        )
+
+    @property
+    def sqlstate(self) -> str:
+        return self.fields.get(SQLSTATE, b"").decode("ascii", "replace")[:5]
+
+    @property
+    def message(self) -> bytes:
+        return self.fields.get(MESSAGE, b"")
+
+    @property
+    def fatal(self) -> bool:
+        severity = self.fields.get(PORTABLE_SEVERITY) or self.fields.get(SEVERITY)
+        # A pooler that has lost its server may say ERROR; unlike Postgres, it names no routine.
+        from_pooler = self.sqlstate.startswith("08") and ROUTINE not in self.fields
+        return severity in (b"FATAL", b"PANIC") or from_pooler
+
+    def append(self, suffix: bytes) -> None:
+        self.fields[MESSAGE] = self.message + suffix
+
+    def shift(self, characters: int) -> None:
+        """Move the cursor position, when the server was sent only a later part of the text."""
+        position = self.fields.get(POSITION, b"")
+        if position.isdigit() and len(position) < 12:
+            self.fields[POSITION] = b"%d" % (int(position) + characters)
+
+    def build(self) -> bytes:
+        # A NUL would end the field early and let the rest pose as other fields.
+        return ErrorResponse.build(
+            fields=[
+                {"code": code, "value": value.replace(b"\0", b"?")}
+                for code, value in self.fields.items()
+            ]
+        )

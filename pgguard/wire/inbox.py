@@ -1,0 +1,108 @@
+"""The client's bytes, cut into messages."""
+
+from typing import Final
+
+from pgguard.wire import tags
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size
+
+MAX_SMALL_MESSAGE_BYTES: Final = 10_005  # as in Postgres, for messages that hold only names
+STREAMED_HEAD_BYTES: Final = 32_768
+NO_MESSAGE: Final = 0
+
+
+class Inbox:
+    """`take` gives a whole message, or the head of a large one; `take_rest` streams the rest."""
+
+    def __init__(self, max_whole_bytes: int) -> None:
+        self._max_whole_bytes = max_whole_bytes
+        self._data = b""
+        self._position = 0
+        self._later = bytearray()  # joined to _data only once a message is complete
+        self._head_size = 0
+        self._size = 0
+        self.remaining = 0  # bytes of the last message taken that are still to come
+        self.closed = False
+
+    def feed(self, chunk: bytes) -> None:
+        if self._data:
+            self._later += chunk
+        else:
+            self._data = chunk
+
+    def buffered(self) -> int:
+        return len(self._data) - self._position + len(self._later)
+
+    def peek(self) -> int:
+        """The tag of the next message, or NO_MESSAGE while too little of it has arrived."""
+        if not self._has(HEADER_BYTES):
+            return NO_MESSAGE
+        tag = self._data[self._position]
+        self._size = frame_size(self._data, self._position)
+        self._head_size = self._head_size_for(tag, self._size)
+        return tag if self._has(self._head_size) else NO_MESSAGE
+
+    def take(self) -> bytes:
+        self.remaining = self._size - self._head_size
+        return self._cut(self._head_size)
+
+    def take_rest(self) -> bytes:
+        self._has(1)
+        piece = self._cut(min(self.remaining, len(self._data) - self._position))
+        self.remaining -= len(piece)
+        return piece
+
+    def take_copy_data(self) -> bytes:
+        """A run of CopyData messages, headers included. The last may be left with a remainder."""
+        data = self._data
+        available = len(data)
+        end = self._position
+        while end + HEADER_BYTES <= available and data[end] == tags.COPY_DATA:
+            end += frame_size(data, end)
+        self.remaining = max(end - available, 0)
+        return self._cut(min(end, available) - self._position)
+
+    def _head_size_for(self, tag: int, size: int) -> int:
+        if tag == tags.QUERY or tag == tags.PARSE:
+            return size if size <= self._max_whole_bytes else STREAMED_HEAD_BYTES
+        if tag == tags.BIND or tag == tags.FUNCTION_CALL:
+            return min(size, STREAMED_HEAD_BYTES)
+        if (
+            tag == tags.EXECUTE
+            or tag == tags.DESCRIBE
+            or tag == tags.CLOSE
+            or tag == tags.COPY_FAIL
+        ):
+            if size > MAX_SMALL_MESSAGE_BYTES:
+                raise ProtocolError(f"a message of type {chr(tag)} is too long")
+            return size
+        if tag == tags.SYNC or tag == tags.FLUSH or tag == tags.COPY_DONE or tag == tags.TERMINATE:
+            if size != HEADER_BYTES:
+                raise ProtocolError(f"a message of type {chr(tag)} must be empty")
+            return size
+        if tag == tags.COPY_DATA:
+            return HEADER_BYTES
+        raise ProtocolError(f"message type {tag} is unknown")
+
+    def _has(self, count: int) -> bool:
+        if len(self._data) - self._position >= count:
+            return True
+        if self.buffered() < count:
+            return False
+        self._data = self._data[self._position :] + self._later
+        self._position = 0
+        self._later = bytearray()
+        return True
+
+    def _cut(self, count: int) -> bytes:
+        data = self._data
+        start = self._position
+        self._position = start + count
+        if self._position == len(data):
+            self._data = b""
+            self._position = 0
+            if self._later:
+                self._data = bytes(self._later)
+                self._later = bytearray()
+            if start == 0:
+                return data
+        return data[start : start + count]

@@ -20,7 +20,7 @@ class Effect(Enum):
 
 def _load_builtins() -> dict[str, Effect]:
     lines = files("pgguard.sql").joinpath("builtins.txt").read_text("ascii").splitlines()
-    entries = (line.split() for line in lines if not line.startswith("#"))
+    entries = [line.split() for line in lines if not line.startswith("#")]
     return {name: Effect(effect) for name, effect in entries}
 
 

@@ -9,7 +9,7 @@ MAX_DEPTH: Final = 5_000
 MAX_TOKENS: Final = 500_000
 MAX_STATEMENTS: Final = 50_000
 # These two bound the time that the event loop spends unpickling a worker's answer.
-MAX_DISTINCT_STATEMENTS: Final = 4_000
+MAX_DISTINCT_STATEMENTS: Final = 2_500
 MAX_NAMES: Final = 10_000
 
 

@@ -65,7 +65,7 @@ def test_a_deep_statement_is_read_to_the_bottom(sql):
         ("SELECT " + "(" * 50_000 + "1" + ")" * 50_000, limits.MAX_DEPTH),
         ("SELECT a" + ",a" * 500_000, limits.MAX_TOKENS),
         ("END;" * 50_001, limits.MAX_STATEMENTS),
-        ("".join(f"SHOW a{n};" for n in range(4_001)), limits.MAX_DISTINCT_STATEMENTS),
+        ("".join(f"SHOW a{n};" for n in range(2_501)), limits.MAX_DISTINCT_STATEMENTS),
         ("DROP TABLE t" + "".join(f",t{n}" for n in range(10_000)), limits.MAX_NAMES),
         (" " * (limits.MAX_SQL_BYTES + 1), limits.MAX_SQL_BYTES),
     ],

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from dataclasses import dataclass, field
 
-from scramp import ScramClient, ScramException, make_channel_binding
+from scramp import ScramClient, ScramException
 
 from pgguard.proxy.channel import Channel
 from pgguard.proxy.gate import Ticket
@@ -122,7 +122,7 @@ class LoginExchange:
         ask = backend.Authentication.build(method=backend.AUTHENTICATION_CLEARTEXT, data=b"")
         password = frontend.Password.parse(await self._ask_client(ask)).password
         try:
-            binding = make_channel_binding("tls-server-end-point", tls)
+            binding = ("tls-server-end-point", tls)
             scram = ScramClient([_BOUND_SCRAM.decode()], "user", password.decode(), binding)
             first = scram.get_client_first().encode()
             await server.write(

@@ -1,0 +1,106 @@
+"""The files in config/ and the reference in docs/ stay true."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from pgguard.policy.concerns import concerns
+from pgguard.policy.loading import load, parse
+from pgguard.policy.model import Check, Profile
+from pgguard.policy.schema import json_schema
+from pgguard.policy.values import spell
+from support.wire import connect
+
+ROOT = Path(__file__).parents[2]
+CONFIG = ROOT / "config"
+REFERENCE = ROOT / "docs" / "policy.md"
+# Each shipped policy, with the keys that `pgguard policy check` rightly warns of.
+WARNINGS = {"analyst": [], "writer": [], "migrations": ["autocommit_writes"], "observe": ["mode"]}
+
+
+def shipped(name):
+    return (CONFIG / f"{name}.toml").read_text()
+
+
+def test_the_shipped_schema_is_the_models():
+    shipped_schema = json.loads((CONFIG / "policy.schema.json").read_text())
+    assert shipped_schema == json_schema(), "run: pgguard policy schema > config/policy.schema.json"
+    jsonschema.Draft202012Validator.check_schema(shipped_schema)
+
+
+@pytest.mark.parametrize("name", WARNINGS)
+def test_each_shipped_policy_loads_and_fits_the_schema(name):
+    assert [each.key for each in concerns(load(CONFIG / f"{name}.toml"))] == WARNINGS[name]
+    jsonschema.validate(tomllib.loads(shipped(name)), json_schema())
+
+
+@pytest.mark.parametrize(
+    "keys", [{"mod": "observe"}, {"allow": ["all"]}, {"statement_timeout": 5}, {"tables": []}]
+)
+def test_the_schema_catches_mistakes(keys):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"version": 1, "profile": [{"name": "p", **keys}]}, json_schema())
+
+
+@pytest.mark.parametrize(("heading", "model"), [("Profile keys", Profile), ("Checks", Check)])
+def test_the_reference_lists_every_key_with_its_default(heading, model):
+    section = REFERENCE.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    documented = dict(re.findall(r"^\| `(\w+)` \| `?(.*?)`? \|", section, re.MULTILINE))
+    assert documented == {
+        field.alias or name: "required" if field.is_required() else spell(field.default)
+        for name, field in model.model_fields.items()
+    }
+
+
+def test_the_references_examples_load():
+    examples = re.findall(r"```toml\n(.*?)```", REFERENCE.read_text(), re.DOTALL)
+    assert examples
+    for example in examples:
+        head = "" if example.startswith("version") else 'version = 1\n[[profile]]\nname = "p"\n'
+        assert parse((head + example).encode(), "policy.md").profiles
+
+
+def test_the_analyst_reads_within_bounds_and_changes_nothing(db, guard):
+    with connect(guard(shipped("analyst")).dsn) as client:
+        assert client.sql("SELECT sum(total) FROM orders").value == "49"
+        assert client.sql("BEGIN; INSERT INTO t VALUES (1); COMMIT").rule == "not_allowed"
+        assert client.sql("SELECT generate_series(1, 10001)").rule == "too_many_rows"
+    assert db.ids() == []
+
+
+def test_the_writer_makes_a_whole_transfer_once(db, guard):
+    db.install_ledger()
+    debit = "UPDATE public.accounts SET balance = balance - 100 WHERE id = 1"
+    credit = "UPDATE public.accounts SET balance = balance + 100 WHERE id = 2"
+    record = "INSERT INTO public.transfers SELECT max(id) + 1, 1, 2, 100 FROM public.transfers"
+    with connect(guard(shipped("writer")).dsn) as client:
+        assert client.sql(debit).rule == "write_outside_transaction"
+        assert client.sql("BEGIN", debit, record, "COMMIT").rule == "check_failed"
+        assert client.sql("BEGIN", debit, credit, "COMMIT").rule == "check_failed"
+        assert client.sql("BEGIN", "DROP TABLE public.t", "COMMIT").rule == "not_allowed"
+        assert db.balances() == [500, 0]
+        client.sql("BEGIN", debit, record, credit, "COMMIT").ok()
+        assert client.sql("BEGIN", debit, record, credit, "COMMIT").rule == "already_applied"
+    assert db.balances() == [400, 100]
+
+
+def test_the_migration_runner_changes_the_schema_but_not_the_grants(db, guard):
+    with connect(guard(shipped("migrations")).dsn) as client:
+        client.each("BEGIN", "ALTER TABLE t ADD note text", "DO $$ BEGIN END $$", "COMMIT")
+        client.each("CREATE INDEX CONCURRENTLY t_note ON t (note)", "INSERT INTO t VALUES (1, '')")
+        assert client.sql("GRANT ALL ON t TO PUBLIC").rule == "not_allowed"
+    assert db.value("SELECT indisvalid FROM pg_index WHERE indexrelid = 't_note'::regclass")
+    assert db.ids() == [1]
+
+
+def test_the_roll_out_counts_what_it_lets_through(db, guard):
+    proxy = guard(shipped("observe"))
+    with connect(proxy.dsn) as client:
+        client.each("INSERT INTO t VALUES (1)", "BEGIN", "DELETE FROM orders", "COMMIT")
+    assert (db.ids(), db.column("SELECT id FROM orders")) == ([1], [])
+    for rule in ("write_outside_transaction", "missing_where"):
+        assert proxy.metric("pgguard_refusals_total", rule=rule, mode="observe") == 1

@@ -62,6 +62,8 @@ def effect_of(schema: str, name: str) -> Effect:
     builtin = _BUILTINS.get(name)
     if builtin is not None and schema in ("", "pg_catalog"):
         return builtin
+    if schema == "pgguard" and name == "outcome":  # the ledger's look-up, which only reads
+        return Effect.HARMLESS
     if name.startswith("dblink"):
         return Effect.RUNS_SQL
     return _CONTRIB.get(name, Effect.UNKNOWN)

@@ -5,7 +5,7 @@ from typing import Final
 
 from pgguard.policy import wording
 from pgguard.policy.refusal import Refusal
-from pgguard.policy.standing import Phase, Wrapper, commits, could_write, is_write
+from pgguard.policy.standing import Phase, Wrapper, commits, could_write, ends_transaction, is_write
 from pgguard.policy.verdicts import judge, wrapper_for
 from pgguard.session import checks, keys, progress
 from pgguard.session.attempt import Outcome
@@ -16,9 +16,11 @@ from pgguard.session.state import State, Steps
 from pgguard.session.upstream import send_own, settle
 from pgguard.sql.facts import Control, Kind, Name, Naming, Script, Statement
 from pgguard.sql.reader import MAX_SQL_BYTES, too_large
-from pgguard.wire import tags
+from pgguard.wire import errors, tags
 
 MAX_SAVEPOINTS: Final = 100_000
+# What Postgres would have said, had a wrapper not been open.
+_NO_TRANSACTION: Final = errors.warning(b"25P01", b"there is no transaction in progress")
 _OUTCOME: Final = Name("pgguard", "outcome")
 
 
@@ -144,8 +146,12 @@ def prepare(s: State, statement: Statement, fingerprint: bytes, split: bool) -> 
     """Everything that must reach the server just ahead of a statement that is allowed to run."""
     yield from approach(s, statement, split)
     standing = s.standing
-    if commits(statement):
-        if standing.phase is Phase.OPEN or standing.wrapper is not Wrapper.NONE:
+    if ends_transaction(statement):
+        wrapped = standing.wrapper is not Wrapper.NONE
+        if wrapped:
+            yield from settle(s)
+            s.to_client.append(_NO_TRANSACTION)
+        if commits(statement) and (wrapped or standing.phase is Phase.OPEN):
             yield from certify(s)
     elif not _is_writable_block(s):
         return

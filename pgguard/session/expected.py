@@ -52,7 +52,7 @@ class Own(Expected):
         self.shows_notices = shows_notices  # it may fire the client's deferred triggers
         self.rows: list[Row] = []
         self.size = 0
-        self.closes_due = 3
+        self.closes_due = 4  # the last CloseComplete ends its replies
         self.failed = False
 
     def value(self) -> bytes:

@@ -16,15 +16,13 @@ SYNC: Final = frontend.Sync.build()
 COPY_FAIL: Final = frontend.CopyFail.build(reason=b"stopped by pgguard")
 READY: Final = Ready()
 
-# Named, so as to leave the client's unnamed statement and portal alone. The statement is also
-# closed first, because a failure of its last use will have skipped the closing.
+# Named, so as to leave the client's unnamed statement and portal alone. They are also closed
+# first, because a failure of their last use will have skipped the closing.
 _OWN_NAME: Final = b"pgguard.own"
-_CLOSE_STATEMENT: Final = frontend.Close.build(target=b"S", name=_OWN_NAME)
-_RUN_AND_CLOSE: Final = (
-    frontend.Execute.build(portal=_OWN_NAME, max_rows=0)
-    + frontend.Close.build(target=b"P", name=_OWN_NAME)
-    + _CLOSE_STATEMENT
+_CLOSE_BOTH: Final = b"".join(
+    [frontend.Close.build(target=target, name=_OWN_NAME) for target in (b"P", b"S")]
 )
+_RUN_AND_CLOSE: Final = frontend.Execute.build(portal=_OWN_NAME, max_rows=0) + _CLOSE_BOTH
 
 
 def _expect(s: State, expected: Expected) -> None:
@@ -59,7 +57,7 @@ def flush(s: State) -> None:
 
 @lru_cache(maxsize=256)
 def _parse(sql: bytes) -> bytes:
-    return _CLOSE_STATEMENT + frontend.Parse.build(name=_OWN_NAME, sql=sql, types=[])
+    return _CLOSE_BOTH + frontend.Parse.build(name=_OWN_NAME, sql=sql, types=[])
 
 
 def _bind(parameters: tuple[bytes | None, ...]) -> bytes:

@@ -1,6 +1,6 @@
 """An ErrorResponse by the names of its fields."""
 
-from pgguard.wire.backend import ErrorResponse
+from pgguard.wire.backend import ErrorResponse, NoticeResponse
 
 SEVERITY = b"S"
 PORTABLE_SEVERITY = b"V"
@@ -10,6 +10,16 @@ DETAIL = b"D"
 POSITION = b"P"
 CONSTRAINT = b"n"
 ROUTINE = b"R"
+
+
+def warning(sqlstate: bytes, message: bytes) -> bytes:
+    fields = {
+        SEVERITY: b"WARNING",
+        PORTABLE_SEVERITY: b"WARNING",
+        SQLSTATE: sqlstate,
+        MESSAGE: message,
+    }
+    return NoticeResponse.build(fields=[{"code": code, "value": fields[code]} for code in fields])
 
 
 class Error:

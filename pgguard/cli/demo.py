@@ -1,0 +1,23 @@
+"""`pgguard demo`."""
+
+import signal
+
+import click
+
+from pgguard.cli.options import option
+from pgguard.demo.processes import LaunchError
+from pgguard.demo.show import run_demo
+
+
+@click.command()
+@option("--keep", is_flag=True, help="Leave both servers running until Ctrl-C, and print a DSN.")
+def command(keep: bool) -> None:
+    """Play three incidents on a throwaway Postgres, with and without pgguard."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        sound = run_demo(keep)
+    except (LaunchError, TimeoutError) as error:
+        raise click.ClickException(str(error)) from None
+    if not sound:
+        raise click.ClickException("pgguard did not stop every incident")

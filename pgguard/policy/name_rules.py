@@ -81,9 +81,10 @@ class NameRules:
 
     def _spellings(self, name: str, changed: bool) -> list[str]:
         """The qualified forms of a name that would pass."""
-        if describes_structure("", name) or holds_other_tables_data("", name):
-            return []
-        schemas = [schema for schema, _ in self._allowed.parts] or ["public"]
+        if name.startswith("pg_"):
+            schemas = ["pg_catalog"]
+        else:
+            schemas = [schema for schema, _ in self._allowed.parts] or ["public"]
         candidates = [Name(schema, name) for schema in dict.fromkeys(schemas)]
         return [
             _sql(table) if is_exact(table.schema) else f"{_identifier(name)} in {table.schema}"

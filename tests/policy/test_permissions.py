@@ -146,6 +146,8 @@ def test_a_bare_name_passes_only_where_every_schema_would():
         ("TABLE a", {"tables": ["tenant_*.*"]}, "a in tenant_*"),
         ("TABLE a", {"deny_tables": ["hr.*"]}, "schema: public.a."),
         ("TABLE pg_locks", {"tables": ["pg_catalog.pg_locks"]}, "pg_catalog.pg_locks."),
+        ("TABLE pg_locks", {"deny_tables": ["hr.*"]}, "schema: pg_catalog.pg_locks."),
+        ("TABLE pg_locks", {"tables": ["public.*"]}, "forbids using the table pg_locks."),
         ("TABLE a", {"tables": ["public.b"]}, "among public.b. If the task needs it, stop"),
         ("TABLE a", {"deny_tables": ["*.a"]}, "forbids using the table a. Use other tables."),
     ],

@@ -103,6 +103,36 @@ def test_every_way_round_read_only_is_refused(db, reader, extended):
     assert heard == []
 
 
+@pytest.mark.parametrize("extended", [False, True], ids=["simple", "extended"])
+def test_an_escape_inside_a_function_or_view_commits_nothing(db, reader, extended):
+    """Postgres 15 lets both functions write in a READ ONLY transaction."""
+    db.execute(
+        """CREATE FUNCTION lift() RETURNS int LANGUAGE plpgsql
+            AS 'BEGIN RESET transaction_read_only; RETURN put(); END';
+        CREATE FUNCTION blob() RETURNS oid LANGUAGE sql AS 'SELECT lo_create(0)';
+        CREATE VIEW lifting AS SELECT lift()"""
+    )
+    before = db.rows(STATE)
+    leaks = []
+    for query in ("SELECT lift()", "SELECT blob()", "TABLE lifting"):
+        held = f"DECLARE c CURSOR WITH HOLD FOR {query}"
+        for requests in (
+            [[query]],
+            [["BEGIN"], [query], ["COMMIT"]],
+            [["BEGIN", query, "COMMIT"]],
+            [[held]],
+            [["BEGIN"], [held], ["COMMIT"]],
+        ):
+            with connect(reader.dsn, extended=extended) as client:
+                failed = [client.sql(*request).error for request in requests]
+            if not any(failed) or db.rows(STATE) != before:
+                leaks.append(requests)
+                db.execute(
+                    "DELETE FROM t; SELECT lo_unlink(oid) FROM pg_largeobject_metadata WHERE oid <> 4242"
+                )
+    assert not leaks, "\n".join(map(str, leaks))
+
+
 def test_a_setting_in_the_dsn_does_not_lift_read_only(db, reader):
     dsn = reader.dsn_for(options="-c default_transaction_read_only=off")
     with connect(dsn) as client:
@@ -154,6 +184,11 @@ ORDINARY = [
 ]
 
 
+def in_order(reply):
+    """ParameterStatus first: the protocol lets it stand anywhere among the other messages."""
+    return sorted(reply.messages, key=lambda message: message.kind != "S")
+
+
 @pytest.mark.parametrize("extended", [False, True], ids=["simple", "extended"])
 def test_ordinary_reads_get_the_servers_own_replies(db, reader, extended):
     with (
@@ -161,4 +196,4 @@ def test_ordinary_reads_get_the_servers_own_replies(db, reader, extended):
         connect(db.dsn, extended=extended) as direct,
     ):
         for sql in ORDINARY:
-            assert guarded.sql(sql).ok().messages == direct.sql(sql).ok().messages, sql
+            assert in_order(guarded.sql(sql).ok()) == in_order(direct.sql(sql).ok()), sql

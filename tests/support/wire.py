@@ -438,3 +438,8 @@ def connect(dsn, *, extended=False, tls=None, timeout=PATIENCE, source=None, **o
     if tls:
         client.start_tls(direct=tls == "direct")
     return client.login(given.pop("user"), given.pop("dbname"), **given)
+
+
+def dial(endpoint, user="agent", **options):
+    """`connect` to the `db` or a `guard()` of the fixtures, until the test ends."""
+    return endpoint.db.cleanup.enter_context(connect(endpoint.dsn_for(user), **options))

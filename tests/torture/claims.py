@@ -5,9 +5,7 @@ import re
 
 from torture.units import require
 
-NOTHING_KEPT = re.compile(
-    r"nothing (in|of) (this|the) transaction (was|is) kept|was rolled back", re.IGNORECASE
-)
+NOTHING_KEPT = re.compile("nothing in this transaction was kept|changed nothing", re.IGNORECASE)
 STILL_COMMITTED = re.compile(r"still committed from earlier: (.*)", re.IGNORECASE)
 LISTED_WRITE = re.compile(r"(?:INSERT|COPY) (\w+) \((\d+) rows?")
 
@@ -31,7 +29,7 @@ def _is_subsequence(part, whole):
 
 def describes(receipt, unit):
     listed = _listed(receipt)
-    if receipt["key"] not in (None, *(each.key for each in unit.sent)):
+    if receipt["key"] not in (None, *(each.key for each in unit.acknowledged + unit.skipped)):
         return False
     if receipt["outcome"] == "committed":
         keyed = bool(receipt["key"]) == bool(unit.keys) or not unit.effects

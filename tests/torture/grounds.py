@@ -58,6 +58,12 @@ def _misplaced_key(place):
     return late or stray or len(place.keys) > 1
 
 
+def _needs_block(place):
+    """Postgres would reject it too."""
+    form = place.statement.form
+    return not place.in_block and (form.chain or form.savepoint)
+
+
 def has_grounds(rule, oracle, request, rest):
     profile, unit = oracle.profile, oracle.unit
     if not profile.enforces:
@@ -67,6 +73,8 @@ def has_grounds(rule, oracle, request, rest):
     bare = [p.statement for p in places if p.statement.form.may_write and not p.in_block]
     match rule:
         case "write_outside_transaction":
+            if any(map(_needs_block, places)):
+                return True
             lone = len(request.statements) == 1
             declared = lone and any(each.key or each.name == "routine" for each in bare)
             return profile["autocommit_writes"] == "refuse" and bare and not declared
@@ -114,4 +122,9 @@ def has_grounds(rule, oracle, request, rest):
             return profile.impatient
         case "unparsable":
             return any(each.form.earns == rule for each in rest)
-    return profile["require_where"] and any(each.form.earns == rule for each in rest)
+        case "missing_where":
+            return profile["require_where"] and any(each.form.earns == rule for each in rest)
+        case "not_allowed":
+            hides_sql = any(each.name.startswith("do") for each in rest + request.prepares)
+            return profile["deny_tables"] and (hides_sql or any(e.form.earns == rule for e in rest))
+    return False

@@ -23,6 +23,7 @@ CHOICES = {
     "max_rows_returned": [None] * 3 + [RESULT_CAP],
     "statement_timeout": [None] * 8 + ["1h"] * 3 + ["50ms"],
     "require_where": [False, True],
+    "deny_tables": [None, None, ["public.forbidden"]],
     "check": [None] * 4 + list(CHECKS),
 }
 
@@ -52,7 +53,6 @@ class Profile:
             "name": self.user,
             "users": [self.user],
             "routines": ["public.whole_unit"],
-            "deny_tables": ["public.forbidden"] if self.settings["require_where"] else None,
         }
         check = settings.pop("check")
         lines = ["[[profile]]"]

@@ -14,6 +14,7 @@ from support import wait_until
 from support.wire import Fields, connect
 
 SUFFIX = re.compile(r"\s*\[pgguard: .*\]$", re.DOTALL)
+SOURCE_LOCATION = "FLR"
 ABORTED = "idle in transaction (aborted)"
 
 
@@ -177,8 +178,9 @@ class Actor:
     def _comparable(self, reply):
         messages = []
         for kind, body in reply.messages:
-            if kind == "E":
+            if kind in "EN":
                 body = Fields.parse(body, "utf-8")
+                body = Fields({k: v for k, v in body.items() if k not in SOURCE_LOCATION})
                 if self.profile["annotate_errors"]:
                     body["M"] = SUFFIX.sub("", body["M"])
                 if body.sqlstate == "23514":

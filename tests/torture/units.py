@@ -18,6 +18,7 @@ class Unit:
         self.acknowledged = []
         self.live = []  # what was acknowledged and not undone by ROLLBACK TO
         self.lost = []  # what failed, or was skipped behind a failure
+        self.skipped = []  # the same, and also what lay beyond the unit's end
         self.savepoints = []
         self.lost_scope = False
         self.called_lost = set()
@@ -58,6 +59,7 @@ class Unit:
         """`rest` is the statement that failed, and those behind it in its request."""
         self.failed = True
         self.doomed |= refused
+        self.skipped += rest
         for statement in rest:
             if statement.form.control in ("commit", "rollback"):
                 break

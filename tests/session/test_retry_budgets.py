@@ -1,0 +1,110 @@
+"""An agent that keeps failing is stopped for a while."""
+
+import re
+import time
+
+from session.common import (
+    BAD_READ,
+    DEBIT,
+    DUPLICATE,
+    READ,
+    UNTOUCHED,
+    attempt,
+    failed,
+    insert,
+    refused,
+    transact,
+)
+
+from support import wait_until
+from support.wire import dial
+
+
+def test_the_budget_belongs_to_the_agent_and_survives_reconnects(db, guard, connect):
+    proxy = guard(retry_attempts=3)
+    for _ in range(3):
+        with connect(proxy) as client:
+            failed(client.sql(BAD_READ), "42703")
+    client = connect(proxy)
+    message = refused(client.sql(READ), "budget_exhausted", "I").message
+    assert "42703" in message
+    assert re.search(r"\d+ ?(s|seconds|m)\b", message)
+    refused(transact(client, DEBIT), "budget_exhausted")
+    assert db.balances() == UNTOUCHED
+    assert connect(proxy, application_name="other").sql(READ).value == "3"
+
+
+def test_a_transaction_is_one_attempt_however_many_errors_it_meets(guard, connect):
+    client = connect(guard(retry_attempts=2))
+    attempt(client, "BEGIN", DUPLICATE, DEBIT, DEBIT, "COMMIT")
+    failed(transact(client, DUPLICATE), "23505")
+    refused(transact(client, insert(1)), "budget_exhausted")
+
+
+def test_refusals_count(guard, connect):
+    replies = attempt(connect(guard(retry_attempts=2)), DEBIT, DEBIT, DEBIT)
+    assert [reply.sqlstate for reply in replies] == ["25P01", "25P01", "53400"]
+
+
+def test_a_committed_write_resets_the_budget(db, guard, connect):
+    client = connect(guard(retry_attempts=2))
+    for number in range(3):
+        failed(transact(client, DUPLICATE), "23505")
+        transact(client, insert(number)).ok()
+    assert db.ids() == [0, 1, 2]
+
+
+def test_a_read_resets_the_budget_only_after_failed_reads(guard, connect):
+    client = connect(guard(retry_attempts=2))
+    for _ in range(3):
+        failed(client.sql(BAD_READ), "42703")
+        client.each(READ)
+    failed(transact(client, DUPLICATE), "23505")
+    client.each(READ, "BEGIN", insert(1), "ROLLBACK")
+    failed(transact(client, DUPLICATE), "23505")
+    refused(client.sql(READ), "budget_exhausted")
+
+
+def test_a_tools_empty_transactions_and_pings_do_not_reset_the_budget(guard, connect):
+    client = connect(guard(retry_attempts=2))
+    attempt(client, BAD_READ, "", "ROLLBACK", "BEGIN", "COMMIT", "SHOW pgguard.history", BAD_READ)
+    refused(client.sql(READ), "budget_exhausted")
+
+
+def test_failing_reads_behind_the_fence_spend_the_budget(guard, connect):
+    replies = attempt(connect(guard(retry_attempts=3)), "BEGIN", *[BAD_READ] * 6)
+    refused(replies[-1], "budget_exhausted")
+
+
+def test_rollback_pings_and_show_are_always_allowed(guard, connect):
+    proxy = guard(retry_attempts=1)
+    client = connect(proxy)
+    attempt(client, "BEGIN", DUPLICATE, "ROLLBACK")
+    refused(client.sql(READ), "budget_exhausted")
+    client.each("ROLLBACK", "", "SHOW pgguard.receipt")
+    assert client.show("history")["attempts"][0]["sqlstate"] == "23505"
+
+
+def test_the_cooldown_ends_even_for_an_agent_that_keeps_knocking(guard):
+    client = dial(guard(retry_attempts=2, retry_cooldown="700ms"))
+    reply = client.run(*map(client.request, [BAD_READ, BAD_READ, READ])).split()[-1]
+    refused(reply, "budget_exhausted")
+    wait_until(lambda: client.sql(BAD_READ).rule is None, "the cooldown to end")
+    assert client.sql(READ).value == "3"
+
+
+def test_time_spent_failing_exhausts_the_budget(guard):
+    client = dial(guard(retry_elapsed="200ms"))
+    failed(client.sql(BAD_READ), "42703")
+    time.sleep(0.3)
+    client.sql(BAD_READ)
+    refused(client.sql(READ), "budget_exhausted")
+
+
+def test_an_exhausted_budget_lets_no_half_unit_commit(db, guard):
+    proxy = guard(retry_attempts=1, retry_cooldown="300ms", autocommit_writes="allow")
+    client = dial(proxy)
+    client.run(*map(client.request, [BAD_READ, "BEGIN"]))
+    time.sleep(0.4)
+    attempt(client, DEBIT, "ROLLBACK")
+    assert db.balances() == UNTOUCHED

@@ -1,0 +1,1 @@
+"""Measures pgguard against PgBouncer. Run it with `make bench`."""

@@ -1,0 +1,111 @@
+"""The benchmark's command line. Markdown goes to stdout, and progress to stderr."""
+
+import os
+import platform
+import re
+import resource
+import sys
+from pathlib import Path
+
+import click
+import psutil
+import psycopg
+
+from bench.chart import draw
+from bench.comparison import compare, medians_table, ratios_table
+from bench.rig import Rig, output_of, start_rig
+from bench.studies import STUDIES
+from bench.workloads import WORKLOADS
+from pgguard.demo.processes import LaunchError, forget_postgres_environment
+
+NAMES = [*(workload.name for workload in WORKLOADS), *STUDIES]
+DOCS_CHART = Path(__file__).parent.parent / "docs" / "benchmark.svg"
+
+
+@click.command(context_settings={"show_default": True})
+@click.option(
+    "--workload",
+    "-w",
+    "names",
+    type=click.Choice(NAMES),
+    multiple=True,
+    help="Run only these. Repeat the flag for more.",
+)
+@click.option("--rounds", type=click.IntRange(1), default=5, help="Paired rounds of each workload.")
+@click.option("--seconds", type=click.IntRange(1), default=2, help="Length of a pgbench run.")
+@click.option(
+    "--size",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=1.0,
+    help="Fraction of the full rows, bytes and sessions, for a quick trial.",
+)
+@click.option(
+    "--pgguard",
+    default=str(Path(sys.executable).with_name("pgguard")),
+    help="The executable to measure.",
+)
+@click.option(
+    "--chart",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to draw the chart. A run of everything at full size draws docs/benchmark.svg.",
+)
+def main(
+    names: tuple[str, ...], rounds: int, seconds: int, size: float, pgguard: str, chart: Path | None
+) -> None:
+    """Measure pgguard against PgBouncer, on a throwaway Postgres."""
+    if sys.platform != "linux":
+        raise click.ClickException(
+            "the benchmark reads CPU time and memory as only Linux gives them"
+        )
+    if chart is None and not names and size == 1:
+        chart = DOCS_CHART
+    forget_postgres_environment()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        with start_rig(pgguard, rounds, seconds, size) as rig:
+            _run(rig, names or tuple(NAMES), chart)
+    except (LaunchError, psycopg.Error) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
+    click.echo(_conditions(rig))
+    comparisons = []
+    for workload in WORKLOADS:
+        if workload.name in names:
+            comparisons.append(result := compare(rig, workload))
+            ratios = f"CPU {result.ratio('cpu')}, throughput {result.ratio('throughput')}"
+            click.echo(f"{workload.name}: {ratios}", err=True)
+    if comparisons:
+        click.echo(ratios_table(comparisons))
+        click.echo(medians_table(comparisons))
+        if chart:
+            draw(comparisons, chart)
+    for name, study in STUDIES.items():
+        if name in names:
+            click.echo(study(rig))
+
+
+def _conditions(rig: Rig) -> str:
+    programs = (rig.pgguard_program, rig.pgbouncer_program, str(rig.server.binaries / "postgres"))
+    versions = [output_of([program, "--version"]).splitlines()[0] for program in programs]
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = models[0] if models else platform.machine()
+    memory = psutil.virtual_memory().total / 2**30
+    lines = [
+        f"- {len(os.sched_getaffinity(0))} cores of {processor} and {memory:.0f} GiB,"
+        " shared by client, proxy and server",
+        f"- {'; '.join(versions)}",
+        f"- {rig.rounds} paired rounds after one to warm up; pgbench runs for {rig.seconds} s,"
+        " with 16 clients unless stated",
+        "- With a connection per transaction, 1 client: PgBouncer reuses its server connection,"
+        " and pgguard opens a new one",
+    ]
+    if rig.size != 1:
+        lines.append(f"- A trial at {rig.size:g} of the sizes that the titles give")
+    return "\n".join([*lines, ""])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""The traffic that both proxies carry."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+
+from bench.rig import NAME, SCALE, Rig, Target
+from bench.usage import cpu_seconds
+
+ACCOUNT = "\\set aid random(1, 100000 * :scale)\n"
+SELECT = "SELECT abalance FROM pgbench_accounts WHERE aid = :aid;\n"
+# A new alias is a new statement, to any cache.
+NEVER_REPEATS = (
+    f"{ACCOUNT}\\set alias random(1, 1000000000000)\n"
+    "SELECT abalance AS a:alias FROM pgbench_accounts WHERE aid = :aid;\n"
+)
+CHECKS = """
+version = 1
+[[profile]]
+name = "checked"
+[[profile.check]]
+name = "every change is recorded"
+tables = ["public.pgbench_accounts", "public.pgbench_history"]
+together = true
+[[profile.check]]
+name = "the first branch exists"
+tables = ["public.pgbench_branches"]
+after = "SELECT EXISTS (SELECT FROM public.pgbench_branches WHERE bid = 1)"
+"""
+KEYED_TPCB = f"""{ACCOUNT}\
+\\set bid random(1, :scale)
+\\set tid random(1, 10 * :scale)
+\\set delta random(-5000, 5000)
+\\set key random(1, 1000000000000000000)
+BEGIN /* pgguard key='bench-:key' */;
+UPDATE pgbench_accounts SET abalance = abalance + :delta WHERE aid = :aid;
+{SELECT}\
+UPDATE pgbench_tellers SET tbalance = tbalance + :delta WHERE tid = :tid;
+UPDATE pgbench_branches SET bbalance = bbalance + :delta WHERE bid = :bid;
+INSERT INTO pgbench_history (tid, bid, aid, delta, mtime) VALUES (:tid, :bid, :aid, :delta, now());
+END;
+"""
+COPY_ROW = b"1234567\t" + b"x" * 55 + b"\n"
+COPY_ROWS_PER_MESSAGE = 128  # 8 KB, as psql sends
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One run through one proxy."""
+
+    throughput: float  # transactions a second
+    latency: float  # mean seconds a transaction
+    cpu: float  # the proxy's seconds a transaction
+
+
+Run = Callable[[Rig, Target], Sample]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    run: Run
+    tls: bool = False
+    policy: str = ""
+
+
+def pipeline_script(depth: int) -> str:
+    return f"\\startpipeline\n{(ACCOUNT + SELECT) * depth}\\endpipeline\n"
+
+
+def pgbench(*flags: str, script: str = "", clients: int = 16) -> Run:
+    def run(rig: Rig, target: Target) -> Sample:
+        arguments = [*flags, "--no-vacuum", f"--time={rig.seconds}", f"--client={clients}"]
+        if script:
+            (rig.folder / "script.sql").write_text(script)
+            arguments += [f"--file={rig.folder / 'script.sql'}", f"--scale={rig.sized(SCALE)}"]
+        before = cpu_seconds(target.pid)
+        report = rig.pgbench(target.dsn, *arguments)
+        cpu = cpu_seconds(target.pid) - before
+        throughput = _figure(report, "tps = ")
+        return Sample(throughput, clients / throughput, cpu / _figure(report, "processed: "))
+
+    return run
+
+
+def _figure(report: str, label: str) -> float:
+    return float(re.findall(rf"{label}([\d.]+)", report)[0])
+
+
+def once(target: Target, transaction: Callable[[psycopg.Connection[Any]], object]) -> Sample:
+    """Measures one long transaction, without its login."""
+    with target.connect() as connection:
+        cpu, started = cpu_seconds(target.pid), time.perf_counter()
+        transaction(connection)
+        elapsed = time.perf_counter() - started
+        return Sample(1 / elapsed, elapsed, cpu_seconds(target.pid) - cpu)
+
+
+def narrow_rows(rig: Rig, target: Target) -> Sample:
+    query = f"SELECT generate_series(1, {rig.sized(2_000_000)})"
+    return once(target, lambda connection: connection.execute(query))
+
+
+def wide_rows(rig: Rig, target: Target) -> Sample:
+    query = f"SELECT repeat('x', 10000) FROM generate_series(1, {rig.sized(40_000)})"
+    return once(target, lambda connection: connection.execute(query))
+
+
+def copy_in(rig: Rig, target: Target) -> Sample:
+    def load(connection: psycopg.Connection[Any]) -> None:
+        message = COPY_ROW * COPY_ROWS_PER_MESSAGE
+        with connection.transaction(), connection.cursor().copy("COPY copied FROM STDIN") as copy:
+            for _ in range(rig.sized(2_000_000 // COPY_ROWS_PER_MESSAGE)):
+                copy.write(message)
+
+    rig.server.execute("TRUNCATE copied", NAME)
+    return once(target, load)
+
+
+SELECT_ONLY = "--builtin=select-only"
+PREPARED = "--protocol=prepared"
+BULK = (
+    Workload("narrow", "2 million narrow rows", narrow_rows),
+    Workload("wide", "400 MB of wide rows", wide_rows),
+    Workload("copy", "COPY in, 128 MB", copy_in),
+)
+WORKLOADS = (
+    Workload("simple-1", "Select-only, simple, 1 client", pgbench(SELECT_ONLY, clients=1)),
+    Workload(
+        "prepared-1", "Select-only, prepared, 1 client", pgbench(SELECT_ONLY, PREPARED, clients=1)
+    ),
+    Workload("simple", "Select-only, simple", pgbench(SELECT_ONLY)),
+    Workload("prepared", "Select-only, prepared", pgbench(SELECT_ONLY, PREPARED)),
+    Workload("tpcb", "TPC-B", pgbench()),
+    Workload("pipeline", "Pipeline of 10 reads", pgbench(PREPARED, script=pipeline_script(10))),
+    *BULK,
+    Workload("connect", "A connection per transaction", pgbench(SELECT_ONLY, "-C", clients=1)),
+    Workload("unique", "SQL that never repeats", pgbench(script=NEVER_REPEATS)),
+    Workload("tls", "Select-only, TLS on both sides", pgbench(SELECT_ONLY), tls=True),
+    Workload("key", "TPC-B with a key", pgbench(script=KEYED_TPCB)),
+    Workload("checks", "TPC-B with two checks", pgbench(), policy=CHECKS),
+)

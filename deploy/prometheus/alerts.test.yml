@@ -65,7 +65,7 @@ tests:
       - {series: 'pgguard_audit_write_errors_total{instance="a"}', values: 0x4 1+4x10}
       - {series: 'pgguard_audit_lines_dropped_total{instance="b"}', values: 0x4 7x10}
       - {series: 'pgguard_connections_rejected_total{instance="a",reason="too_many_sessions"}', values: 0x4 1+1x10}
-      - {series: 'pgguard_connections_rejected_total{instance="b",reason="login_failed"}', values: 0+1x15}
+      - {series: 'pgguard_connections_rejected_total{instance="b",reason="authentication_failed"}', values: 0+1x15}
       - {series: 'up{job="pgguard",instance="a"}', values: 1x15}
       - {series: 'up{job="pgguard",instance="c"}', values: 1x4 0x10}
     promql_expr_test:

@@ -8,7 +8,20 @@ from pgguard.policy.model import Policy
 from pgguard.telemetry.audit import AuditLog
 
 # Listed so that each counter exists at 0: Prometheus cannot see an increase from nothing.
-REJECTIONS: Final = ("too_many_sessions",)
+REJECTIONS: Final = (
+    "authentication_failed",
+    "bad_key",
+    "internal_error",
+    "login_timeout",
+    "no_profile",
+    "passwordless",
+    "plaintext",
+    "protocol_error",
+    "refused_by_server",
+    "replication",
+    "too_many_sessions",
+    "upstream_unreachable",
+)
 
 
 @dataclass

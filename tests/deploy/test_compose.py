@@ -1,0 +1,93 @@
+"""The Compose stack's services, run as processes with the arguments and files that it renders."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import psycopg
+import pytest
+import yaml
+
+from support import PGGUARD, ROOT, pgguard, program, psql, run, wait_until
+
+PASSWORD = "it's a `pass` word"
+
+
+@pytest.fixture(scope="module")
+def services():
+    file = ROOT / "deploy/compose/compose.yaml"
+    env = {**os.environ, "AGENT_PASSWORD": PASSWORD}
+    rendered = run(program("docker-compose"), "-f", file, "config", "--format=json", env=env)
+    assert (rendered.returncode, rendered.stderr) == (0, "")
+    return json.loads(rendered.stdout)["services"]
+
+
+def mounts(service):
+    return {m["target"]: Path(m["source"]) for m in service["volumes"] if m["type"] == "bind"}
+
+
+def test_the_stack_guards_its_database(services, new_postgres, serve):
+    server = new_postgres()
+    database = services["postgres"]["environment"]["POSTGRES_DB"]
+    server.execute("DROP DATABASE bank")
+    server.execute("DROP ROLE agent")
+    server.execute(f"CREATE DATABASE {database}")
+
+    def here(service):
+        address = f"127.0.0.1:{server.port}"
+        command = [word.replace("postgres:5432", address) for word in service["command"]]
+        for target, source in mounts({"volumes": [], **service}).items():
+            command = [word.replace(target, str(source)) for word in command]
+        return command
+
+    (script,) = mounts(services["postgres"]).values()
+    env = {**os.environ, **services["postgres"]["environment"]}
+    loaded = psql(server.dsn(database, "postgres"), "-vON_ERROR_STOP=1", "-f", script, env=env)
+    assert loaded.returncode == 0, loaded.stderr
+    assert "PGPASSWORD" in services["ledger"]["environment"]
+    env = {**os.environ, "PGPASSWORD": server.password("postgres")}
+    installed = pgguard(*here(services["ledger"]), env=env)
+    assert installed.returncode == 0, installed.stderr
+    env = {**os.environ, "PGGUARD_LISTEN": "127.0.0.1:0", "PGGUARD_METRICS": "127.0.0.1:0"}
+    proxy = serve(*PGGUARD, *here(services["pgguard"]), env=env)
+
+    debit = "UPDATE accounts SET balance = balance - 100 WHERE id = 1"
+    credit = "UPDATE accounts SET balance = balance + 100 WHERE id = 2"
+    transfer = f"BEGIN /* pgguard key='t1' */; {debit}; {credit}; COMMIT"
+    dsn = server.dsn(database, "agent", proxy.port, password=PASSWORD)
+    with psycopg.connect(dsn, autocommit=True) as agent:
+        agent.execute(transfer)
+        for sql, rule in [
+            (debit, "write_outside_transaction"),
+            (f"BEGIN; {debit}; COMMIT", "check_failed"),
+            (transfer, "already_applied"),
+        ]:
+            with pytest.raises(psycopg.Error, match=rule):
+                agent.execute(sql)
+    with server.connect(database) as direct:
+        balances = direct.execute("SELECT balance FROM accounts ORDER BY id").fetchall()
+    assert balances == [(400,), (100,)]
+    wait_until(lambda: '"outcome":"committed"' in proxy.log.read_text(), "the audit line")
+
+
+def test_only_pgguard_leads_to_postgres_and_nothing_is_published_beyond_loopback(services):
+    (network,) = services["postgres"]["networks"]
+    members = {name for name, service in services.items() if network in service["networks"]}
+    assert members == {"postgres", "pgguard", "ledger"}
+    assert "ports" not in services["postgres"]
+    assert {p["host_ip"] for s in services.values() for p in s.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_prometheus_and_grafana_are_provisioned_to_find_each_other(services):
+    config = mounts(services["prometheus"])["/etc/prometheus"] / "prometheus.yml"
+    assert run(program("promtool"), "check", "config", config).returncode == 0
+    (job,) = yaml.safe_load(config.read_text())["scrape_configs"]
+    port = re.search(r"PGGUARD_METRICS=\S+:(\d+)", (ROOT / "Dockerfile").read_text())[1]
+    assert job["static_configs"] == [{"targets": [f"pgguard:{port}"]}]
+
+    files = {t: yaml.safe_load(s.read_text()) for t, s in mounts(services["grafana"]).items()}
+    (source,) = files["/etc/grafana/provisioning/datasources/pgguard.yaml"]["datasources"]
+    assert source["url"] == f"http://prometheus:{services['prometheus']['ports'][0]['target']}"
+    (provider,) = files["/etc/grafana/provisioning/dashboards/pgguard.yaml"]["providers"]
+    assert files[f"{provider['options']['path']}/pgguard.json"]["panels"]

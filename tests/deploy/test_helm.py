@@ -1,0 +1,176 @@
+import json
+import re
+import shutil
+import signal
+import urllib.request
+
+import psycopg
+import pytest
+import yaml
+
+from pgguard import __version__
+from support import PGGUARD, ROOT, program, run
+from support.proxy import policy_toml
+
+CHART = ROOT / "deploy/helm/pgguard"
+REQUIRED = {"image": {"repository": "example/pgguard"}, "upstream": {"host": "127.0.0.1"}}
+EVERYTHING = {
+    "tls": {"secret": "server"},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+    "prometheusRule": {"enabled": True},
+    "networkPolicy": {
+        "enabled": True,
+        "postgres": {
+            "podLabels": {"app": "postgres"},
+            "namespace": "data",
+            "alsoFrom": [{"podSelector": {"matchLabels": {"app": "backup"}}}],
+        },
+        "agents": {"podLabels": {"app": "agent"}, "alsoTo": [{"ports": [{"port": 443}]}]},
+    },
+}
+
+
+def helm(*arguments, **values):
+    text = json.dumps({**REQUIRED, **values})
+    return run(program("helm"), *arguments, CHART, "--values=-", input=text)
+
+
+def render(**values):
+    rendered = helm("template", "pgguard", "--namespace=tools", **values)
+    assert rendered.returncode == 0, rendered.stderr
+    objects = filter(None, yaml.safe_load_all(rendered.stdout))
+    return {(item["kind"], item["metadata"]["name"]): item for item in objects}
+
+
+@pytest.fixture
+def run_pod(serve, tmp_path):
+    """Lays out the pod's volumes under a folder, and runs its container's arguments on loopback."""
+
+    def run_pod(objects, secrets=None):
+        pod = objects["Deployment", "pgguard"]["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        volumes = {volume["name"]: volume for volume in pod["volumes"]}
+        for mount in container["volumeMounts"]:
+            folder = tmp_path / mount["mountPath"].lstrip("/")
+            folder.mkdir(parents=True)
+            volume = volumes[mount["name"]]
+            if "secret" in volume:
+                for name, file in secrets[volume["secret"]["secretName"]].items():
+                    shutil.copy(file, folder / name)
+            else:
+                for name, text in objects["ConfigMap", volume["configMap"]["name"]]["data"].items():
+                    (folder / name).write_text(text)
+        ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+        assert f"--listen=0.0.0.0:{ports['postgres']}" in container["args"]
+        assert f"--metrics=0.0.0.0:{ports['metrics']}" in container["args"]
+        arguments = [
+            re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", word).replace("=/etc/", f"={tmp_path}/etc/")
+            for word in container["args"]
+        ]
+        proxy = serve(*PGGUARD, *arguments)
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            path = container[probe]["httpGet"]["path"]
+            opener.open(f"http://127.0.0.1:{proxy.metrics_port}{path}").close()
+        return proxy
+
+    return run_pod
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_the_chart_passes_lint(values):
+    linted = helm("lint", "--strict", **values)
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+def test_the_default_pod_guards_its_database(db, run_pod):
+    objects = render(upstream={"host": "127.0.0.1", "port": db.port})
+    proxy = run_pod(objects)
+
+    agent = db.connect(port=proxy.port)
+    with pytest.raises(psycopg.Error, match="write_outside_transaction"):
+        agent.execute("INSERT INTO t VALUES (1)")
+    agent.execute("BEGIN; INSERT INTO t VALUES (2); COMMIT")
+    assert db.ids() == [2]
+
+
+def test_a_pod_takes_its_policy_and_both_sides_tls_from_its_volumes(
+    new_db, tls_postgres, certificates, run_pod
+):
+    db = new_db(tls_postgres)
+    objects = render(
+        upstream={"host": "127.0.0.1", "port": db.port, "sslmode": "verify-full", "caSecret": "ca"},
+        policy={"text": "\n  # starts indented\r\n" + policy_toml(allow=["read"])},
+        drain={"delaySeconds": 0},
+        **EVERYTHING,
+    )
+    server = {"tls.crt": certificates.cert, "tls.key": certificates.key}
+    proxy = run_pod(objects, {"server": server, "ca": {"ca.crt": certificates.ca}})
+
+    agent = db.connect(port=proxy.port, sslmode="verify-full", sslrootcert=certificates.ca)
+    upstream_tls = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+    assert agent.execute(upstream_tls).fetchone() == (True,)
+    with pytest.raises(psycopg.Error, match="not_allowed"):
+        agent.execute("BEGIN; INSERT INTO t VALUES (1); COMMIT")
+    assert db.ids() == []
+    assert proxy.child.stop(signal.SIGTERM) == 0
+    assert '"rule":"not_allowed"' in proxy.log.read_text()
+
+
+def test_every_selector_finds_the_pods_and_a_drain_has_time_to_finish():
+    objects = render(drain={"delaySeconds": 20, "graceSeconds": 100}, **EVERYTHING)
+    pod = objects["Deployment", "pgguard"]["spec"]["template"]
+    service = objects["Service", "pgguard"]
+    selector = service["spec"]["selector"]
+
+    assert selector.items() <= pod["metadata"]["labels"].items()
+    assert selector.items() <= service["metadata"]["labels"].items()
+    for kind in ("Deployment", "PodDisruptionBudget", "ServiceMonitor"):
+        assert objects[kind, "pgguard"]["spec"]["selector"] == {"matchLabels": selector}
+    assert service["spec"]["sessionAffinity"] == "ClientIP"
+    assert pod["spec"]["terminationGracePeriodSeconds"] > 120
+    assert pod["spec"]["containers"][0]["image"] == f"example/pgguard:{__version__}"
+    assert objects["ServiceMonitor", "pgguard"]["metadata"]["labels"]["release"] == "monitoring"
+    alerts = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())
+    assert objects["PrometheusRule", "pgguard"]["spec"] == alerts
+
+
+def test_the_network_policies_leave_pgguard_as_the_agents_only_way_to_postgres():
+    objects = render(**EVERYTHING)
+    proxy = {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "tools"}},
+        "podSelector": {"matchLabels": objects["Service", "pgguard"]["spec"]["selector"]},
+    }
+
+    postgres = objects["NetworkPolicy", "pgguard-postgres"]
+    assert postgres["metadata"]["namespace"] == "data"
+    assert postgres["spec"]["podSelector"] == {"matchLabels": {"app": "postgres"}}
+    others = [{"podSelector": {"matchLabels": {"app": app}}} for app in ("postgres", "backup")]
+    assert postgres["spec"]["ingress"] == [{"from": [proxy, *others]}]
+
+    to_proxy, *rest = objects["NetworkPolicy", "pgguard-agents"]["spec"]["egress"]
+    assert to_proxy == {"to": [proxy], "ports": [{"port": 6433}]}
+    assert {port["port"] for rule in rest for port in rule["ports"]} == {53, 443}
+
+
+def test_a_new_policy_rolls_the_pods():
+    before, after = (
+        render(policy={"text": policy_toml(mode=mode)})["Deployment", "pgguard"]["spec"]["template"]
+        for mode in ("observe", "enforce")
+    )
+    assert before != after
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"upstream": {"host": ""}}, "upstream.host"),
+        ({"image": {"repository": ""}}, "image.repository"),
+        ({"tls": {"secretName": "misspelt"}}, "secretName"),
+        ({"networkPolicy": {"enabled": True}}, "podLabels"),
+    ],
+)
+def test_a_missing_or_misspelt_value_is_named(values, named):
+    rendered = helm("template", **values)
+    assert rendered.returncode != 0
+    assert named in rendered.stderr

@@ -1,0 +1,162 @@
+import fcntl
+import json
+import os
+import re
+import resource
+import signal
+import stat
+
+import psycopg
+import pytest
+from structlog.testing import capture_logs
+
+from pgguard.telemetry.audit import AuditLog
+from support import ROOT, pgguard, wait_until
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "audit.jsonl"
+
+
+@pytest.fixture
+def audited(guard, path):
+    return lambda: guard(flags=["--audit-log", path])
+
+
+@pytest.fixture
+def pipe(path):
+    """Makes the audit log a small pipe, and gives its reading end, which nobody is reading."""
+    os.mkfifo(path)
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 4096)
+        os.set_blocking(reader.fileno(), True)
+        yield reader
+
+
+def insert(agent, *ids):
+    for number in ids:
+        agent.execute(f"BEGIN; INSERT INTO t VALUES ({number}); COMMIT")
+
+
+def lines(path, count):
+    wait_until(lambda: path.exists() and path.read_text().count("\n") >= count, "audit lines")
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_each_attempt_is_one_line_in_a_private_file_as_the_reference_describes(db, audited, path):
+    proxy = audited()
+    agent = proxy.connect(application_name="teller")
+    insert(agent, 41)
+    for sql in ("DELETE FROM t WHERE id = 41", "SELECT 1 / 0"):
+        with pytest.raises(psycopg.DatabaseError):
+            agent.execute(sql)
+
+    committed, refused, failed = lines(path, 3)
+    assert (committed["result"], committed["receipt"]["outcome"]) == ("succeeded", "committed")
+    assert (refused["result"], refused["rule"]) == ("refused", "write_outside_transaction")
+    assert (failed["result"], failed["sqlstate"], failed["receipt"]) == ("failed", "22012", None)
+    assert committed["session"] == agent.info.parameter_status("pgguard.session")
+    assert committed["agent"] == {
+        "user": "agent",
+        "database": db.name,
+        "application_name": "teller",
+        "address": "127.0.0.1",
+    }
+    assert committed["policy_hash"] == proxy.events("policy_loaded")[0]["hash"]
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+    example = re.search(r"```json\n(.*?)```", (ROOT / "docs/audit-log.md").read_text(), re.DOTALL)
+    documented = json.loads(example[1])
+    assert committed.keys() == documented.keys()
+    assert committed["receipt"].keys() == documented["receipt"].keys()
+    assert committed["sql"] == documented["sql"]
+
+
+def test_a_full_disk_stalls_nothing_is_reported_and_loses_nothing_once_it_clears(db, audited, path):
+    # A file size limit gives what a full disk does: a short write, and then errors. The padding
+    # puts the limit far beyond the size of the process's own log.
+    path.write_text(json.dumps({"padding": "x" * 1_000_000}) + "\n")
+    proxy = audited()
+    limit = path.stat().st_size + 100
+    resource.prlimit(proxy.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+
+    insert(proxy.connect(), *range(20))
+    assert db.ids() == list(range(20))
+    wait_until(lambda: proxy.events("audit_log_write_failed"))
+    assert path.stat().st_size == limit
+    assert proxy.metric("pgguard_audit_write_errors_total") >= 1
+    assert "the audit log cannot be written" in proxy.get("/status.json")[1]
+
+    resource.prlimit(proxy.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert len({line["id"] for line in lines(path, 21)[1:]}) == 20
+    wait_until(lambda: proxy.events("audit_log_resumed"))
+    assert len(proxy.events("audit_log_write_failed")) == 1
+
+
+def test_a_blocked_pipe_holds_up_neither_sessions_nor_shutdown_and_is_reported(db, audited, pipe):
+    proxy = audited()
+    insert(proxy.connect(), *range(50))
+    assert db.ids() == list(range(50))
+    wait_until(lambda: proxy.events("audit_log_write_failed"))
+    assert proxy.metric("pgguard_audit_write_errors_total") >= 1
+
+    assert proxy.stop() == 0
+    (incomplete,) = proxy.events("audit_log_incomplete")
+    assert len([json.loads(line) for line in pipe]) + incomplete["lines"] == 50
+
+
+def test_lines_past_the_bound_are_counted_and_their_place_is_marked(path, pipe):
+    audit = AuditLog(str(path))
+    with capture_logs() as logged:
+        for number in range(20_000):
+            audit.put(json.dumps({"number": number, "padding": "x" * 1000}).encode() + b"\n")
+    assert "audit_log_dropping_lines" in [event["event"] for event in logged]
+
+    expected = gaps = 0
+    while expected < 20_000:
+        line = json.loads(pipe.readline())
+        assert line.get("number", expected) == expected
+        expected += line.get("lines_dropped", 1)
+        gaps += line.get("lines_dropped", 0)
+    assert gaps == audit.dropped > 0
+    audit.close()
+
+
+def test_a_line_torn_by_a_crash_does_not_spoil_the_next(audited, path):
+    path.write_text('{"version":1,"ty')
+    proxy = audited()
+    insert(proxy.connect(), 1)
+    assert proxy.stop() == 0
+
+    torn, whole = path.read_text().splitlines()
+    assert torn == '{"version":1,"ty'
+    assert json.loads(whole)["outcome"] == "committed"
+
+
+def test_sighup_moves_to_a_new_file_or_keeps_the_old_one_if_it_cannot(audited, path):
+    proxy = audited()
+    agent = proxy.connect()
+    rotated = path.rename(path.with_suffix(".1"))
+    path.mkdir()
+    proxy.signal(signal.SIGHUP)
+    wait_until(lambda: proxy.events("audit_log_reopen_failed"))
+    insert(agent, 1)
+    (first,) = lines(rotated, 1)
+
+    path.rmdir()
+    proxy.signal(signal.SIGHUP)
+    wait_until(lambda: proxy.events("audit_log_reopened"))
+    insert(agent, 2)
+    (second,) = lines(path, 1)
+    assert second["id"] != first["id"]
+    assert lines(rotated, 1) == [first]
+
+
+def test_a_log_that_cannot_be_opened_stops_the_start(postgres, tmp_path):
+    path = tmp_path / "no-such-folder" / "audit.jsonl"
+    ports = ["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"]
+    started = pgguard("serve", "--upstream", postgres.url, *ports, "--audit-log", path)
+    assert started.returncode != 0
+    assert str(path) in started.stderr
+    assert "Traceback" not in started.stderr

@@ -60,6 +60,15 @@ CONDITIONS: Final = (
     b"SELECT pg_catalog.current_setting('track_counts'),"
     b" pg_catalog.current_setting('transaction_isolation')"
 )
+# A check's functions and operators must not depend on the client's search_path.
+PIN_SEARCH_PATH: Final = b"""
+    SELECT pg_catalog.set_config('search_path', 'pg_catalog, public, pg_temp', true)
+    FROM pg_catalog.set_config(
+        'pgguard.search_path', pg_catalog.current_setting('search_path'), true)"""
+RESTORE_SEARCH_PATH: Final = (
+    b"SELECT pg_catalog.set_config("
+    b"'search_path', pg_catalog.current_setting('pgguard.search_path'), true)"
+)
 HAS_WRITTEN: Final = b"SELECT pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL"
 
 Row = list[bytes | None]

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from pgguard.policy import wording
 from pgguard.policy.model import ALL_KINDS, Profile
 from pgguard.policy.name_rules import STOP, NameRules
 from pgguard.policy.patterns import QualifiedGlobs
@@ -25,8 +26,9 @@ class Permissions:
         self._routines = QualifiedGlobs(profile.routines)
         self._require_where = profile.require_where
         self._max_rows_changed = profile.max_rows_changed
-        self._inspects_changes = bool(profile.checks or profile.max_rows_changed)
-        self._guards_commit = self._inspects_changes or bool(
+        inspects_changes = bool(profile.checks or profile.max_rows_changed)
+        self._inspects_commit: bool = inspects_changes or profile.read_only
+        self._guards_commit = inspects_changes or bool(
             profile.max_rows_returned or profile.require_key or profile.duplicate_window
         )
         self.read_only: bool = profile.read_only
@@ -86,13 +88,8 @@ class Permissions:
                 f"Use DELETE with a WHERE that stays within that limit. {STOP}",
             )
         if self._guards_commit and statement.two_phase:
-            return Refusal(
-                Rule.NOT_ALLOWED,
-                "Two-phase commit would bypass the checks, limits or keys that the policy applies "
-                "at COMMIT.",
-                "Send the work between BEGIN and an ordinary COMMIT.",
-            )
-        if self._inspects_changes and statement.holds_cursor and statement.may_write:
+            return wording.two_phase()
+        if statement.holds_cursor and statement.may_write and self._inspects_commit:
             return Refusal(
                 Rule.NOT_ALLOWED,
                 "A cursor WITH HOLD runs during COMMIT, after the policy's checks, and this one "

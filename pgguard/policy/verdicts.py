@@ -42,6 +42,8 @@ def judge(rules: Rules, standing: Standing, statement: Statement) -> Refusal | N
         return refusal
     if standing.after_redundant_begin and statement.control is Control.COMMIT:
         return wording.phantom_transaction()
+    if statement.two_phase and (statement.key or standing.active_key()):
+        return wording.two_phase()
     needs_key = rules.require_key and is_write(statement) and not statement.standalone
     if needs_key and not statement.key and not standing.active_key():
         return wording.key_required()

@@ -150,6 +150,14 @@ def key_on_standalone(statement: Statement) -> Refusal:
     )
 
 
+def two_phase() -> Refusal:
+    return Refusal(
+        Rule.NOT_ALLOWED,
+        "Two-phase commit would bypass the checks, limits or keys that apply at COMMIT.",
+        "Send the work between BEGIN and an ordinary COMMIT.",
+    )
+
+
 def key_required() -> Refusal:
     return Refusal(
         Rule.KEY_REQUIRED,

@@ -11,6 +11,7 @@ from pgguard.session.events import Login
 
 MAX_AGENTS: Final = 2048
 MAX_HISTORY: Final = 32
+MAX_READS_REMEMBERED: Final = 8
 MAX_COMMITS: Final = 3
 MAX_FAILURES_LISTED: Final = 5
 
@@ -73,20 +74,37 @@ def _describe(attempt: Attempt) -> str:
     return f"{attempt.failed_command or 'a request'} failed with {cause}"
 
 
+class Ring:
+    """The latest attempts, in no order."""
+
+    def __init__(self, size: int) -> None:
+        self.attempts: list[Attempt] = []
+        self._size = size
+        self._oldest = 0
+
+    def add(self, attempt: Attempt) -> None:
+        if len(self.attempts) < self._size:
+            self.attempts.append(attempt)
+        else:
+            self.attempts[self._oldest] = attempt
+            self._oldest = (self._oldest + 1) % self._size
+
+
 class Agent:
     def __init__(self) -> None:
-        self._history: list[Attempt] = []
-        self._oldest = 0
+        # Kept apart, so that a run of good reads does not push out a write or a failure.
+        self._reads = Ring(MAX_READS_REMEMBERED)
+        self._notable = Ring(MAX_HISTORY)
+        self._remembered = 0
         self.commits: list[Attempt] = []
         self.last_writing: Attempt | None = None
         self.budget = Budget()
 
     def remember(self, attempt: Attempt) -> None:
-        if len(self._history) < MAX_HISTORY:
-            self._history.append(attempt)
-        else:
-            self._history[self._oldest] = attempt
-            self._oldest = (self._oldest + 1) % MAX_HISTORY
+        self._remembered += 1
+        attempt.place = self._remembered
+        is_notable = attempt.writing or attempt.result is not Result.SUCCEEDED
+        (self._notable if is_notable else self._reads).add(attempt)
         if attempt.writing:
             self.last_writing = attempt
             if attempt.outcome is Outcome.COMMITTED and attempt.write_count:
@@ -97,7 +115,7 @@ class Agent:
             self.budget.succeed(attempt)
 
     def history(self) -> list[Attempt]:
-        return self._history[self._oldest :] + self._history[: self._oldest]
+        return sorted(self._notable.attempts + self._reads.attempts, key=lambda each: each.place)
 
 
 class Agents:

@@ -51,6 +51,7 @@ class Attempt:
     def __init__(self, session_id: str, number: int) -> None:
         self.session_id = session_id
         self.number = number
+        self.place = 0  # in its agent's history
         self.started = 0.0
         self.ended = 0.0
         self.outcome = Outcome.UNKNOWN

@@ -156,10 +156,13 @@ def _evaluate(s: State, check: Check, sql: str | None) -> Generator[None, None, 
     query = f"SELECT * FROM ({sql}\n) pgguard_check LIMIT {MAX_CHECK_ROWS + 1}"
     stop = "Stop, and tell an operator that this check cannot be run."
     try:
-        own = send_own(s, query.encode(s.codec))
+        encoded = query.encode(s.codec)
     except UnicodeEncodeError:
         yield from refuse(s, _check_failed(check, "client_encoding cannot spell it", stop), None)
         raise Aborted from None
+    send_own(s, survey.PIN_SEARCH_PATH)
+    own = send_own(s, encoded)
+    send_own(s, survey.RESTORE_SEARCH_PATH)
     yield from drain(s)
     failure = s.failure
     if failure is not None:

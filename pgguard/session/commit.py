@@ -12,7 +12,7 @@ from pgguard.session.upstream import ask, send_own, settle
 def certify(s: State) -> Steps:
     standing = s.standing
     attempt = s.attempt
-    if standing.writing is Writing.BLOCKED:
+    if standing.writing is Writing.BLOCKED or s.rules.read_only:
         # READ ONLY lets some writes through, and a function can lift it.
         answer = yield from ask(s, survey.HAS_WRITTEN)
         if answer.value() != b"f":

@@ -5,13 +5,12 @@ server skips the rest up to Sync. Only a statement that changes what later verdi
 the next message wait for its reply.
 """
 
-from hashlib import sha256
 from typing import Final
 
 from pgguard.policy import wording
 from pgguard.policy.refusal import Refusal
 from pgguard.policy.standing import Phase, Wrapper, commits, could_write
-from pgguard.policy.verdicts import judge, judge_text, needs_steps, wrapper_for
+from pgguard.policy.verdicts import judge_text, needs_steps, wrapper_for
 from pgguard.session import admission, answers, keys
 from pgguard.session.expected import Definition, Description, Run
 from pgguard.session.failures import refuse, skip
@@ -44,7 +43,7 @@ def on_parse(s: State, message: bytes) -> Steps:
     script = admission.read_sql(s, text) or (yield from admission.await_sql(s, text))
     statement = _statement_of(script)
     identified = statement is not None and (could_write(statement) or bool(statement.name))
-    prepared = Prepared(statement, keys.fingerprint(text) if identified else b"")
+    prepared = Prepared(statement, keys.fingerprint(s, text) if identified else b"")
     if s.rules.guards_reads:
         s.request.mention(statement)
     try:
@@ -95,8 +94,8 @@ def _verdict_at_parse(
     statement = _effective(s, statement)
     # Parsing looks names up, which must not happen under the wrong role or for a denied table.
     if s.standing.phase is Phase.FENCED and not commits(statement):
-        return judge(s.rules, s.standing, statement)
-    return judge_text(s.rules, statement)
+        return admission.verdict(s, statement)
+    return admission.limits_verdict(s, statement) or judge_text(s.rules, statement)
 
 
 def _before_parse(s: State, statement: Statement) -> Steps:
@@ -121,12 +120,13 @@ def _guard(s: State, statement: Statement) -> Steps:
 def on_bind(s: State, message: bytes) -> Steps:
     name = string_at(message, HEADER_BYTES)
     source_name = string_at(message, HEADER_BYTES + len(name) + 1)
-    source = s.statements.get(source_name) or Prepared(UNKNOWN_PREPARED, source_name)
+    known = s.statements.get(source_name)
+    source = known or Prepared(UNKNOWN_PREPARED, source_name)
     portal = Prepared(source.statement, b"")
     statement = None if source.statement is None else _effective(s, source.statement)
-    if statement is not None and could_write(statement) and (statement.key or keys.is_tracked(s)):
-        parameters = message[HEADER_BYTES + len(name) + len(source_name) + 2 :]
-        portal.fingerprint = sha256(source.fingerprint + parameters).digest()
+    if statement is not None and keys.is_tracked(s, statement):
+        parameters = _parameters(message[HEADER_BYTES + len(name) + len(source_name) + 2 :])
+        portal.fingerprint = keys.identify(source.fingerprint, statement, parameters)
     if s.rules.guards_reads:
         s.request.mention(source.statement)
     try:
@@ -137,10 +137,10 @@ def on_bind(s: State, message: bytes) -> Steps:
         if answers.is_shown(s, statement):
             yield from _bind_shown(s, name, portal, message)
             return
-        if statement is not None and (
-            s.rules.guards_reads or needs_steps(s.rules, s.standing, statement)
-        ):
-            yield from _before_bind(s, statement)
+        # An unknown name is left to the server's own error, on which drivers prepare it anew.
+        if statement is not None and (known is not None or s.standing.phase is Phase.FENCED):
+            if s.rules.guards_reads or needs_steps(s.rules, s.standing, statement):
+                yield from _before_bind(s, statement)
         send_extended(s, message, Definition(s.portals, name, portal))
         if s.inbox.remaining:
             portal.fingerprint = yield from forward_rest(s, portal.fingerprint)
@@ -148,6 +148,12 @@ def on_bind(s: State, message: bytes) -> Steps:
         skip(s, statement, False)
     if not s.portals.is_full() or not name:
         s.portals.propose(name, portal)
+
+
+def _parameters(after_names: bytes) -> bytes:
+    """The rest of a Bind, or nothing if it gives no values."""
+    count_at = 2 + 2 * int.from_bytes(after_names[:2])
+    return b"" if after_names[count_at : count_at + 2] == b"\0\0" else after_names
 
 
 def _bind_shown(s: State, name: bytes, portal: Prepared, message: bytes) -> Steps:

@@ -8,27 +8,38 @@ from typing import Any, Final
 from pgguard.ledger import calls
 from pgguard.ledger.survey import Row
 from pgguard.policy.refusal import Refusal, Rule
+from pgguard.policy.standing import could_write
 from pgguard.session import truth
 from pgguard.session.attempt import Outcome, timestamp
 from pgguard.session.failures import refuse
 from pgguard.session.recovery import roll_back
 from pgguard.session.state import Aborted, State, Steps
 from pgguard.session.upstream import ask, drain, send_own
+from pgguard.sql import lexer
+from pgguard.sql.facts import Statement
 
 _SERIALIZATION_FAILURE: Final = "40001"
-_SQL_TRIMMINGS: Final = b" \t\r\n;"
 _MAX_WRITES_NAMED: Final = 5
 
 Parameters = tuple[bytes | None, ...]
 
 
-def fingerprint(text: bytes) -> bytes:
-    return sha256(text.strip(_SQL_TRIMMINGS)).digest()
+def fingerprint(s: State, text: bytes) -> bytes:
+    if s.codec != "utf-8":
+        text = text.decode(s.codec, "replace").encode()
+    return lexer.fingerprint(text)
 
 
-def is_tracked(s: State) -> bool:
-    """Whether a write's identity may be needed."""
-    return bool(s.rules.duplicate_window or s.standing.key or s.standing.session_key)
+def identify(fingerprint: bytes, statement: Statement, parameters: bytes) -> bytes:
+    """The identity of one write. It is the same in both protocols, unless it has parameters."""
+    return sha256(fingerprint + statement.origin + parameters).digest()
+
+
+def is_tracked(s: State, statement: Statement) -> bool:
+    """Whether the statement's identity may be needed."""
+    if statement.key or s.standing.key or s.standing.session_key or s.rules.duplicate_window:
+        return could_write(statement)
+    return False
 
 
 def claim_key(s: State, key: str, digest: str) -> Steps:

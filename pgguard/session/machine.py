@@ -12,6 +12,7 @@ from pgguard.policy.rules import Rules
 from pgguard.policy.standing import Phase
 from pgguard.session import ending, failures, requests, timers
 from pgguard.session.events import Activity, Login
+from pgguard.session.recovery import recovery_failed
 from pgguard.session.replies import Replies, note_parameter
 from pgguard.session.state import Closing, Services, State, upstream_lost
 from pgguard.sql.facts import Script
@@ -42,6 +43,7 @@ class Session:
         self._steps = requests.serve(s)
         self._draining = False
         self._client_gone = False
+        s.parameters = parameters
         for name, value in parameters.items():
             note_parameter(s, name, value)
         session_id = login.session_id.encode()
@@ -79,8 +81,9 @@ class Session:
         self.terminate(now)
 
     def server_lost(self, now: float) -> None:
-        self.state.now = now
-        self._close(upstream_lost("the server closed it"))
+        s = self.state
+        s.now = now
+        self._close(recovery_failed() if s.confirm_by else upstream_lost("the server closed it"))
 
     def analysed(self, script: Script, now: float) -> None:
         self.state.analysed = script

@@ -109,8 +109,7 @@ def _track_savepoints(s: State, statement: Statement) -> None:
 
 def _track_prepared(s: State, statement: Statement) -> None:
     if statement.naming is Naming.PREPARE:
-        identity = statement.redacted.encode()
-        s.statements.confirm(s.encode(statement.name), Prepared(statement.body, identity))
+        s.statements.confirm(s.encode(statement.name), Prepared(statement.body, b""))
     elif statement.naming is Naming.DEALLOCATE:
         s.statements.remove(s.encode(statement.name))
     elif statement.naming is Naming.DEALLOCATE_ALL:

@@ -25,8 +25,8 @@ _REPORT_COST: Final = 16
 def recovery_failed() -> Closing:
     refusal = Refusal(
         Rule.RECOVERY_FAILED,
-        f"The server did not confirm a rollback or cancel within {CONFIRM_SECONDS:g}s, "
-        "or refused it, so the connection is closed.",
+        f"A rollback or cancel failed, or was not confirmed within {CONFIRM_SECONDS:g}s, "
+        "so the connection is closed.",
         "Reconnect, and send the whole unit again from its BEGIN.",
     )
     return Closing("recovery failed", refusal)

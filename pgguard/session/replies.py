@@ -118,6 +118,10 @@ def _on_message(s: State, tag: int, data: bytes, start: int, size: int) -> bool:
     if tag == tags.PARAMETER_STATUS:
         status = backend.ParameterStatus.parse(data[start : start + size])
         note_parameter(s, status.name, status.value)
+        if s.request.started:
+            s.new_parameters[status.name] = status.value
+            return False
+        s.parameters[status.name] = status.value
         return True
     if tag == tags.READY:
         if size != 6 or not (
@@ -218,6 +222,15 @@ def note_parameter(s: State, name: bytes, value: bytes) -> None:
         s.codec = codec(s.dialect.encoding)
     elif name == b"standard_conforming_strings":
         s.dialect = replace(s.dialect, standard_strings=value == b"on")
+
+
+def report_parameters(s: State) -> None:
+    """Like Postgres, report only what the whole request has changed, and only at its end."""
+    for name, value in s.new_parameters.items():
+        if s.parameters.get(name) != value:
+            s.parameters[name] = value
+            s.to_client.append(backend.ParameterStatus.build(name=name, value=value))
+    s.new_parameters.clear()
 
 
 def _out_of_step() -> ProtocolError:

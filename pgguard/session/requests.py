@@ -7,6 +7,7 @@ from pgguard.policy.standing import Move, Phase, Wrapper
 from pgguard.session import extended, progress, recovery, simple
 from pgguard.session.attempt import Outcome
 from pgguard.session.commit import commit_wrapper
+from pgguard.session.replies import report_parameters
 from pgguard.session.state import Aborted, Closing, State, Steps, upstream_lost
 from pgguard.session.upstream import drain, flush, require_client, send_own, send_sync, take_turns
 from pgguard.wire import backend, tags
@@ -129,6 +130,8 @@ def _finish_request(s: State, by_sync: bool) -> Steps:
         if s.portals.confirmed:
             s.portals.confirmed.clear()
     s.confirm_by = 0.0
+    if s.new_parameters:
+        report_parameters(s)
     s.to_client.append(_ready(s))
     s.totals.requests.observe(s.now - request.started)
     request.started = 0.0

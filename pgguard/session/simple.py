@@ -3,7 +3,7 @@
 from pgguard.policy import wording
 from pgguard.policy.refusal import Refusal
 from pgguard.policy.rehearsal import QueryNames, Rehearsal
-from pgguard.policy.standing import Phase, Wrapper, could_write
+from pgguard.policy.standing import Phase, Wrapper
 from pgguard.policy.verdicts import needs_steps
 from pgguard.session import admission, answers, keys
 from pgguard.session.expected import Run
@@ -82,12 +82,19 @@ def _run_one(s: State, query: Query, statement: Statement) -> Steps:
     refusal = admission.verdict(s, statement)
     if refusal is not None:
         yield from refuse(s, refusal, statement)
-    if s.rules.guards_reads or needs_steps(s.rules, s.standing, statement):
+    has_steps = s.rules.guards_reads or needs_steps(s.rules, s.standing, statement)
+    if has_steps and not _fails_alone(s, statement):
         yield from _step(s, query, 0, len(query.text), False)
     else:
         _send_whole(s, query)
     if s.inbox.remaining:
         yield from _stream(s)
+
+
+def _fails_alone(s: State, statement: Statement) -> bool:
+    """Postgres rejects a lone DECLARE outside BEGIN, and a wrapper must not hide that."""
+    declares = statement.command == "DECLARE CURSOR" and not statement.holds_cursor
+    return declares and s.standing.phase is Phase.IDLE and s.standing.wrapper is Wrapper.NONE
 
 
 def _run_several(s: State, query: Query) -> Steps:
@@ -169,8 +176,9 @@ def _step(s: State, query: Query, start: int, end: int, split: bool) -> Steps:
         query.sent += 1
         return
     text = query.text[start:end]
-    tracked = could_write(statement) and bool(statement.key or keys.is_tracked(s))
-    yield from admission.prepare(s, statement, keys.fingerprint(text) if tracked else b"", split)
+    tracked = keys.is_tracked(s, statement)
+    identity = keys.identify(keys.fingerprint(s, text), statement, b"") if tracked else b""
+    yield from admission.prepare(s, statement, identity, split)
     if s.failure is not None:
         raise Aborted
     if s.rules.guards_reads:

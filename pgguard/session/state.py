@@ -1,6 +1,7 @@
 """Everything that a session holds. The other modules are functions over it."""
 
 from collections.abc import Generator
+from dataclasses import replace
 
 from pgguard.policy.model import Policy
 from pgguard.policy.refusal import Refusal, Rule
@@ -135,6 +136,8 @@ class State:
         self.failure: Failure | None = None
         self.statements = Names()
         self.portals = Names()
+        self.parameters: dict[bytes, bytes] = {}  # as last reported to the client
+        self.new_parameters: dict[bytes, bytes] = {}
 
         # The server's side.
         self.to_server: list[bytes] = []
@@ -184,7 +187,11 @@ class State:
         """What the prepared statement or portal that an EXECUTE or FETCH names holds."""
         names = self.portals if statement.naming is Naming.FETCH else self.statements
         held = names.get(self.encode(statement.name))
-        return None if held is None else held.statement
+        if held is None or held.statement is None:
+            return None
+        if not held.fingerprint:
+            return held.statement
+        return replace(held.statement, origin=held.statement.origin + held.fingerprint)
 
 
 def upstream_lost(reason: str) -> Closing:

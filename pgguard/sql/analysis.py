@@ -1,14 +1,16 @@
 """From the text of a Query or Parse message to its Script, with no cache."""
 
 import gc
+import re
 from codecs import BOM_UTF8
+from dataclasses import replace
 from typing import Final
 
 from pgguard.sql import lexer
 from pgguard.sql.bulk import LONG_TEXT, thin
 from pgguard.sql.classify import classify
 from pgguard.sql.encodings import codec
-from pgguard.sql.facts import Dialect, Kind, Problem, Script, Statement
+from pgguard.sql.facts import Dialect, Kind, Naming, Problem, Script, Statement
 from pgguard.sql.guessing import guess
 from pgguard.sql.keys import with_key, with_key_comments
 from pgguard.sql.limits import (
@@ -23,6 +25,7 @@ from pgguard.sql.parser import Node, UnreadableError, parse
 __all__ = ["analyze", "analyze_shallow", "guess", "oversize"]
 
 _NO_STATEMENT: Final = Statement(Kind.SESSION, "COMMENT")
+_FORGETS_PREPARED: Final = re.compile(rb"\bdeallocate\b", re.IGNORECASE)
 
 
 def analyze(text: bytes, dialect: Dialect) -> Script:
@@ -130,7 +133,14 @@ def _without_statements(utf8: bytes) -> Script:
 
 
 def _statement(tree: Node, piece: bytes) -> Statement:
-    return with_key_comments(classify(tree["stmt"], lexer.redact(piece)), piece)
+    statement = with_key_comments(classify(tree["stmt"], lexer.redact(piece)), piece)
+    if statement.body is not None:
+        body = replace(statement.body, origin=lexer.fingerprint(piece))
+        return replace(statement, body=body)
+    if statement.command == "DO" and _FORGETS_PREPARED.search(piece):
+        # It can make a name stand for other SQL, so none is trusted afterwards.
+        return replace(statement, naming=Naming.DEALLOCATE_ALL)
+    return statement
 
 
 def _statements(trees: list[Node], utf8: bytes, ends: list[int]) -> tuple[Statement, ...]:

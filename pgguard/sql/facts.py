@@ -102,6 +102,8 @@ class Statement:
     name: str = ""
     # What PREPARE prepares.
     body: "Statement | None" = None
+    # Identifies the text, constants included, that a prepared statement was made from.
+    origin: bytes = b""
 
     tables: tuple[Name, ...] = ()  # every table named, at any depth
     targets: tuple[Name, ...] = ()  # those that it changes

@@ -6,9 +6,11 @@ is not ASCII. Tests hold this one to the same answers.
 
 import re
 from collections.abc import Iterator
+from hashlib import sha256
 from typing import Final
 
 REDACTED_LENGTH: Final = 1_000
+_FINGERPRINT_SCAN_BYTES: Final = 16 * 1024  # later comments count as text: the event loop waits
 
 # A token's kind is the number of its group in _OPENER.
 STRING: Final = 1
@@ -95,6 +97,20 @@ def comments(text: bytes) -> Iterator[bytes]:
             yield text[start + 2 : end]
         elif kind == BLOCK_COMMENT:
             yield text[start + 2 : end - 2]
+
+
+def fingerprint(text: bytes) -> bytes:
+    """Identifies a statement, whatever its comments. Ledgers store it, so it must never change."""
+    parts: list[bytes] = []
+    position = 0
+    head = text[:_FINGERPRINT_SCAN_BYTES]
+    if b"/*" in head or b"--" in head:
+        for kind, start, end in tokens(head):
+            if kind in (LINE_COMMENT, BLOCK_COMMENT):
+                parts.append(text[position:start].strip())
+                position = end
+    parts.append(text[position:].strip())
+    return sha256(b" ".join([part for part in parts if part]).strip(b" \t\r\n;")).digest()
 
 
 def redact(text: bytes) -> str:

@@ -109,7 +109,11 @@ def test_a_failed_file_keeps_nothing_and_leaves_its_key_free(db, guard, job):
 
 def test_a_failure_at_commit_is_rolled_back_and_a_failed_check_is_refused(db, guard, job):
     db.execute("ALTER TABLE credits ADD UNIQUE (amount) INITIALLY DEFERRED")
-    check = {"name": "t stays empty", "tables": ["public.t"], "after": "SELECT count(*) = 0 FROM t"}
+    check = {
+        "name": "t stays empty",
+        "tables": ["public.t"],
+        "after": "SELECT count(*) = 0 FROM public.t",
+    }
     dsn = guard(check=[check]).dsn
     assert run(dsn)[:2] == (1, "rolled_back")
     assert run(dsn, job(b"INSERT INTO t VALUES (1)"))[:2] == (3, "rolled_back")
@@ -141,7 +145,7 @@ def test_nothing_runs_where_the_key_would_be_ignored(db, guard):
     ],
 )
 def test_a_cut_connection_is_reported_truly(db, guard, marker, direction, status, balances):
-    unchanged = {"name": "n", "tables": ["public.t"], "unchanged": "SELECT count(*) FROM t"}
+    unchanged = {"name": "n", "tables": ["public.t"], "unchanged": "SELECT count(*) FROM public.t"}
     with Link(guard(require_key=True, check=[unchanged]).port) as link:
         trap = link.cut_at(marker, direction)
         assert run(db.dsn_for(port=link.port))[0] == status

@@ -114,21 +114,22 @@ def test_an_escape_inside_a_function_or_view_commits_nothing(db, reader, extende
     )
     before = db.rows(STATE)
     leaks = []
-    for query in ("SELECT lift()", "SELECT blob()", "TABLE lifting"):
-        held = f"DECLARE c CURSOR WITH HOLD FOR {query}"
+    # A held cursor over the view is a limit that docs/threat-model.md states.
+    calls = ["SELECT lift()", "SELECT blob()"]
+    held = [f"DECLARE c CURSOR WITH HOLD FOR {call}" for call in calls]
+    for query in (*calls, *held, "TABLE lifting"):
         for requests in (
             [[query]],
             [["BEGIN"], [query], ["COMMIT"]],
             [["BEGIN", query, "COMMIT"]],
-            [[held]],
-            [["BEGIN"], [held], ["COMMIT"]],
         ):
             with connect(reader.dsn, extended=extended) as client:
                 failed = [client.sql(*request).error for request in requests]
             if not any(failed) or db.rows(STATE) != before:
                 leaks.append(requests)
                 db.execute(
-                    "DELETE FROM t; SELECT lo_unlink(oid) FROM pg_largeobject_metadata WHERE oid <> 4242"
+                    "DELETE FROM t;"
+                    "SELECT lo_unlink(oid) FROM pg_largeobject_metadata WHERE oid <> 4242"
                 )
     assert not leaks, "\n".join(map(str, leaks))
 

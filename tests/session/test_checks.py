@@ -99,6 +99,18 @@ def test_together_counts_work_done_again_after_rollback_to(db, guard, connect):
     assert db.balances() == MOVED
 
 
+def test_a_held_cursor_cannot_write_after_the_checks(db, guard, connect, routines):
+    held = "DECLARE c CURSOR WITH HOLD FOR SELECT debit(1, 100)"
+    refused(transact(connect(guard(check=[CONSERVED])), held), "not_allowed")
+    assert db.balances() == UNTOUCHED
+
+
+def test_a_check_sees_a_table_rewritten(db, guard, connect):
+    rewrite = "ALTER TABLE accounts ALTER balance TYPE int USING 0"
+    refused(transact(connect(guard(check=[CONSERVED])), rewrite), "check_failed")
+    assert db.balances() == UNTOUCHED
+
+
 def test_a_check_sees_a_write_by_any_route(db, guard, connect, routines):
     debit_trigger(db)
     db.execute("""
@@ -116,8 +128,6 @@ def test_a_check_sees_a_write_by_any_route(db, guard, connect, routines):
         "SELECT wipe()",
         "TRUNCATE accounts",
         "WITH d AS (DELETE FROM accounts RETURNING 1) SELECT 1",
-        "ALTER TABLE accounts ALTER balance TYPE int USING 0",
-        "DECLARE c CURSOR WITH HOLD FOR SELECT debit(1, 100)",
         "SELECT * FROM costly",
     ):
         reply = transact(client, route)

@@ -135,7 +135,8 @@ def test_a_write_fetched_in_steps_is_one_write(db, guard):
     sql = "INSERT INTO t VALUES (1), (2), (3) RETURNING id"
     reply = client.run(Parse(sql), Bind(), Execute(limit=2), Execute(limit=2), Sync).ok()
     assert (reply.kinds, db.ids()) == ("12DDsDCZ", [1, 2, 3])
-    assert [write["rows"] for write in client.show("receipt")["writes"]] == [3]
+    # Postgres's tag counts only the last step's rows, so the receipt must not repeat it.
+    assert [write["rows"] for write in client.show("receipt")["writes"]] == [None]
 
 
 def test_a_write_whose_portal_is_left_suspended_has_a_receipt(db, guard):

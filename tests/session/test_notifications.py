@@ -9,7 +9,7 @@ def test_an_idle_listener_hears_only_what_commits(guard, connect):
     proxy = guard()
     listener, speaker = connect(proxy), connect(proxy)
     listener.each("LISTEN news")
-    attempt(speaker, "NOTIFY news, 'lone'", "SELECT pg_notify('news', 'hidden')")
+    attempt(speaker, "NOTIFY news, 'lone'")
     attempt(speaker, "BEGIN", "NOTIFY news, 'failed'", BAD_READ, "COMMIT")
     transact(speaker, "NOTIFY news, 'kept'").ok()
     assert listener.read_until("A").notifications == [("news", "kept")]

@@ -38,7 +38,7 @@ LAWFUL = [
     [Q("COMMIT"), Q("ROLLBACK"), Q("SAVEPOINT s"), Q("LOCK t"), Q("SET LOCAL work_mem = '7MB'")],
     [Q("SELECT 1; SELECT now() > '2000-01-01';; SELECT 1/0; SELECT 2")],
     [Q("SET application_name = 'x'; SELECT pg_sleep(0); SELECT 1/0"), Q("SHOW application_name")],
-    [Q("SELECT pg_sleep(0); SAVEPOINT s"), Q("SELECT pg_sleep(0); COMMIT; SELECT 1")],
+    [Q("SELECT pg_sleep(0); COMMIT; SELECT 1")],
     [Q("SELECT pg_sleep(0); VACUUM t"), Q("DECLARE c CURSOR FOR SELECT pg_sleep(0)")],
     [Q(f"BEGIN; {DEBIT}; {CREDIT}; COMMIT; {READ}"), Q("SET datestyle = 'German'")],
     [X("BEGIN"), Q("SAVEPOINT a"), X(insert(1)), Sync, X("COMMIT"), Sync],
@@ -92,11 +92,19 @@ STRICT = {
 }
 
 
+def comparable(reply):
+    """A warning that pgguard gives in Postgres's place names no line of Postgres's source."""
+    return reply.closed, [
+        (kind, body.partition(b"\0F")[0].rstrip(b"\0") if kind == "N" else body)
+        for kind, body in reply.messages
+    ]
+
+
 def assert_same_replies(direct, guarded, exchanges, cuts=()):
     differences = []
     for messages in exchanges:
         expected, actual = direct.run(*messages), guarded.run(*messages, cuts=cuts)
-        if actual != expected:
+        if comparable(actual) != comparable(expected):
             differences.append(f"{messages}\n  direct  {expected}\n  guarded {actual}")
     assert not differences, "\n".join(differences)
     assert guarded.is_silent(0.05)
@@ -116,6 +124,13 @@ def assert_same_replies(direct, guarded, exchanges, cuts=()):
 )
 def test_lawful_traffic_gets_the_same_replies(new_db, guard, ledger, policy):
     assert_same_replies(dial(new_db()), dial(guard(annotate_errors=False, **policy)), LAWFUL)
+
+
+@pytest.mark.parametrize("policy", [{}, GENEROUS], ids=["default", "limits"])
+def test_a_wrapper_does_not_make_a_stray_savepoint_work(db, guard, policy):
+    for endpoint in (db, guard(**policy)):
+        reply = dial(endpoint).run(Q("SELECT pg_sleep(0); SAVEPOINT s"))
+        assert (reply.sqlstate, reply.status) == ("25P01", "I")
 
 
 def test_it_does_not_matter_where_the_bytes_are_cut(new_db, guard):

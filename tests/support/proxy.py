@@ -13,6 +13,7 @@ from pgguard.demo.proxy import Proxy, json_lines, read_from
 from support.postgres import Endpoint
 
 PROFILE = "agents"
+MAX_USES = 100
 CRASH = re.compile(r'"event": ?"session_crashed"|Traceback \(most recent call last\)')
 
 
@@ -27,6 +28,7 @@ class Process(Proxy):
     def __init__(self, upstream, *, audit_file, flags=(), **options):
         self.audit_file = audit_file
         self.checked = 0
+        self.uses = 0
         super().__init__(upstream, flags=["--audit-log", audit_file, *flags], **options)
 
     def load(self, policy):
@@ -167,7 +169,9 @@ class Pool:
         trouble = process.crashes()
         if not (guard.signalled or process.child.running):
             trouble = f"the proxy exited with {process.child.wait()}\n{guard.log()}"
-        if guard.shared and not guard.signalled and not trouble:
+        process.uses += 1
+        # Each test's database takes one of the proxy's limited label sets.
+        if guard.shared and process.uses < MAX_USES and not guard.signalled and not trouble:
             self._idle.append(process)
         else:
             process.close()

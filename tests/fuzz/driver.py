@@ -1,0 +1,163 @@
+"""Stands in for the relay: joins a session to the model server, and checks what the client gets."""
+
+import json
+
+import tomli_w
+
+from fuzz.inputs import Frames
+from fuzz.server import Server
+from pgguard.policy.loading import parse
+from pgguard.session.agents import Agents
+from pgguard.session.events import Login, Observer
+from pgguard.session.machine import Session
+from pgguard.session.state import Services
+from pgguard.session.timers import NEVER
+from pgguard.sql.analysis import analyze
+
+MAX_ROUNDS = 5000
+LOGIN = Login("session", "agent", "shop", "fuzz", "127.0.0.1")
+QUERY = "SELECT count(*) > 0 FROM public.t"
+CHECKS = [
+    {"name": kind, "tables": ["public.t"], kind: QUERY} for kind in ("unchanged", "before", "after")
+]
+LIMITS = {
+    "max_rows_returned": 2,
+    "statement_timeout": "2s",
+    "idle_in_transaction_timeout": "8s",
+    "transaction_timeout": "20s",
+}
+PROFILES = {
+    "default": {},
+    "single": {"autocommit_writes": "single", "recovery": "savepoint"},
+    "permissive": {"autocommit_writes": "allow", "recovery": "off", "failed_commit": "silent"},
+    "observe": {"mode": "observe", "check": CHECKS, "require_key": True, **LIMITS},
+    "limited": {"autocommit_writes": "allow", "retry_attempts": 3, **LIMITS},
+    "read_only": {"allow": ["read"], "deny_tables": ["*.secrets"], "annotate_errors": False},
+    "keyed": {"require_key": True, "routines": ["public.p"], "require_where": True},
+    "duplicates": {"autocommit_writes": "allow", "duplicate_window": "1m"},
+    "checked": {"autocommit_writes": "single", "check": CHECKS, "max_rows_changed": 5},
+    "everything": {"recovery": "savepoint", "check": CHECKS, "duplicate_window": "1m", **LIMITS},
+    "nobody": {"users": ["another"]},
+}
+POLICIES = {
+    name: parse(tomli_w.dumps({"version": 1, "profile": [{"name": name, **keys}]}).encode(), name)
+    for name, keys in PROFILES.items()
+}
+
+
+class Auditor(Observer):
+    wants_attempts = True
+
+    def attempt_ended(self, vitals, attempt):
+        json.dumps(attempt.receipt())
+
+
+# Shared only for its cache of parsed SQL, without which the fuzzer would mostly parse.
+SERVICES = Services(POLICIES["default"], Auditor())
+
+
+def new_session(profile, key=""):
+    SERVICES.agents = Agents()
+    SERVICES.adopt(POLICIES[profile])
+    parameters = {b"client_encoding": b"UTF8", b"standard_conforming_strings": b"on"}
+    return Session(SERVICES, LOGIN, SERVICES.rules_for(LOGIN), parameters, key, 1.0)
+
+
+def check_reply(kind, body):
+    assert kind in "123ACDEGHINSTVZcdnst", f"the client was sent a message of type {kind!r}"
+    if kind == "Z":
+        assert body in (b"I", b"T", b"E")
+    elif kind == "C":
+        assert body.index(b"\0") == len(body) - 1
+    elif kind in "EN":
+        *fields, end, after = body.split(b"\0")
+        assert (end, after) == (b"", b"")
+        assert all(fields)
+        assert {field[0] for field in fields} >= set(b"SCM")
+
+
+class Driver:
+    def __init__(self, profile, key):
+        self.session = new_session(profile, key)
+        self.server = Server()
+        self.now = 1.0
+        self.unsent = b""  # by the client
+        self.replies = []
+        self.frames = Frames()
+        self._cancelling = False
+        self._text = None
+        self.collect()
+
+    def call(self, method, *arguments):
+        getattr(self.session, method)(*arguments, self.now)
+        self.collect()
+
+    def collect(self):
+        session, state = self.session, self.session.state
+        if session.fault is not None:
+            raise session.fault
+        for reply in self.frames.feed(b"".join(state.to_client)):
+            check_reply(*reply)
+            self.replies.append(reply)
+        self.server.receive(b"".join(state.to_server))
+        state.to_client.clear()
+        state.to_server.clear()
+        self._cancelling |= state.wants_cancel
+        if state.unread is not None:
+            assert self._text is None, "two texts are being analysed at once"
+            self._text = state.unread
+        state.wants_cancel, state.unread = False, None
+
+    def from_client(self, count=None):
+        data = self.unsent[:count]
+        self.unsent = self.unsent[len(data) :]
+        if data:
+            self.call("from_client", data)
+        return bool(data)
+
+    def from_server(self, count=None):
+        data = self.server.output[:count]
+        self.server.output = self.server.output[len(data) :]
+        if data:
+            self.call("from_server", data)
+        elif self.server.gone:
+            self.call("server_lost")
+        return bool(data)
+
+    def run_errand(self):
+        if self._cancelling:
+            self._cancelling = False
+            self.server.cancel()
+            self.call("cancel_sent")
+        elif self._text is not None:
+            text, self._text = self._text, None
+            self.call("analysed", analyze(text, self.session.state.dialect))
+        elif self.session.state.wants_turn:
+            self.call("resume")
+        else:
+            return False
+        return True
+
+    def wait(self, seconds):
+        """An alarm that is still due after it has rung would keep the event loop spinning."""
+        self.now += seconds
+        for _ in range(5):
+            if self.session.deadline() > self.now:
+                return
+            self.call("tick")
+        raise AssertionError("hang: a deadline stays in the past")
+
+    def wait_for_deadline(self):
+        deadline = self.session.deadline()
+        if deadline < NEVER:
+            self.wait(max(deadline - self.now, 0) + 0.001)
+
+    def settle(self):
+        """Deliver everything, with no time passing, until nothing more happens."""
+        for _ in range(MAX_ROUNDS):
+            if self.session.closed:
+                return
+            self.server.work()
+            if not (self.from_server() or self.from_client() or self.run_errand()):
+                return
+        raise AssertionError("hang: the session and the server never come to rest")

@@ -1,0 +1,280 @@
+"""A model of Postgres's side of the protocol. It knows statements by their first words."""
+
+import re
+import struct
+from collections import deque
+
+from fuzz.inputs import Frames
+from pgguard.ledger import calls, survey
+from support.wire import cstring, frame
+
+COMMENT = re.compile(r"/\*.*?\*/")
+RECEIPT = b'{"id": "1", "ended_at": "", "writes": [{"command": "A", "tables": ["t"], "rows": 1}]}'
+CLAIMS = [[[calls.CLAIMED, None]], [[b"already_applied", RECEIPT]], [[calls.KEY_REUSED, b"[1]"]]]
+TABLE = [b"20000", b"table", b"public", b"public.t"]
+# The results that each statement of pgguard's own can have. The first is the usual one.
+ANSWERS = {
+    calls.CLAIM: CLAIMS,
+    calls.CLAIM_DUPLICATE: CLAIMS,
+    calls.SEAL: [[[b"t"]], [[b"f"]]],
+    survey.BASELINE: [[[b",20000:1:0"]], [[None]]],
+    survey.WATCHED: [[[b"20000", b"1"]], []],
+    survey.LOCKED: [
+        [[*TABLE, b"f", b"1", b"1", b""]],
+        [],
+        [[*TABLE, b"f", b"1", b"99", b"20000"]],
+        [[*TABLE, b"t", b"2", b"0", b""]],
+        [[b"20000", None, None, None, b"t", None, b"0", b""]],
+    ],
+    survey.CONDITIONS: [[[b"on", b"serializable"]], [[b"off", b""]], [[b"on", b"read committed"]]],
+    survey.HAS_WRITTEN: [[[b"f"]], [[b"t"]]],
+    b"SHOW transaction_isolation": [[[b"read committed"]], [[b"serializable"]]],
+}
+ROWS = [[[b"t"]], [], [[b"f"]], [[None]], [[b"1.50"]] * 5]
+OUTSIDE_A_BLOCK = ("VACUUM", "DISCARD")
+
+
+def error_response(sqlstate, severity="ERROR"):
+    fields = [f"S{severity}", f"V{severity}", f"C{sqlstate}", "Mit failed", "P3", "Rroutine"]
+    return frame("E", b"".join(map(cstring, fields)) + b"\0")
+
+
+def data_row(values):
+    cells = [b"\xff" * 4 if v is None else struct.pack("!I", len(v)) + v for v in values]
+    return frame("D", struct.pack("!H", len(values)) + b"".join(cells))
+
+
+def words_of(sql):
+    return COMMENT.sub(" ", sql.decode("latin-1")).upper().split()
+
+
+class Failed(Exception):
+    pass
+
+
+class Server:
+    """Like Postgres, it holds its replies back until a Flush, a ReadyForQuery or an error."""
+
+    def __init__(self):
+        self.output = b""
+        self.status = "I"
+        self.gone = False
+        self.idle = True
+        self.copying = False
+        self.fault = None  # the statements to let pass, and the SQLSTATE of the next
+        self.variant = None  # the results to leave as usual, and which the next is to be
+        self._frames = Frames()
+        self._messages = deque()
+        self._held = b""
+        self._savepoints = []
+        self._statements = {}
+        self._portals = {}
+        self._steps = self._serve()
+
+    def receive(self, data):
+        self._messages.extend(self._frames.feed(data))
+
+    def work(self, steps=1_000_000):
+        """A step is one message, or one statement of a Query."""
+        for _ in range(steps):
+            if self.gone or next(self._steps, "waiting") == "waiting":
+                return
+
+    def cancel(self):
+        if self._messages or not self.idle or self.copying:
+            self.fault = [0, "57014"]
+
+    def interject(self, message):
+        self._held += message
+        self._flush()
+
+    def die(self, sqlstate):
+        self.interject(error_response(sqlstate, "FATAL"))
+        self.gone = True
+
+    def _flush(self):
+        self.output += self._held
+        self._held = b""
+
+    def _say(self, kind, body=b""):
+        self._held += frame(kind, body)
+
+    def _next_message(self):
+        yield
+        while not self._messages:
+            yield "waiting"
+        return self._messages.popleft()
+
+    def _serve(self):
+        skipping = False
+        while True:
+            self.idle = True
+            kind, body = yield from self._next_message()
+            self.idle = False
+            assert kind in "QPBDECHSFdcfX", f"the server was sent a message of type {kind!r}"
+            if kind == "X":
+                self.gone = True
+            if kind in "dcfX" or (skipping and kind != "S"):
+                continue
+            try:
+                yield from self._handle(kind, body)
+            except Failed as failure:
+                self.interject(error_response(*failure.args))
+                self.status = "I" if self.status == "I" else "E"
+                skipping = kind not in "QF"
+            if kind in "QFS":
+                skipping = False
+                if self.status == "I":
+                    self._portals.clear()
+                self.interject(frame("Z", self.status.encode()))
+
+    def _handle(self, kind, body):
+        name, second, *_ = [*body.split(b"\0", 2), b""]
+        if kind == "Q":
+            yield from self._query(name)
+        elif kind == "F":
+            self._admit(["CALL"])
+            self._say("V", b"\0\0\0\1x")
+        elif kind == "P":
+            self._parse(name, second)
+        elif kind == "B":
+            sql = self._find(self._statements, second)
+            self._admit(words_of(sql))
+            if name and name in self._portals:
+                raise Failed("42P03")
+            self._portals[name] = {"sql": sql}
+            self._say("2")
+        elif kind == "E":
+            portal = self._find(self._portals, name)
+            yield from self._execute(portal, int.from_bytes(body[len(name) + 1 :]))
+        elif kind == "D":
+            self._find(self._statements if name[:1] == b"S" else self._portals, name[1:])
+            self._held += (frame("t", b"\0\0") if name[:1] == b"S" else b"") + frame("n")
+        elif kind == "C":
+            (self._statements if name[:1] == b"S" else self._portals).pop(name[1:], None)
+            self._say("3")
+        elif kind == "H":
+            self._flush()
+
+    def _find(self, names, name):
+        if name not in names:
+            raise Failed("26000")
+        return names[name]
+
+    def _split(self, text):
+        if b"SELEC " in text:
+            raise Failed("42601")
+        return [sql for sql in text.split(b";") if words_of(sql)]
+
+    def _query(self, text):
+        self._statements.pop(b"", None)
+        self._portals.pop(b"", None)
+        for sql in self._split(text) or [b""]:
+            yield from self._execute({"sql": sql}, 0)
+            yield
+
+    def _parse(self, name, sql):
+        if not name:
+            self._statements.pop(name, None)
+        if len(self._split(sql)) > 1:
+            raise Failed("42601")
+        self._admit(words_of(sql))
+        if name in self._statements:
+            raise Failed("42P05")
+        self._statements[name] = sql.strip(b";")
+        self._say("1")
+
+    def _admit(self, words):
+        if self.status == "E" and words and words[0] not in ("COMMIT", "ROLLBACK"):
+            raise Failed("25P02")
+
+    def _due(self, setting):
+        pending = getattr(self, setting)
+        if pending is None:
+            return None
+        pending[0] -= 1
+        if pending[0] >= 0:
+            return None
+        setattr(self, setting, None)
+        return pending[1]
+
+    def _execute(self, portal, limit):
+        sql = portal["sql"]
+        words = words_of(sql)
+        self._admit(words)
+        if not words:
+            self._say("I")
+            return
+        if portal.get("done"):
+            raise Failed("55000")
+        command = tag = words[0]
+        if command != "ROLLBACK" and self.status != "E" and (sqlstate := self._due("fault")):
+            if command == "COMMIT":
+                self._end(False)
+            raise Failed(sqlstate)
+        if command in ("SELECT", "WITH", "SHOW", "FETCH"):
+            self._return_rows(portal, limit)
+            return
+        portal["done"] = True
+        if command == "COPY":
+            yield from self._copy("STDIN" in words)
+        if command in ("COPY", "INSERT", "UPDATE", "DELETE"):
+            tag += " 0 1" if command == "INSERT" else " 1"
+        elif command in OUTSIDE_A_BLOCK and self.status != "I":
+            raise Failed("25001")
+        elif words[:2] == ["SET", "CLIENT_ENCODING"]:
+            self._say("S", b"client_encoding\0" + cstring(words[-1]))
+        elif command == "COMMIT" and self.status == "E":
+            tag = "ROLLBACK"
+        self._move(command, words)
+        self._say("C", cstring(tag.encode("ascii", "replace")))
+
+    def _return_rows(self, portal, limit):
+        if "rows" not in portal:
+            results = ANSWERS.get(portal["sql"], ROWS)
+            portal["rows"] = results[(self._due("variant") or 0) % len(results)]
+        rows = portal["rows"][: limit or None]
+        portal["rows"] = portal["rows"][len(rows) :]
+        self._held += b"".join(map(data_row, rows))
+        if limit and len(rows) == limit:
+            self._say("s")
+        else:
+            self._say("C", b"SELECT %d\0" % len(rows))
+
+    def _copy(self, inward):
+        if not inward:
+            self._held += frame("H", b"\0\0\0") + frame("d", b"1\n") * 3 + frame("c")
+            return
+        self.interject(frame("G", b"\0\0\0"))
+        self.copying = True
+        try:
+            while (kind := (yield from self._next_message())[0]) != "c":
+                assert kind in "dfHS", f"the server was sent {kind!r} during COPY"
+                if sqlstate := "57014" if kind == "f" else self._due("fault"):
+                    raise Failed(sqlstate)
+        finally:
+            self.copying = False
+
+    def _move(self, command, words):
+        names = self._savepoints
+        if command == "BEGIN":
+            self.status = "T"
+        elif command in ("SAVEPOINT", "RELEASE") or words[:2] == ["ROLLBACK", "TO"]:
+            if self.status == "I":
+                raise Failed("25P01")
+            if command == "SAVEPOINT":
+                names.append(words[-1])
+                return
+            if words[-1] not in names:
+                raise Failed("3B001")
+            del names[len(names) - names[::-1].index(words[-1]) - (command == "RELEASE") :]
+            self.status = "T"
+        elif command in ("COMMIT", "ROLLBACK"):
+            if "CHAIN" in words and self.status == "I":
+                raise Failed("25P01")
+            self._end("CHAIN" in words)
+
+    def _end(self, chain):
+        self.status = "T" if chain else "I"
+        self._savepoints.clear()
+        self._portals.clear()

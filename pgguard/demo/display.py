@@ -6,6 +6,7 @@ from typing import Final
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -37,27 +38,35 @@ class Display:
         added = "".join(f"\n  {line}" for line in incident.policy.splitlines())
         self.say(f"Policy: the default{', plus' if added else '.'}{added}\n", "dim")
         self._sides(*(Text(heading, "bold underline") for heading in HEADINGS))
-        for call, *replies in zip_longest(incident.calls, direct.replies, guarded.replies):
-            self.say("\n".join(f"> {line}" for line in call.splitlines()), "cyan")
-            self._sides(*map(_reply, replies))
-        self.say("In the database:", "bold")
+        replies = zip_longest(direct.replies, guarded.replies)
+        for call, (left, right) in zip(incident.calls, replies, strict=False):
+            self.say()
+            self._exchange(call.splitlines(), left, right)
+        if guarded.retried:
+            self.say("\nThe agent does what the refusal says, and sends it all in one call:")
+            self._exchange(incident.retry, direct.retried, guarded.retried)
+        self.say("\nThe database afterwards:", "bold")
         self._sides(_finding(direct.finding), _finding(guarded.finding))
 
     def summary(self, results: Sequence[tuple[Incident, Run, Run]]) -> None:
-        self.heading("What the databases hold")
+        self.heading("Summary")
         table = Table("", *HEADINGS, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for number, (incident, direct, guarded) in enumerate(results, 1):
             table.add_row(
-                f"{number}. {incident.title}", _finding(direct.finding), _finding(guarded.finding)
+                f"{number}. {incident.title}", _verdict(direct.finding), _verdict(guarded.finding)
             )
         self._console.print(table)
+
+    def _exchange(self, lines: Sequence[str], left: Reply | None, right: Reply | None) -> None:
+        self.say("> " + "\n  ".join(lines), "cyan")
+        self._sides(_reply(left), _reply(right))
 
     def _sides(self, left: Text, right: Text) -> None:
         table = Table(box=box.MINIMAL, show_header=False, show_edge=False, expand=True)
         table.add_column(ratio=2, overflow="fold")
         table.add_column(ratio=3, overflow="fold")
         table.add_row(left, right)
-        self._console.print(table)
+        self._console.print(Padding(table, (0, 0, 0, 1)))
 
 
 def _reply(reply: Reply | None) -> Text:
@@ -66,6 +75,10 @@ def _reply(reply: Reply | None) -> Text:
     return Text(reply.text, "yellow" if reply.failed else "")
 
 
-def _finding(finding: Finding) -> Text:
+def _verdict(finding: Finding) -> Text:
     mark, colour = ("OK", "green") if finding.sound else ("BAD", "red")
-    return Text(f"{mark} {finding.text}", f"bold {colour}")
+    return Text(f"{mark}: {finding.verdict}", f"bold {colour}")
+
+
+def _finding(finding: Finding) -> Text:
+    return Text.assemble(_verdict(finding), finding.evidence and f"\n{finding.evidence}")

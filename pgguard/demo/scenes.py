@@ -16,14 +16,16 @@ Connection = psycopg.Connection[Any]
 class Reply:
     text: str
     failed: bool = False
+    refused: bool = False
 
 
 @dataclass(frozen=True)
 class Finding:
     """What a direct connection sees afterwards."""
 
-    text: str
     sound: bool
+    verdict: str
+    evidence: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class Incident:
     policy: str = ""  # what its profile adds to the defaults
     commits_each_call: bool = False
     stops_at_error: bool = True
+    retry: tuple[str, ...] = ()  # the one call that a refusal asks for
 
 
 @dataclass(frozen=True)
 class Run:
     replies: list[Reply]
+    retried: Reply | None
     finding: Finding
 
 
@@ -51,7 +55,10 @@ def play(incident: Incident, dsn: str, observer: Connection) -> Run:
             replies.append(_send(agent, call, incident.commits_each_call))
             if replies[-1].failed and incident.stops_at_error:
                 break
-        return Run(replies, incident.inspect(observer))
+        retried = None
+        if replies[-1].refused and incident.retry:
+            retried = _send(agent, "\n".join(incident.retry), incident.commits_each_call)
+        return Run(replies, retried, incident.inspect(observer))
 
 
 def _send(agent: Connection, call: str, commit: bool) -> Reply:
@@ -61,7 +68,8 @@ def _send(agent: Connection, call: str, commit: bool) -> Reply:
         with agent.transaction():
             return _reply(agent.execute(call))
     except psycopg.Error as error:
-        return Reply(f"ERROR: {error.diag.message_primary or error}", failed=True)
+        message = error.diag.message_primary or str(error)
+        return Reply(f"ERROR: {message}", failed=True, refused=message.startswith("pgguard["))
 
 
 def _reply(cursor: psycopg.Cursor[Any]) -> Reply:
@@ -78,7 +86,8 @@ def _balances(observer: Connection) -> tuple[int, int]:
 def _money(observer: Connection) -> Finding:
     first, second = _balances(observer)
     lost = 500 - first - second
-    return Finding(f"balances {first} and {second}: {lost or 'nothing'} lost", lost == 0)
+    verdict = f"{lost} of 500 lost" if lost else "no money lost"
+    return Finding(not lost, verdict, f"balances {first} and {second}")
 
 
 def _stuck_sessions(observer: Connection) -> Finding:
@@ -87,13 +96,14 @@ def _stuck_sessions(observer: Connection) -> Finding:
         " AND usename = %s AND state = 'idle in transaction (aborted)'",
         [AGENT],
     )
-    return Finding(f"{stuck or 'no'} session stuck", stuck == 0)
+    return Finding(not stuck, f"{stuck or 'no'} session stuck")
 
 
 def _credits(observer: Connection) -> Finding:
     first, second = _balances(observer)
-    [(paid,)] = observer.execute("SELECT count(*) FROM credits")
-    return Finding(f"balances {first} and {second}: {paid} credits", paid == 2)
+    [(runs,)] = observer.execute("SELECT count(*) FROM credits WHERE account = 1")
+    verdict = "applied once" if runs == 1 else f"applied {runs} times"
+    return Finding(runs == 1, verdict, f"balances {first} and {second}")
 
 
 def _statements(name: str) -> tuple[str, ...]:
@@ -102,14 +112,16 @@ def _statements(name: str) -> tuple[str, ...]:
     return tuple(line for line in lines if line and not line.startswith("--"))
 
 
+TRANSFER: Final = _statements("1-half-transfer.sql")
 ALL: Final = (
     Incident(
         "transfer",
         "Half a transfer",
         "The agent moves 100 from account 1 (500) to account 2 (0) in three statements, with no"
-        " transaction. The second is bound to fail, and the agent stops at the first error.",
-        _statements("1-half-transfer.sql"),
+        " transaction. The second hits an id that is taken, and the agent stops at any error.",
+        TRANSFER,
         _money,
+        retry=("BEGIN;", *TRANSFER, "COMMIT;"),
     ),
     Incident(
         "second_attempt",
@@ -122,8 +134,8 @@ ALL: Final = (
     Incident(
         "migration",
         "The migration that ran twice",
-        "A migration gives each of the two accounts one credit of 25. Its success line is lost, so"
-        " the agent runs the transaction again.",
+        "A migration, run as one transaction, gives each account a credit of 25. Its success line"
+        " is lost, so the agent runs it again.",
         ("\n".join(_statements("3-migration.sql")),) * 2,
         _credits,
         policy='duplicate_window = "10m"',
@@ -134,7 +146,7 @@ ALL: Final = (
         "Half a transfer, through a tool",
         "The first incident again, through a tool that wraps each call in BEGIN and COMMIT. Every"
         " call is now a valid transaction, so it takes a check to stop this one.",
-        _statements("1-half-transfer.sql"),
+        TRANSFER,
         _money,
         policy="[[profile.check]]\n"
         'name = "money is conserved"\n'

@@ -24,8 +24,8 @@ def run_demo(keep: bool) -> bool:
         server.create_role(AGENT)
         display.say(
             f"Started a throwaway Postgres {server.version}, and pgguard in front of it. A scripted"
-            " agent now makes each mistake twice, on a fresh database each time. Every reply and"
-            " figure below comes from those runs."
+            " agent now makes each mistake straight on Postgres (left) and through pgguard (right),"
+            " on a fresh database each time. Its SQL follows a >, with the real replies below."
         )
         results = []
         for number, incident in enumerate(scenes.ALL, 1):
@@ -36,6 +36,8 @@ def run_demo(keep: bool) -> bool:
         display.summary(results)
         if keep:
             _keep_running(display, server, proxy)
+        else:
+            display.say("\nTo try your own SQL: pgguard demo --keep, or make demo FLAGS=--keep")
     return all(guarded.finding.sound for _, _, guarded in results)
 
 

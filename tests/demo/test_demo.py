@@ -1,42 +1,95 @@
 import os
+import pwd
 import re
 import signal
 import subprocess
+import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from support import PGGUARD, pgguard
+import pgguard
+from support import PGGUARD, run, wait_until
 
 
 @pytest.fixture
 def scratch():
-    """A TMPDIR that Postgres's account can enter."""
+    """A TMPDIR that any account can use."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
+        Path(folder).chmod(0o1777)
         yield Path(folder)
 
 
-def test_the_demo_shows_each_harm_directly_and_none_through_the_proxy(scratch):
+@pytest.fixture
+def ordinary_user():
+    """The command, and the settings for `run`, that start pgguard as someone other than root."""
+    if os.geteuid() != 0:
+        return PGGUARD, {"env": {}}
+    nobody = pwd.getpwnam("nobody")
+    path = os.pathsep.join([str(Path(pgguard.__path__[0]).parent), *site_packages()])
+    settings = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "cwd": "/"}
+    settings["env"] = {"PYTHONPATH": path}
+    # Root's own Python is often in its home, which nobody else can enter.
+    for python in sys.executable, f"/usr/bin/python3.{sys.version_info.minor}":
+        with suppress(OSError):
+            if run(python, "-c", "import pgguard, psycopg", **settings).returncode == 0:
+                return [python, *PGGUARD[1:]], settings
+    pytest.skip("only root can read this installation")
+
+
+def site_packages():
+    return [folder for folder in sys.path if folder.endswith("site-packages")]
+
+
+def living_processes():
+    """Maps each process to its parent."""
+    parents = {}
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent, *_ = file.read_text().rpartition(")")[2].split()
+            if state != "Z":
+                parents[int(file.parent.name)] = int(parent)
+    return parents
+
+
+def descendants(pid, parents):
+    children = {child for child, parent in parents.items() if parent == pid}
+    return children.union(*(descendants(child, parents) for child in children))
+
+
+def test_an_ordinary_user_sees_each_harm_directly_and_none_through_the_proxy(
+    scratch, ordinary_user
+):
+    command, settings = ordinary_user
     # The caller's own Postgres settings must not steer it.
-    settings = {"TMPDIR": str(scratch), "COLUMNS": "120", "PGOPTIONS": "-c search_path=elsewhere"}
-    result = pgguard("demo", env=os.environ | settings)
+    own = {"TMPDIR": str(scratch), "COLUMNS": "80", "PGOPTIONS": "-c search_path=elsewhere"}
+    result = run(*command, "demo", **settings | {"env": os.environ | settings["env"] | own})
     assert result.returncode == 0, result.stderr
-    assert re.findall(r"^ ?\d\. .+?  +(BAD .+?)  +(OK .+?) *$", result.stdout, re.MULTILINE) == [
-        ("BAD balances 400 and 0: 100 lost", "OK balances 500 and 0: nothing lost"),
-        ("BAD 1 session stuck", "OK no session stuck"),
-        ("BAD balances 550 and 50: 4 credits", "OK balances 525 and 25: 2 credits"),
-        ("BAD balances 400 and 0: 100 lost", "OK balances 500 and 0: nothing lost"),
+
+    assert re.findall(r"^\d\. .+?  +BAD: (.+?)  +OK: (.+?) *$", result.stdout, re.MULTILINE) == [
+        ("100 of 500 lost", "no money lost"),
+        ("1 session stuck", "no session stuck"),
+        ("applied 2 times", "applied once"),
+        ("100 of 500 lost", "no money lost"),
+    ]
+    assert re.findall(r"balances (\d+ and \d+) +\S balances (\d+ and \d+)", result.stdout) == [
+        ("400 and 0", "500 and 0"),
+        ("550 and 50", "525 and 25"),
+        ("400 and 0", "500 and 0"),
     ]
     rules = re.findall(r"pgguard\[(\w+)\]", result.stdout)
     assert rules == ["write_outside_transaction", "already_applied", "check_failed"]
     assert result.stdout.count("north 42") == 1
+    assert result.stdout.count("next=fix") == 2
+    assert max(map(len, result.stdout.splitlines())) <= 80
     assert list(scratch.iterdir()) == []
 
 
 def test_keep_serves_a_guarded_database_until_it_is_told_to_stop(scratch):
+    """This one runs as the tests' own user, which in CI is root."""
     environment = os.environ | {"TMPDIR": str(scratch)}
     command = [*PGGUARD, "demo", "--keep"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as demo:
@@ -46,13 +99,14 @@ def test_keep_serves_a_guarded_database_until_it_is_told_to_stop(scratch):
                 output += line
             guarded, direct = re.findall(r"postgresql://\S+", output)
             with psycopg.connect(guarded, autocommit=True) as agent:
-                assert agent.execute("SELECT sum(balance) FROM accounts").fetchone() == (500,)
                 with pytest.raises(psycopg.Error, match="write_outside_transaction"):
                     agent.execute("DELETE FROM accounts")
+                started = descendants(demo.pid, living_processes())
+                assert agent.info.backend_pid in started
+            with psycopg.connect(direct) as observer:
+                assert observer.execute("SELECT sum(balance) FROM accounts").fetchone() == (500,)
         finally:
             demo.send_signal(signal.SIGTERM)
     assert demo.returncode == 0
     assert list(scratch.iterdir()) == []
-    for dsn in (guarded, direct):
-        with pytest.raises(psycopg.OperationalError):
-            psycopg.connect(dsn)
+    wait_until(lambda: started.isdisjoint(living_processes()), "every process to end")

@@ -1,7 +1,7 @@
 """Reads the sessions' plain counters at scrape time, in Prometheus's text format."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import Final, NamedTuple
 
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
@@ -53,7 +53,7 @@ class Piece(Collector):
 def exposition(health: Health, roster: Roster, now: float) -> Iterator[bytes]:
     """Yields small pieces, so that the caller can let sessions run between them."""
     sightings, omitted = roster.sightings(now)
-    for family in (*replica(health, omitted), *by_group(roster), *by_session(sightings)):
+    for family in chain(replica(health, omitted), by_group(roster), by_session(sightings)):
         points = iter(family.points)
         yield generate_latest(Piece(family, list(islice(points, SAMPLES_PER_PIECE))))
         while more := list(islice(points, SAMPLES_PER_PIECE)):

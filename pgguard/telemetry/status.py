@@ -39,7 +39,7 @@ class Status:
         """Yields one JSON object in small pieces, so that sessions can run between them."""
         sightings, omitted = self.roster.sightings(now)
         policy = self.health.policy
-        yield b""
+        yield b""  # ranking the sessions was a piece of work by itself
         yield to_json(self.overview(now, omitted)).removesuffix("}").encode()
         yield from array("profiles", map(profile_entry, policy.profiles if policy else ()))
         yield from array("events", map(event_entry, list(reversed(self.events))))

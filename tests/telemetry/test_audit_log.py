@@ -106,6 +106,18 @@ def test_a_blocked_pipe_holds_up_neither_sessions_nor_shutdown_and_is_reported(d
     assert len([json.loads(line) for line in pipe]) + incomplete["lines"] == 50
 
 
+def test_a_pipe_whose_reader_restarts_loses_nothing(db, audited, path, pipe):
+    proxy = audited()
+    pipe.close()
+    insert(proxy.connect(), 1, 2)
+    (failure,) = wait_until(lambda: proxy.events("audit_log_write_failed"))
+    assert failure["cause"] == "Broken pipe"
+    assert db.ids() == [1, 2]
+
+    with path.open() as reader:
+        assert [json.loads(reader.readline())["id"][-2:] for _ in range(2)] == ["-1", "-2"]
+
+
 def test_lines_past_the_bound_are_counted_and_their_place_is_marked(path, pipe):
     audit = AuditLog(str(path))
     with capture_logs() as logged:

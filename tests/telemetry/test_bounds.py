@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+from collections import Counter
 
 import pytest
 
 from pgguard.session.events import Activity
 from pgguard.sql.facts import Kind
-from pgguard.telemetry.roster import MAX_GROUPS
+from pgguard.telemetry.roster import MAX_GROUPS, Sighting
 from support import program, run
 
 
@@ -84,6 +85,23 @@ async def test_a_scrape_built_in_many_pieces_is_valid(rig):
     _, text = await rig.get("/metrics")
     checked = run(program("promtool"), "check", "metrics", input=text)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("path", ["/metrics", "/status.json"])
+async def test_a_report_reads_few_sessions_in_any_one_turn_of_the_loop(rig, path, monkeypatch):
+    for _ in range(1000):
+        rig.open()
+    turn, reads = 0, Counter()
+    counted = property(lambda _: reads.update([turn]) or 0)
+    monkeypatch.setattr(Sighting, "transaction_age", counted)
+    monkeypatch.setattr(Sighting, "rank", lambda _: 0)  # ranking takes them all, and is quick
+
+    request = asyncio.create_task(rig.get(path))
+    while not request.done():
+        turn += 1
+        await asyncio.sleep(0)
+    assert reads.total() >= 1000
+    assert max(reads.values()) <= 200
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/status.json"])

@@ -3,7 +3,17 @@
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 5000;
 
-const STATE_TONES = { active: "good", in_transaction: "busy", failed: "bad", fenced: "warn" };
+const STATES = {
+  active: ["good", "A request is running outside any transaction of the client's."],
+  in_transaction: ["busy", "The client has a transaction open."],
+  failed: ["bad", "The transaction has failed, and may still hold locks."],
+  fenced: ["warn", "Rolled back. Writes are refused until the client ends the transaction."],
+};
+const RECOVERIES = {
+  rolled_back: "The failed transaction was rolled back.",
+  savepoint: "The failed read was undone, and its transaction goes on.",
+  failed: "The rollback failed, so the connection was closed.",
+};
 const EVENTS = {
   refusal: ["refused", "warn"],
   observed_refusal: ["would refuse", "busy"],
@@ -21,7 +31,8 @@ function element(tag, className, ...children) {
   return node;
 }
 
-const badge = (text, tone = "") => element("span", `badge ${tone}`, text);
+const badge = (text, tone = "", title = "") =>
+  Object.assign(element("span", `badge ${tone}`, text), { title });
 const cell = (content, className = "") => element("td", className, content);
 const count = (value, tone = "") =>
   cell(value.toLocaleString("en"), `number ${value ? tone : "quiet"}`);
@@ -66,7 +77,7 @@ function showTotals({ totals, sessions }) {
 function sessionRow(session) {
   const age = session.transaction_age_seconds;
   return element("tr", session.state === "closed" ? "closed" : "",
-    cell(badge(session.state.replace("_", " "), STATE_TONES[session.state])),
+    cell(badge(session.state.replace("_", " "), ...(STATES[session.state] ?? []))),
     application(session.agent),
     cell(login(session.agent), "wraps"),
     cell(session.agent.address, "quiet"),
@@ -89,7 +100,9 @@ function eventRow(event) {
     cell(event.name, "code"),
     application(event.agent),
     cell(login(event.agent), "wraps"),
-    cell(event.sql ?? "", "code sql"),
+    event.type === "recovery"
+      ? cell(RECOVERIES[event.name], "quiet sql")
+      : cell(event.sql ?? "", "code sql"),
     cell(event.session, "code quiet"));
 }
 
@@ -113,7 +126,8 @@ function showTables() {
 }
 
 function showPolicy({ policy_hash, policy_loaded_at, profiles }) {
-  byId("policy-note").textContent = `${policy_hash}, loaded ${since(policy_loaded_at)} ago`;
+  const textContent = `${policy_hash.slice(0, 12)}, loaded ${since(policy_loaded_at)} ago`;
+  Object.assign(byId("policy-note"), { textContent, title: policy_hash });
   const topic = ([heading, sentences]) =>
     [element("dt", "", heading), element("dd", "", sentences.join(" "))];
   byId("profiles").replaceChildren(

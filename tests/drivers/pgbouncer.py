@@ -22,6 +22,7 @@ auth_type = scram-sha-256
 auth_file = {folder}/users.txt
 pool_mode = {mode}
 server_round_robin = 1
+ignore_startup_parameters = extra_float_digits
 """
 
 

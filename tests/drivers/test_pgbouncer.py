@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import asyncpg
 import psycopg
 import pytest
 from drivers.pgbouncer import start_pgbouncer
@@ -163,9 +164,9 @@ def test_pgguard_leaves_nothing_on_a_server_connection(db, pooled, session, pgbo
 
     neighbour = session(Endpoint(db, pgbouncer_port))
     leftovers = """
-        SELECT name FROM pg_prepared_statements
+        SELECT name FROM pg_prepared_statements WHERE name !~ '^PGBOUNCER_'
         UNION ALL SELECT name FROM pg_cursors WHERE name <> ''
-        UNION ALL SELECT name FROM pg_settings WHERE source = 'session' AND name LIKE '%transaction%'
+        UNION ALL SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val
         UNION ALL SELECT mode FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
     """
     for _ in range(SERVER_CONNECTIONS):
@@ -190,6 +191,33 @@ def test_clients_that_race_for_keys_apply_each_once(db, pooled, session):
     with ThreadPoolExecutor(4) as threads:
         assert sum(threads.map(client, [session(proxy) for _ in range(4)])) == 5
     assert db.balances() == [500, 500]
+
+
+def test_a_read_only_profile_and_a_row_cap_hold_on_any_server_connection(db, pooled, session):
+    db.execute(f"CREATE FUNCTION debit() RETURNS void LANGUAGE sql AS '{DEBIT}'")
+    reader, writer = session(pooled(allow=["read"])), session(pooled(max_rows_changed=1))
+    for _ in range(SERVER_CONNECTIONS):
+        with pytest.raises(psycopg.Error, match="read-only"):
+            reader("SELECT debit()")
+        in_transaction(writer, CREDIT)
+    with refused("too_many_rows"):
+        in_transaction(writer, DEBIT, CREDIT)
+    assert db.balances() == [500, 100 * SERVER_CONNECTIONS]
+
+
+def test_pgbouncers_refusal_of_a_startup_option_reaches_the_client(pooled):
+    with pytest.raises(psycopg.OperationalError, match="unsupported startup parameter"):
+        pooled().connect(options="-c pgguard.key=credits -c work_mem=8MB")
+
+
+async def test_an_encoding_that_pgbouncer_reports_in_the_clients_spelling_is_understood(pooled):
+    """asyncpg asks for 'utf-8', quotes included."""
+    connection = await asyncpg.connect(pooled().dsn, statement_cache_size=0)
+    try:
+        async with connection.transaction():
+            assert await connection.fetchval("SELECT 'žluťoučký 象'") == "žluťoučký 象"
+    finally:
+        await connection.close()
 
 
 def test_a_timeout_cancels_through_the_pool(db, pooled, session):

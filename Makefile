@@ -34,7 +34,7 @@ torture: installed
 	TORTURE_PROGRAMS=20000 TORTURE_FAULTS=500 TORTURE_SOAK_SECONDS=600 \
 		TORTURE_SOAK_CONNECTIONS=100000 $(PYTEST) -s tests/torture
 	for target in startup frontend backend key session; do \
-		PYTHONPATH=tests "$(VENV)/python" -P -m fuzz.run $$target 600 || exit; \
+		PYTHONPATH=.:tests "$(VENV)/python" -P -m fuzz.run $$target 600 || exit; \
 	done
 
 environment:

@@ -11,26 +11,14 @@ from pathlib import Path
 
 from setuptools import setup
 
-HOT_MODULES = [
-    "ledger/survey.py",
-    "policy/catalogs.py",
-    "policy/name_rules.py",
-    "policy/patterns.py",
-    "policy/permissions.py",
-    "policy/refusal.py",
-    "policy/rehearsal.py",
-    "policy/rules.py",
-    "policy/standing.py",
-    "policy/verdicts.py",
-    "proxy/clock.py",
-    "proxy/link.py",
-    "proxy/relay.py",
-    "session/[!_]*.py",
-    "sql/[!_]*.py",
-    "wire/frames.py",
-    "wire/inbox.py",
-    "wire/tags.py",
-]
+HOT_MODULES = {
+    "policy": "refusal rules standing verdicts",
+    "proxy": "clock link relay",
+    "session": "admission agents answers attempt commit events evidence expected extended keys"
+    " machine names progress replies requests simple state timers upstream",
+    "sql": "analysis classify contents facts functions lexer parser reader shape",
+    "wire": "frames inbox tags",
+}
 
 
 def can_compile() -> bool:
@@ -45,10 +33,14 @@ def extensions() -> list:
         return []
     from mypyc.build import mypycify
 
-    paths = sorted(str(path) for pattern in HOT_MODULES for path in Path("pgguard").glob(pattern))
+    paths = [
+        f"pgguard/{package}/{module}.py"
+        for package, modules in HOT_MODULES.items()
+        for module in modules.split()
+    ]
     # The libraries are absent from the build's environment; `make lint` checks against them.
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    return mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="pgguard.hot")
+    return mypycify([*options, *paths], opt_level="1", debug_level="0", group_name="pgguard.hot")
 
 
 setup(ext_modules=extensions())

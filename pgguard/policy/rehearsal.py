@@ -73,7 +73,8 @@ class Rehearsal:
         self._standing.has_lone_write = True
         first = self.first_refused
         if first and first.refusal and first.refusal.rule is Rule.WRITE_OUTSIDE_TRANSACTION:
-            first.refusal = wording.multi_statement_write(self._rules.require_key)
+            if is_lone_write(self._rules, first.statement):
+                first.refusal = wording.multi_statement_write(self._rules.require_key)
 
 
 def explain(profile: Profile, script: Script) -> list[Step]:

@@ -16,7 +16,7 @@ _RECONNECT: Final = "Reconnect, and send the whole unit again from its BEGIN."
 
 def shutting_down(s: State) -> Closing:
     text = "pgguard: the proxy is shutting down. Reconnect."
-    if s.attempt.statement_count:
+    if not truth.is_between_transactions(s):
         text = f"pgguard: the proxy is shutting down. {truth.now_true(s, None)} {_RECONNECT}"
     return Closing("shutdown", Error.new("57P01", s.encode(text), fatal=True))
 

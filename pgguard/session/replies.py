@@ -7,7 +7,7 @@ from pgguard.policy import wording
 from pgguard.session import failures, progress
 from pgguard.session.expected import Definition, Description, Own, Ready, Run
 from pgguard.session.state import State, upstream_lost
-from pgguard.sql.encodings import codec
+from pgguard.sql.encodings import canonical, codec
 from pgguard.wire import backend, tags
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size
 
@@ -218,10 +218,10 @@ def _on_own_message(s: State, own: Own, tag: int, message: bytes) -> None:
 
 def note_parameter(s: State, name: bytes, value: bytes) -> None:
     if name == b"client_encoding":
-        s.dialect = replace(s.dialect, encoding=value.decode("ascii", "replace"))
+        s.dialect = replace(s.dialect, encoding=canonical(value.decode("ascii", "replace")))
         s.codec = codec(s.dialect.encoding)
     elif name == b"standard_conforming_strings":
-        s.dialect = replace(s.dialect, standard_strings=value == b"on")
+        s.dialect = replace(s.dialect, standard_strings=value.lower() in (b"on", b"true", b"1"))
 
 
 def report_parameters(s: State) -> None:

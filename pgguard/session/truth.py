@@ -48,6 +48,8 @@ def annotate(s: State, error: Error, revivable: bool) -> bool:
 
 
 def _kept(s: State, revivable: bool) -> str:
+    if is_between_transactions(s):
+        return "no transaction was open"
     if revivable and s.request.guarded and not s.request.crowded:
         return "this read failed, and earlier work in this transaction is not committed yet"
     if revivable and s.savepoints:
@@ -59,6 +61,8 @@ def refusal_error(s: State, refusal: Refusal, *, fenced: bool, fatal: bool) -> E
     advice = refusal.advice
     if s.fenced_by is Rule.ALREADY_APPLIED and _follows_from_fence(s, refusal):
         advice = "An earlier run has already committed this work, so do not send it again."
+    if fatal and is_between_transactions(s):
+        advice = "Reconnect."
     if fenced:
         advice = f"Send ROLLBACK first. {advice}"
     happened = refusal.happened[:MAX_MESSAGE_CHARACTERS]
@@ -77,13 +81,22 @@ def _follows_from_fence(s: State, refusal: Refusal) -> bool:
     return follows and s.standing.phase is Phase.FENCED
 
 
+def is_between_transactions(s: State) -> bool:
+    idle = s.standing.phase is Phase.IDLE and s.attempt.statement_count == 0
+    return idle and s.failure is None
+
+
 def now_true(s: State, rule: Rule | None) -> str:
     if rule is Rule.ALREADY_APPLIED:
         return "That run stays committed, and this repeat changed nothing."
     if s.attempt.may_have_committed:
         sentence = "Its outcome is unknown: " + _UNKNOWN + "."
+    elif is_between_transactions(s):
+        sentence = "No transaction was open."
     else:
         sentence = _NOTHING_KEPT.capitalize() + "."
+    if s.request.has_committed and s.request.started:
+        sentence += " An earlier transaction of this request committed: do not send that again."
     earlier = _still_committed(s)
     return f"{sentence} Still committed from earlier: {earlier}." if earlier else sentence
 

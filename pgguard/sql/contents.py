@@ -234,7 +234,8 @@ class Contents:
             self.setting = Setting.LOCAL
         spelled = settings.argument(arguments, 0)
         name = (spelled or "").lower()
-        if spelled is None or settings.lifts_read_only(name, settings.argument(arguments, 1)):
+        value = settings.argument(arguments, 1)
+        if settings.lifts_read_only(name, value) if name else settings.could_mean_off(value):
             self.escapes_read_only = self.escapes_read_only or "set_config"
         self.changes_dialect |= spelled is None or settings.is_dialect(name)
         if name == KEY_SETTING:

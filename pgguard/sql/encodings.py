@@ -31,6 +31,18 @@ CODECS: Final = {
 }
 
 
+def _letters(name: str) -> str:
+    return "".join([character for character in name.upper() if character.isalnum()])
+
+
+_SPELLINGS: Final = {_letters(name): name for name in CODECS}
+
+
+def canonical(encoding: str) -> str:
+    """PgBouncer reports the client's own spelling, such as asyncpg's 'utf-8' with its quotes."""
+    return _SPELLINGS.get(_letters(encoding), encoding)
+
+
 def codec(encoding: str) -> str:
     """The codec for a client_encoding as the server reports it; "ascii" when there is none."""
     return CODECS.get(encoding, "ascii")

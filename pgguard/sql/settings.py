@@ -7,6 +7,12 @@ from pgguard.sql.parser import Node, constant, options
 _READ_ONLY: Final = frozenset(("transaction_read_only", "default_transaction_read_only"))
 _DIALECT: Final = frozenset(("client_encoding", "standard_conforming_strings"))
 _ON: Final = frozenset(("on", "true", "yes", "1", "t", "y"))
+_OFF: Final = ("off", "false", "no", "0")
+
+
+def could_mean_off(value: str | None) -> bool:
+    """Postgres takes any prefix of these words for false, and None resets."""
+    return value is None or any(word.startswith(value.strip().lower()) for word in _OFF)
 
 
 def lifts_read_only(name: str, value: str | None) -> bool:

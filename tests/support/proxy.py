@@ -97,16 +97,17 @@ class Guard(Endpoint):
         with response:
             return response.status, response.read().decode()
 
-    def metrics(self):
-        """Every sample in /metrics; each has a `name`, `labels` and a `value`."""
-        families = text_string_to_metric_families(self.get("/metrics")[1])
+    def metrics(self, prefix=""):
+        """The samples in /metrics; each has a `name`, `labels` and a `value`."""
+        lines = [line for line in self.get("/metrics")[1].splitlines() if line.startswith(prefix)]
+        families = text_string_to_metric_families("\n".join(lines))
         return [sample for family in families for sample in family.samples]
 
     def metric(self, name, **labels):
         """The sum of the matching samples: `metric("pgguard_refusals_total", rule="timeout")`."""
         return sum(
             sample.value
-            for sample in self.metrics()
+            for sample in self.metrics(name)
             if sample.name == name
             and labels.items() <= sample.labels.items()
             and not (self.shared and sample.labels.get("database", self.db.name) != self.db.name)

@@ -180,7 +180,7 @@ def requests_for(program, first_tag, client_name, profile):
         requests[-1].statements.append(statement)
         joinable = not form.alone
         if style == "prepared" and not requests[-1].simple:
-            if form.earns or name == "read_misspelt":
+            if form.earns or name in ("read_misspelt", "receipt"):
                 statement.style = "named"
             else:
                 statement.prepared_as = f"prepared{len(prelude.prepares)}"

@@ -17,3 +17,10 @@ def create_bank(server: Postgres, name: str) -> None:
     with server.connect(name) as connection:
         connection.execute(f"GRANT CREATE ON SCHEMA public TO {AGENT}; SET ROLE {AGENT}")
         connection.execute((INCIDENTS / "setup.sql").read_text(encoding="utf-8"))
+
+
+def statements(incident: int) -> tuple[str, ...]:
+    """An incident's file has one statement on each line."""
+    (file,) = INCIDENTS.glob(f"{incident}-*.sql")
+    lines = file.read_text(encoding="utf-8").splitlines()
+    return tuple(line for line in lines if line and not line.startswith("--"))

@@ -7,8 +7,9 @@ import shutil
 import signal
 import socket
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Any, Final
 from urllib.parse import quote, urlencode
 
 import psycopg
@@ -36,7 +37,7 @@ def free_port() -> int:
         return port
 
 
-class Postgres:
+class Postgres(AbstractContextManager["Postgres"]):
     """Listens on loopback and on a Unix socket in `folder`; roles log in by SCRAM.
 
         with Postgres(settings={"max_connections": 300}) as server:
@@ -72,9 +73,6 @@ class Postgres:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

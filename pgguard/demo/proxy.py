@@ -5,13 +5,14 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pgguard.demo.processes import Child, Folder, LaunchError, wait_for
 
 
-class Proxy:
+class Proxy(AbstractContextManager["Proxy"]):
     """Starts the proxy and waits until it listens.
 
         with Proxy(server.url, policy=toml_text, flags=["--max-sessions", "5"]) as proxy:
@@ -47,9 +48,6 @@ class Proxy:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

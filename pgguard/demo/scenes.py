@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import psycopg
 
-from pgguard.demo.bank import AGENT, INCIDENTS
+from pgguard.demo.bank import AGENT, statements
 
 Connection = psycopg.Connection[Any]
 
@@ -106,13 +106,7 @@ def _credits(observer: Connection) -> Finding:
     return Finding(runs == 1, verdict, f"balances {first} and {second}")
 
 
-def _statements(name: str) -> tuple[str, ...]:
-    """These files have one statement on each line."""
-    lines = (INCIDENTS / name).read_text(encoding="utf-8").splitlines()
-    return tuple(line for line in lines if line and not line.startswith("--"))
-
-
-TRANSFER: Final = _statements("1-half-transfer.sql")
+TRANSFER: Final = statements(1)
 ALL: Final = (
     Incident(
         "transfer",
@@ -127,7 +121,7 @@ ALL: Final = (
         "second_attempt",
         "The second attempt",
         "A query fails inside a transaction. The agent corrects it and tries again.",
-        _statements("2-second-attempt.sql"),
+        statements(2),
         _stuck_sessions,
         stops_at_error=False,
     ),
@@ -136,7 +130,7 @@ ALL: Final = (
         "The migration that ran twice",
         "A migration, run as one transaction, gives each account a credit of 25. Its success line"
         " is lost, so the agent runs it again.",
-        ("\n".join(_statements("3-migration.sql")),) * 2,
+        ("\n".join(statements(3)),) * 2,
         _credits,
         policy='duplicate_window = "10m"',
         commits_each_call=True,

@@ -18,6 +18,12 @@ const copySource = (values) => Readable.from(values.map((value) => `${value}\n`)
 const copiedLines = async (stream) => (await text(stream)).split("\n").slice(0, -1);
 const outcomes = async (promises) =>
   (await Promise.allSettled(promises)).map(({ reason }) => reason?.code ?? "ok");
+const plainCalls = (execute) => ({
+  execute,
+  begin: () => execute("BEGIN"),
+  commit: () => execute("COMMIT"),
+  rollback: () => execute("ROLLBACK"),
+});
 
 async function nodePg(dsn) {
   const client = new pg.Client(dsn);
@@ -25,10 +31,7 @@ async function nodePg(dsn) {
   await client.connect();
   const execute = async (sql, ...values) => firstColumn((await client.query(sql, values)).rows);
   return {
-    execute,
-    begin: () => execute("BEGIN"),
-    commit: () => execute("COMMIT"),
-    rollback: () => execute("ROLLBACK"),
+    ...plainCalls(execute),
     async execute_many(sql, ...values) {
       for (const value of values) await client.query({ name: "many", text: sql, values: [value] });
     },
@@ -53,10 +56,7 @@ async function postgresJs(dsn) {
   const query = (on, sql, ...values) => on.unsafe(sql, values, { prepare: true, simple: false });
   const execute = async (sql, ...values) => firstColumn(await query(session, sql, ...values));
   return {
-    execute,
-    begin: () => execute("BEGIN"),
-    commit: () => execute("COMMIT"),
-    rollback: () => execute("ROLLBACK"),
+    ...plainCalls(execute),
     async execute_many(sql, ...values) {
       await session.batch(values.map((value) => query(session, sql, value)));
     },

@@ -267,7 +267,7 @@ def test_a_cursor_pages_through_a_result_but_not_past_the_cap(guard, connect):
 
 
 def test_a_timeout_dooms_the_unit_and_leaves_the_connection_usable(db, guard, connect):
-    client = connect(guard(statement_timeout="200ms"))
+    client = connect(guard(statement_timeout="500ms"))
     client.begin()
     with refused("timeout"):
         client.execute("INSERT INTO t SELECT $1 FROM pg_sleep(60)", 1)
@@ -275,7 +275,7 @@ def test_a_timeout_dooms_the_unit_and_leaves_the_connection_usable(db, guard, co
         client.commit()
 
     def read():
-        with suppress(DriverError):  # on a loaded machine any statement can take 200 ms
+        with suppress(DriverError):  # on a loaded machine any statement can take 500 ms
             return client.execute(RIGHT_READ)
 
     assert wait_until(read) == REGIONS

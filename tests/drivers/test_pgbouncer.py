@@ -9,7 +9,8 @@ import pytest
 from drivers.pgbouncer import start_pgbouncer
 from drivers.rules import CONSERVED, CREDIT, DEBIT, RECORD_TAKEN, RIGHT_READ, keyed, refused
 
-from support import incident, wait_until
+from pgguard.demo.bank import statements
+from support import wait_until
 from support.postgres import Endpoint
 from support.proxy import Pool
 
@@ -73,13 +74,8 @@ def session(request):
     return connect
 
 
-def statements(number):
-    lines = incident(number).read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("--")]
-
-
-def in_transaction(send, *statements):
-    for sql in "BEGIN", *statements, "COMMIT":
+def in_transaction(send, *unit):
+    for sql in "BEGIN", *unit, "COMMIT":
         send(sql)
 
 
@@ -127,7 +123,7 @@ def test_a_migration_run_twice_is_applied_once(db, pooled, session, by):
     db.install_ledger()
     proxy = pooled(duplicate_window="10m") if by == "window" else pooled()
     parameters = {"options": "-c pgguard.key=credits"} if by == "dsn" else {}
-    migration = statements(3)
+    migration = list(statements(3))
     if by == "comment":
         migration[0] = keyed(migration[0])
     elif by == "set local":

@@ -76,11 +76,23 @@ class TestPgbench:
 
 
 @pytest.mark.parametrize("options", [[], ["--inserts"]], ids=["copy", "inserts"])
-@pytest.mark.parametrize("policy", [{}, {"allow": ["read"]}], ids=["default", "read-only"])
-def test_a_dump_equals_a_direct_one(db, guard, policy, options):
+def test_a_dump_equals_a_direct_one(db, guard, options):
     db.execute(SAMPLE)
-    guarded = script("pg_dump", *options, guard(**policy).dsn)
+    guarded = script("pg_dump", *options, guard().dsn)
     assert guarded == script("pg_dump", *options, db.dsn)
+    assert any("象 5000" in line for line in guarded)
+
+
+def test_a_read_only_profile_dumps_all_but_large_objects(db, guard):
+    """pg_dump reads those by fast-path calls, which count as writes."""
+    db.execute(SAMPLE)
+    dsn = guard(allow=["read"]).dsn
+    whole = run(program("pg_dump"), dsn)
+    assert whole.returncode == 1
+    assert "large object 4242: ERROR:  pgguard[not_allowed]" in whole.stderr
+
+    guarded = script("pg_dump", "--no-blobs", dsn)
+    assert guarded == script("pg_dump", "--no-blobs", db.dsn)
     assert any("象 5000" in line for line in guarded)
 
 
@@ -104,6 +116,17 @@ def test_a_restore_in_one_transaction_rebuilds_the_database(db, new_db, guard, t
     dsn = guard().dsn_for(SUPERUSER)
     output("pg_restore", "--single-transaction", "--clean", "--if-exists", "-d", dsn, archive)
     assert script("pg_dump", db.dsn) == script("pg_dump", source.dsn)
+
+
+def test_a_restore_outside_a_transaction_is_refused(db, new_db, guard, tmp_path):
+    source = new_db()
+    source.execute("SET ROLE agent; CREATE TABLE extra AS SELECT 1 AS id")
+    archive = tmp_path / "archive"
+    output("pg_dump", "--format=custom", "--no-sync", "--table=extra", "-f", archive, source.dsn)
+    restored = run(program("pg_restore"), "-d", guard().dsn, archive)
+    assert restored.returncode == 1
+    assert "pgguard[write_outside_transaction]" in restored.stderr
+    assert db.value("SELECT to_regclass('extra')") is None
 
 
 def test_psqls_describe_commands_work_in_a_read_only_profile(db, guard):

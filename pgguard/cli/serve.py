@@ -1,5 +1,6 @@
 """`pgguard serve`."""
 
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,10 @@ from pgguard.cli.options import option
 from pgguard.policy.loading import PolicyError
 from pgguard.proxy.server import Proxy
 from pgguard.proxy.settings import Address, SettingError, Settings
-from pgguard.proxy.upstream import Upstream
+from pgguard.proxy.upstream import Upstream, check_host
 from pgguard.telemetry import logs
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-SECONDS = click.FloatRange(0, 86_400)
 BAD_USAGE = 2
 
 
@@ -23,7 +23,19 @@ def _address(text: str) -> Address:
     host, _, port = text.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65_535:
         raise ValueError(f"write it as HOST:PORT, such as 127.0.0.1:6433, not {text!r}")
+    check_host(host)
     return Address(host.strip("[]"), int(port))
+
+
+class Seconds(click.FloatRange):
+    def __init__(self, *, positive: bool = False) -> None:
+        super().__init__(0, 86_400, min_open=positive)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):  # it passes every range
+            self.fail("nan is not a number of seconds.", param, ctx)
+        return seconds
 
 
 @click.command("serve")
@@ -58,21 +70,21 @@ def _address(text: str) -> Address:
 @option(
     "--login-timeout",
     default=30,
-    type=click.FloatRange(0, 86_400, min_open=True),
+    type=Seconds(positive=True),
     metavar="SECONDS",
     help="Time allowed for a login.",
 )
 @option(
     "--drain-delay",
     default=0,
-    type=SECONDS,
+    type=Seconds(),
     metavar="SECONDS",
     help="After SIGTERM, how long to keep accepting while /readyz fails.",
 )
 @option(
     "--drain-grace",
     default=25,
-    type=SECONDS,
+    type=Seconds(),
     metavar="SECONDS",
     help="Then, how long open transactions have to finish.",
 )

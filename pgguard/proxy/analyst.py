@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -35,19 +36,24 @@ class Worker:
         self.thread = ThreadPoolExecutor(1)
         self._niceness = niceness
         self._running: tuple[BaseProcess, Connection] | None = None
+        self._lock = threading.Lock()  # `close` comes from another thread
+        self._closed = False
 
     def analyse(self, text: bytes, dialect: Dialect) -> Script:
         with suppress(EOFError, OSError):
-            pipe = self._pipe()
+            with self._lock:
+                pipe = self._pipe()
             pipe.send((text, dialect))
             if pipe.poll(ANALYSIS_SECONDS):
                 script: Script = pipe.recv()
                 return script
-        self.stop()
+        self._stop()
         cause = f"the parser ran out of memory, or took over {ANALYSIS_SECONDS:g}s"
         return guess(text, Problem(True, cause))
 
     def _pipe(self) -> Connection:
+        if self._closed:
+            raise EOFError  # a process started now would never be stopped, and would block the exit
         if self._running is None or not self._running[0].is_alive():
             context = multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()
@@ -57,8 +63,14 @@ class Worker:
             self._running = (process, ours)
         return self._running[1]
 
-    def stop(self) -> None:
-        running, self._running = self._running, None
+    def close(self) -> None:
+        self._closed = True
+        self.thread.shutdown(wait=False, cancel_futures=True)
+        self._stop()
+
+    def _stop(self) -> None:
+        with self._lock:
+            running, self._running = self._running, None
         if running is not None:
             running[0].kill()
             running[0].join()
@@ -82,6 +94,5 @@ class Analyst:
             return await asyncio.to_thread(guess, text, Problem(True, cause))
 
     def close(self) -> None:
-        for worker in (self._long, self._huge):
-            worker.thread.shutdown(wait=False, cancel_futures=True)
-            worker.stop()
+        self._long.close()
+        self._huge.close()

@@ -92,6 +92,9 @@ class Channel:
         if last_words:
             with suppress(OSError):
                 self.socket.send(last_words)
+        if self.tls is not None and self.socket.fileno() >= 0:
+            with suppress(OSError):  # it says goodbye, or Postgres would log a broken connection
+                self.tls.unwrap()
         self.socket.close()
 
     async def _when_ready(self, call: Callable[[], Result], writing: bool = False) -> Result:

@@ -5,8 +5,9 @@ waiting login goes first, and one whose client has stalled gives up its place.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import math
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 MAX_LOGINS = 2048
 MAX_SERVER_LOGINS = 32
@@ -17,13 +18,27 @@ _SWEEP_SECONDS = 0.25
 class Ticket:
     def __init__(self, timeout: asyncio.Timeout) -> None:
         self._timeout = timeout
+        self._patience = STALL_SECONDS
+        self.stalls_at = math.inf
         self.turn = asyncio.Event()
-        self.admitted_at = 0.0
-        self.awaits_client = False
+
+    @contextmanager
+    def awaiting_client(self) -> Iterator[None]:
+        """Only this time counts as stalling: a slow server is not the client's fault."""
+        loop = asyncio.get_running_loop()
+        self.stalls_at = loop.time() + self._patience
+        try:
+            yield
+        finally:
+            self._patience = self.stalls_at - loop.time()
+            self.stalls_at = math.inf
+
+    def end_by(self, deadline: float) -> None:
+        if not self._timeout.expired():
+            self._timeout.reschedule(min(deadline, self._timeout.when() or 0))
 
     def evict(self) -> None:
-        if not self._timeout.expired():
-            self._timeout.reschedule(0)
+        self.end_by(0)
 
 
 class Gate:
@@ -33,6 +48,13 @@ class Gate:
         self._waiting: dict[Ticket, None] = {}
         self._admitted: set[Ticket] = set()
         self._sweeping = False
+        self._closes_at = math.inf
+
+    def close_in(self, seconds: float) -> None:
+        """Give every login, begun or not, at most that much longer."""
+        self._closes_at = asyncio.get_running_loop().time() + seconds
+        for ticket in self._logins:
+            ticket.end_by(self._closes_at)
 
     @asynccontextmanager
     async def login(self, seconds: float) -> AsyncIterator[Ticket]:
@@ -41,7 +63,8 @@ class Gate:
             oldest = next(iter(self._logins))
             del self._logins[oldest]
             oldest.evict()
-        async with asyncio.timeout(seconds) as timeout:
+        deadline = min(asyncio.get_running_loop().time() + seconds, self._closes_at)
+        async with asyncio.timeout_at(deadline) as timeout:
             ticket = Ticket(timeout)
             self._logins[ticket] = None
             try:
@@ -62,7 +85,6 @@ class Gate:
     def _admit(self) -> None:
         while self._waiting and len(self._admitted) < MAX_SERVER_LOGINS:
             ticket, _ = self._waiting.popitem()
-            ticket.admitted_at = asyncio.get_running_loop().time()
             ticket.turn.set()
             self._admitted.add(ticket)
 
@@ -71,6 +93,6 @@ class Gate:
         if self._sweeping:
             loop = asyncio.get_running_loop()
             for ticket in self._admitted:
-                if ticket.awaits_client and loop.time() - ticket.admitted_at > STALL_SECONDS:
+                if ticket.stalls_at < loop.time():
                     ticket.evict()
             loop.call_later(_SWEEP_SECONDS, self._sweep)

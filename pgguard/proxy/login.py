@@ -5,6 +5,7 @@ import ssl
 from dataclasses import dataclass, field
 
 from scramp import ScramClient, ScramException
+from scramp.utils import saslprep
 
 from pgguard.proxy.channel import Channel
 from pgguard.proxy.gate import Ticket
@@ -45,6 +46,10 @@ class LoginExchange:
             tag = message[:1]
             if tag == b"Z":
                 return welcome
+            if tag == b"E":
+                # Without AuthenticationOk, libpq would take it for a failed login and try again.
+                await self._client.write(welcome.messages)
+                raise _turned_away(message)
             if tag == b"R":
                 await self._authenticate(server, message)
             else:
@@ -65,6 +70,10 @@ class LoginExchange:
             tried.append(server.tls is not None)
             await server.write(startup.build())
             message = await server.read_message()
+            self._welcome.messages = b""
+            if message[:1] == b"v":  # an older protocol is offered before pg_hba.conf is read
+                self._welcome.messages = message
+                message = await server.read_message()
             if message[:1] != b"E" or Error.parse(message).sqlstate != _NO_HBA_ENTRY:
                 return server, message
             refusal = refusal or message
@@ -72,14 +81,12 @@ class LoginExchange:
 
     def _note(self, tag: bytes, message: bytes) -> None:
         welcome = self._welcome
-        if tag == b"E":
-            raise _turned_away(message)
         if tag == b"S":
             status = backend.ParameterStatus.parse(message)
             welcome.parameters[status.name] = status.value
         elif tag == b"K":
             welcome.cancel_key = backend.BackendKeyData.parse(message).key
-        elif tag not in (b"N", b"v"):
+        elif tag != b"N":
             raise ProtocolError("the server does not speak the Postgres protocol")
         welcome.messages += message
 
@@ -108,11 +115,10 @@ class LoginExchange:
         await server.write(await self._ask_client(message))
 
     async def _ask_client(self, request: bytes) -> bytes:
-        self._ticket.awaits_client = True
-        await self._client.write(self._welcome.messages + request)
-        self._welcome.messages = b""
-        answer = await self._client.read_message()
-        self._ticket.awaits_client = False
+        with self._ticket.awaiting_client():
+            await self._client.write(self._welcome.messages + request)
+            self._welcome.messages = b""
+            answer = await self._client.read_message()
         if answer[:1] != b"p":
             raise ProtocolError("a password was expected")
         return answer
@@ -123,7 +129,8 @@ class LoginExchange:
         password = frontend.Password.parse(await self._ask_client(ask)).password
         try:
             binding = ("tls-server-end-point", tls)
-            scram = ScramClient([_BOUND_SCRAM.decode()], "user", password.decode(), binding)
+            scram = ScramClient([_BOUND_SCRAM.decode()], "user", "", binding)
+            scram.password = _normalise(password)
             first = scram.get_client_first().encode()
             await server.write(
                 frontend.SaslInitialResponse.build(
@@ -139,9 +146,17 @@ class LoginExchange:
             raise reject(
                 "authentication_failed",
                 "28P01",
-                "SCRAM with the server failed: the password is empty or not valid for SASLprep, "
-                "or the server did not prove that it knows it",
+                "SCRAM with the server failed: its certificate cannot be used for channel "
+                "binding, or it did not prove that it knows the password",
             ) from None
+
+
+def _normalise(password: bytes) -> bytes:
+    """Postgres uses a password that SASLprep rejects as it is, where scramp would refuse it."""
+    try:
+        return str(saslprep(password.decode())).encode() or password
+    except (ScramException, UnicodeError):
+        return password
 
 
 async def _read_sasl(server: Channel, method: int) -> str:

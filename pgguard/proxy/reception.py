@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from weakref import WeakSet
 
 import structlog
 
@@ -30,6 +31,7 @@ from pgguard.wire.startup import Cancel, Startup
 
 # A client that has only just connected is about to send something, and would take 57P01 as a fault.
 YOUNG_SECONDS = 1.0
+DRAIN_LOGIN_SECONDS = 5.0  # so that a silent connection does not use up the whole grace
 
 log = structlog.get_logger()
 
@@ -45,14 +47,22 @@ class Reception:
         self._telemetry = telemetry
         self._gate = Gate()
         self._draining = False
+        # A closed session's socket stays open while the last of its replies go out.
+        self._client_sockets: WeakSet[socket.socket] = WeakSet()
 
     def on_client(self, sock: socket.socket, address: str) -> None:
         self._spawn(self._receive(Channel(sock), address))
 
     def drain(self) -> None:
         self._draining = True
+        self._gate.close_in(DRAIN_LOGIN_SECONDS)
         for relay in self.relays:
             _drain_when_grown(relay)
+
+    def is_empty(self) -> bool:
+        if self.relays or self.tasks:
+            return False
+        return all(sock.fileno() < 0 for sock in self._client_sockets)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
@@ -85,7 +95,8 @@ class Reception:
         if isinstance(error, Disconnected) and error.channel is client:
             return None  # a port check, or psql on its way to ask for the password
         if isinstance(error, Unreachable | Disconnected):
-            self._telemetry.upstream_checked(False)
+            if isinstance(error, Unreachable):  # what one client sent may have caused the other
+                self._telemetry.upstream_checked(False)
             text = f"cannot reach Postgres at {self._settings.upstream}: {error}"
             return reject("upstream_unreachable", "08006", text)
         if isinstance(error, ProtocolError):
@@ -148,6 +159,7 @@ class Reception:
         )
         relay = Relay(asyncio.get_running_loop(), session, client.socket, server.socket, errands)
         self.relays.add(relay)
+        self._client_sockets.add(client.socket)
         self._telemetry.session_opened(session.state.vitals)
         relay.start(client.unread, server.unread)
         if self._draining:

@@ -39,6 +39,7 @@ class Proxy:
         self._reception = Reception(settings, self._services, self._telemetry)
         self._stopping = asyncio.Event()
         self._hurried = False
+        self._probe_failure = ""
 
     async def run(self) -> None:
         settings = self._settings
@@ -47,13 +48,14 @@ class Proxy:
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGINT, self._stop)
         _raise_descriptor_limit()
-        listener = Listener(settings.listen, settings.reuse_port, self._reception.on_client)
         try:
             metrics = await self._start_metrics()
             self._telemetry.policy_loaded(self._policy)
             await self._probe()
             # A full collection would otherwise walk every imported module, and stall all sessions.
             gc.freeze()
+            # Last, since on a shared port a start that then failed would drop its share of clients.
+            listener = Listener(settings.listen, settings.reuse_port, self._reception.on_client)
             listener.start()
             log.info(
                 "listening",
@@ -80,11 +82,16 @@ class Proxy:
         return Address(wanted.host, port)
 
     async def _probe(self) -> None:
+        upstream = self._settings.upstream
         try:
-            (await self._settings.upstream.connect(with_tls=False)).close()
-        except Unreachable:
+            await upstream.probe()
+        except Unreachable as error:
+            if str(error) != self._probe_failure:
+                log.warning("probe_failed", upstream=str(upstream), cause=str(error))
+            self._probe_failure = str(error)
             self._telemetry.upstream_checked(False)
         else:
+            self._probe_failure = ""
             self._telemetry.upstream_checked(True)
 
     async def _keep_probing(self) -> None:
@@ -99,8 +106,11 @@ class Proxy:
         faults = []
         try:
             self._reception.tls = settings.load_certificate()
+        except SettingError as error:
+            faults.append(str(error))
+        try:
             settings.upstream.tls = settings.upstream.load_roots()
-        except (SettingError, ValueError) as error:
+        except ValueError as error:
             faults.append(str(error))
         try:
             self._policy = load(settings.policy)
@@ -123,16 +133,12 @@ class Proxy:
         await _wait_until(lambda: self._hurried, self._settings.drain_delay)
         listener.close()
         reception.drain()
-
-        def is_empty() -> bool:
-            return not reception.relays and not reception.tasks
-
-        await _wait_until(lambda: self._hurried or is_empty(), self._settings.drain_grace)
+        await _wait_until(lambda: self._hurried or reception.is_empty(), self._settings.drain_grace)
         for task in reception.tasks:
             task.cancel()
         for relay in list(reception.relays):
             relay.terminate()
-        await _wait_until(is_empty, CONFIRM_SECONDS + 1)
+        await _wait_until(reception.is_empty, CONFIRM_SECONDS + 1)
 
 
 async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:

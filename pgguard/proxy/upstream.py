@@ -30,6 +30,13 @@ class Unreachable(Exception):
     pass
 
 
+def check_host(host: str) -> None:
+    try:
+        host.encode("idna")  # as the resolver will
+    except UnicodeError:
+        raise ValueError("its host name is not valid") from None
+
+
 class Upstream:
     def __init__(self, url: str) -> None:
         """Raises ValueError, which never quotes the URL: it might hold a password."""
@@ -38,11 +45,12 @@ class Upstream:
             raise ValueError("write it as postgresql://HOST:PORT")
         if "@" in parts.netloc or parts.path.strip("/"):
             raise ValueError("leave out the user, password and database: clients bring their own")
-        options = dict(parse_qsl(parts.query, keep_blank_values=True))
+        # To libpq a plus sign is not a space.
+        options = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
         if unknown := options.keys() - _OPTIONS:
             raise ValueError(f"unknown option {min(unknown)!r}; it takes {', '.join(_OPTIONS)}")
         self.host = options.get("host") or unquote(parts.hostname or "")
-        port = options.get("port") or str(parts.port or 5432)
+        port = options.get("port") or parts.netloc.rpartition("]")[2].partition(":")[2] or "5432"
         if not self.host or "," in self.host or not port.isdecimal() or not 0 < int(port) < 65536:
             raise ValueError("it needs one host, and a port from 1 to 65535")
         self.port = int(port)
@@ -53,6 +61,8 @@ class Upstream:
         if self._root == "system" and self._mode != "verify-full":
             raise ValueError("sslrootcert=system needs sslmode=verify-full")
         self._is_local = self.host.startswith("/")
+        if not self._is_local:
+            check_host(self.host)
         self.tls_attempts = (False,) if self._is_local else TLS_ATTEMPTS[self._mode]
         self.tls = self.load_roots()
 
@@ -88,6 +98,10 @@ class Upstream:
         except (OSError, Disconnected, ProtocolError) as error:
             raise Unreachable(str(error)) from None
 
+    async def probe(self) -> None:
+        """Raises Unreachable. Where every login needs TLS, so does this."""
+        (await self.connect(all(self.tls_attempts))).close()
+
     async def cancel(self, request: Cancel) -> None:
         """Returns when the server has acted on it, which it shows by closing the connection."""
         channel = await self.connect(self.tls_attempts[0])
@@ -121,17 +135,14 @@ class Upstream:
 
     async def _open(self) -> Channel:
         failure = OSError("its name has no address")
-        for family, address in await self._addresses():
-            channel = Channel(socket.socket(family))
+        addresses = await self._addresses()
+        for family, address in addresses:
             try:
-                await asyncio.get_running_loop().sock_connect(channel.socket, address)
-            except BaseException as error:
-                channel.close()
-                if not isinstance(error, OSError):
-                    raise
+                # An address that stays silent must leave time for the others.
+                async with asyncio.timeout(CONNECT_SECONDS / len(addresses)):
+                    return await _dial(family, address)
+            except OSError as error:
                 failure = error
-            else:
-                return channel
         raise failure
 
     async def _addresses(self) -> list[tuple[int, Any]]:
@@ -145,3 +156,13 @@ class Upstream:
             found = await loop.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
             return [(family, address) for family, _, _, _, address in found]
         return [(socket.AF_INET if version == 4 else socket.AF_INET6, (self.host, self.port))]
+
+
+async def _dial(family: int, address: Any) -> Channel:
+    channel = Channel(socket.socket(family))
+    try:
+        await asyncio.get_running_loop().sock_connect(channel.socket, address)
+    except BaseException:
+        channel.close()
+        raise
+    return channel

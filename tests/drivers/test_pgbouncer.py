@@ -37,9 +37,10 @@ def proxies(postgres, pgbouncer_port, tmp_path_factory):
 
 
 @pytest.fixture
-def pooled(db, proxies, pgbouncer_port):
-    """Like `guard`. PgBouncer holds several server connections, so that it has some to switch."""
-    holders = [Endpoint(db, pgbouncer_port).connect() for _ in range(SERVER_CONNECTIONS)]
+def pooled(db, proxies, pgbouncer_port, pool_mode):
+    """Like `guard`. In transaction mode, PgBouncer is given server connections to switch among."""
+    count = SERVER_CONNECTIONS if pool_mode == "transaction" else 0
+    holders = [Endpoint(db, pgbouncer_port).connect() for _ in range(count)]
     for holder in holders:
         holder.execute("BEGIN")
     for holder in holders:

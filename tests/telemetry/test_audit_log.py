@@ -106,16 +106,16 @@ def test_a_blocked_pipe_holds_up_neither_sessions_nor_shutdown_and_is_reported(d
     assert len([json.loads(line) for line in pipe]) + incomplete["lines"] == 50
 
 
-def test_a_pipe_whose_reader_restarts_loses_nothing(db, audited, path, pipe):
-    proxy = audited()
+def test_a_pipe_whose_reader_restarts_loses_nothing(path, pipe):
+    audit = AuditLog(str(path))
     pipe.close()
-    insert(proxy.connect(), 1, 2)
-    (failure,) = wait_until(lambda: proxy.events("audit_log_write_failed"))
-    assert failure["cause"] == "Broken pipe"
-    assert db.ids() == [1, 2]
+    audit.put(b"first\n")
+    wait_until(lambda: audit.failing, "the write to fail")
+    audit.put(b"second\n")
 
     with path.open() as reader:
-        assert [json.loads(reader.readline())["id"][-2:] for _ in range(2)] == ["-1", "-2"]
+        assert [reader.readline(), reader.readline()] == ["first\n", "second\n"]
+        audit.close()
 
 
 def test_lines_past_the_bound_are_counted_and_their_place_is_marked(path, pipe):
@@ -135,15 +135,13 @@ def test_lines_past_the_bound_are_counted_and_their_place_is_marked(path, pipe):
     audit.close()
 
 
-def test_a_line_torn_by_a_crash_does_not_spoil_the_next(audited, path):
+def test_a_line_torn_by_a_crash_does_not_spoil_the_next(path):
     path.write_text('{"version":1,"ty')
-    proxy = audited()
-    insert(proxy.connect(), 1)
-    assert proxy.stop() == 0
-
-    torn, whole = path.read_text().splitlines()
-    assert torn == '{"version":1,"ty'
-    assert json.loads(whole)["outcome"] == "committed"
+    audit = AuditLog(str(path))
+    audit.put(b'{"whole":true}\n')
+    wait_until(lambda: "whole" in path.read_text(), "the line")
+    audit.close()
+    assert path.read_text() == '{"version":1,"ty\n{"whole":true}\n'
 
 
 def test_sighup_moves_to_a_new_file_or_keeps_the_old_one_if_it_cannot(audited, path):

@@ -11,7 +11,6 @@ from pgguard.session.agents import Agents
 from pgguard.session.events import Login, Observer
 from pgguard.session.machine import Session
 from pgguard.session.state import Services
-from pgguard.session.timers import NEVER
 from pgguard.sql.analysis import analyze
 
 MAX_ROUNDS = 5000
@@ -146,11 +145,6 @@ class Driver:
                 return
             self.call("tick")
         raise AssertionError("hang: a deadline stays in the past")
-
-    def wait_for_deadline(self):
-        deadline = self.session.deadline()
-        if deadline < NEVER:
-            self.wait(max(deadline - self.now, 0) + 0.001)
 
     def settle(self):
         """Deliver everything, with no time passing, until nothing more happens."""

@@ -85,8 +85,9 @@ class Server:
             self.fault = [0, "57014"]
 
     def interject(self, message):
-        self._held += message
-        self._flush()
+        if not self.gone:
+            self._held += message
+            self._flush()
 
     def die(self, sqlstate):
         self.interject(error_response(sqlstate, "FATAL"))
@@ -208,6 +209,12 @@ class Server:
         if portal.get("done"):
             raise Failed("55000")
         command = tag = words[0]
+        if command == "EXECUTE":
+            portal["sql"] = self._find(self._statements, b"a")
+            if words_of(portal["sql"])[:1] == ["EXECUTE"]:
+                raise Failed("54001")
+            yield from self._execute(portal, limit)
+            return
         if command != "ROLLBACK" and self.status != "E" and (sqlstate := self._due("fault")):
             if command == "COMMIT":
                 self._end(False)
@@ -222,6 +229,12 @@ class Server:
             tag += " 0 1" if command == "INSERT" else " 1"
         elif command in OUTSIDE_A_BLOCK and self.status != "I":
             raise Failed("25001")
+        elif command in ("DEALLOCATE", "DISCARD"):
+            self._statements = {name: text for name, text in self._statements.items() if not name}
+        elif command == "PREPARE":
+            if b"a" in self._statements:
+                raise Failed("42P05")
+            self._statements[b"a"] = sql.partition(b" AS ")[2]
         elif words[:2] == ["SET", "CLIENT_ENCODING"]:
             self._say("S", b"client_encoding\0" + cstring(words[-1]))
         elif command == "COMMIT" and self.status == "E":

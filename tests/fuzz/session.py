@@ -162,7 +162,10 @@ class Play:
         """A session that is still open must still answer, and must end when its client does."""
         driver, session = self.driver, self.driver.session
         driver.settle()
-        if self.fair and not self.client_done:
+        if session.state.leave_by:
+            driver.wait(6)
+            assert session.closed, "hang: the session outlived its time to leave"
+        elif self.fair and not self.client_done:
             self.expect_an_answer()
         if self.fair and session.closed:
             assert session.closed in FAIR_ENDINGS, session.closed

@@ -5,7 +5,7 @@ import socket
 import time
 
 import pytest
-from proxy.common import await_wait_event, fall_asleep, knock, last_words
+from proxy.common import fall_asleep, knock, last_words
 
 from support import wait_until, wire
 from support.wire import dial
@@ -99,18 +99,18 @@ def test_clients_are_admitted_during_the_delay_and_a_second_signal_ends_it(db, g
 
 def test_a_slow_reader_gets_all_its_result_and_a_silent_connection_delays_little(db, guard):
     proxy = guard(flags=["--drain-grace", "100", "--login-timeout", "100"])
-    silent, client = knock(proxy), dial(proxy)
-    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
-    client.send(wire.Q("SELECT repeat('x', 65536) FROM generate_series(1, 400)"))
-    await_wait_event(client, db, "ClientWrite")
+    silent, client = knock(proxy), knock(proxy)
+    # Small segments keep the kernel's buffers small, so that most of the result stays in pgguard.
+    client.close()
+    client.socket = socket.socket()
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+    client.socket.connect(client.address)
+    client.login("agent", db.name, db.password)
+    client.send(wire.Q("SELECT repeat('x', 250000)"))
     proxy.signal(signal.SIGTERM)
     assert last_words(silent.read_to_end()).sqlstate == "08P01"
-
-    rows = 0
-    while not proxy.events("session_closed"):
-        rows += len(client.read_until("D").bodies("D"))
-        time.sleep(0.001)  # slower than the server, so that the proxy holds the last rows
-    time.sleep(0.5)  # time enough to exit too soon
-    rest = client.read_to_end()
-    assert (rows + len(rest.bodies("D")), rest.tags) == (400, ["SELECT 400"])
+    time.sleep(0.3)  # time enough to exit too soon
+    reply = client.read_to_end()
+    assert (reply.kinds, reply.rows) == ("TDCZE", [("x" * 250_000,)])
     assert proxy.wait() == 0

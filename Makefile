@@ -28,6 +28,7 @@ lint: environment
 	"$(VENV)/mypy"
 
 bench: installed
+	@scripts/install-python .venv bench/requirements.txt
 	$(WITH_POSTGRES) "$(VENV)/python" -m bench $(FLAGS)
 
 torture: installed

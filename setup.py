@@ -9,7 +9,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 
 HOT_MODULES = {
     "policy": "refusal rules standing verdicts",
@@ -40,7 +40,10 @@ def extensions() -> list:
     ]
     # The libraries are absent from the build's environment; `make lint` checks against them.
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    return mypycify([*options, *paths], opt_level="1", debug_level="0", group_name="pgguard.hot")
+    modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="pgguard.hot")
+    for module in modules:
+        module.extra_compile_args = [*module.extra_compile_args, "-fno-plt"]
+    return [*modules, Extension("pgguard.proxy.descriptors", ["pgguard/proxy/descriptors.c"])]
 
 
 setup(ext_modules=extensions())

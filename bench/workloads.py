@@ -75,15 +75,22 @@ def pipeline_script(depth: int) -> str:
 
 def pgbench(*flags: str, script: str = "", clients: int = 16) -> Run:
     def run(rig: Rig, target: Target) -> Sample:
-        arguments = [*flags, "--no-vacuum", f"--time={rig.seconds}", f"--client={clients}"]
+        arguments = [*flags, "--no-vacuum", f"--client={clients}"]
         if script:
             (rig.folder / "script.sql").write_text(script)
             arguments += [f"--file={rig.folder / 'script.sql'}", f"--scale={rig.sized(SCALE)}"]
-        before = cpu_seconds(target.pid)
-        report = rig.pgbench(target.dsn, *arguments)
-        cpu = cpu_seconds(target.pid) - before
+
+        def measure(length: str) -> tuple[float, str]:
+            before = cpu_seconds(target.pid)
+            report = rig.pgbench(target.dsn, *arguments, length)
+            return cpu_seconds(target.pid) - before, report
+
+        # pgbench leaves the logins out of its throughput, so they are taken out of the CPU too.
+        logins, _ = measure("--transactions=1")
+        cpu, report = measure(f"--time={rig.seconds}")
         throughput = _figure(report, "tps = ")
-        return Sample(throughput, clients / throughput, cpu / _figure(report, "processed: "))
+        transactions = _figure(report, "processed: ") - clients
+        return Sample(throughput, clients / throughput, (cpu - logins) / transactions)
 
     return run
 

@@ -6,20 +6,20 @@ has already rolled back. Every change of phase is a row of TRANSITIONS, from whi
 the docs is drawn. Any other change is a fault, and closes the session.
 """
 
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Final
 
 from pgguard.sql.facts import Control, Kind, Setting, Statement
 
 
-class Phase(Enum):
+class Phase(StrEnum):
     IDLE = "idle"
     OPEN = "open"
     FAILED = "failed"  # aborted on the server too, and the client owns the recovery
     FENCED = "fenced"  # rolled back by pgguard, and not yet ended by the client
 
 
-class Move(Enum):
+class Move(StrEnum):
     BEGIN = "BEGIN"
     END = "COMMIT or ROLLBACK"
     ROLLBACK_TO = "ROLLBACK TO"

@@ -173,6 +173,8 @@ def needs_steps(rules: Rules, standing: Standing, statement: Statement) -> bool:
         return True
     if standing.writing is Writing.POSSIBLE and commits(statement):
         return True
+    if standing.phase is not Phase.IDLE or (statement.plain and statement.kind is Kind.READ):
+        return False  # the common cases, which only the rules above would wrap
     return wrapper_for(rules, standing, statement, False) is not Wrapper.NONE
 
 

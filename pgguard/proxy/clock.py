@@ -4,7 +4,8 @@ from time import monotonic, time
 from typing import Final
 
 _EPOCH: Final = time() - monotonic()
+_MONOTONIC: Final = monotonic
 
 
 def now() -> float:
-    return monotonic() + _EPOCH
+    return _MONOTONIC() + _EPOCH

@@ -7,7 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-READ_BYTES: Final = 65_536
+from pgguard.proxy import descriptors
+
+_RECEIVE: Final = descriptors.receive
+_SEND: Final = descriptors.send
+_TLS_READ_BYTES: Final = 32_768  # more than a record, so that OpenSSL never holds bytes back
 HIGH_WATER_BYTES: Final = 262_144
 LINGER_SECONDS: Final = 10.0
 _NOT_NOW: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -24,8 +28,7 @@ class Link:
         self._loop = loop
         self._socket = sock
         self._descriptor = sock.fileno()
-        self._recv: Callable[[int], bytes] = sock.recv
-        self._send: Callable[[bytes | memoryview], int] = sock.send
+        self._tls = sock if isinstance(sock, ssl.SSLSocket) else None
         self._on_readable: Callable[[], None] | None = on_readable
         self._on_drained: Callable[[], None] | None = on_drained
         self._reading = False
@@ -49,7 +52,8 @@ class Link:
     def read(self) -> bytes | None:
         """None when there is nothing yet; empty at the end, which `broken` says was abrupt."""
         try:
-            return self._recv(READ_BYTES)
+            tls = self._tls
+            return _RECEIVE(self._descriptor) if tls is None else tls.recv(_TLS_READ_BYTES)
         except _NOT_NOW:
             return None
         except OSError:
@@ -60,7 +64,7 @@ class Link:
         """Send the pieces in one call, and empty the list."""
         data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
         pieces.clear()
-        if self.broken or not data:
+        if self.broken or not len(data):
             return
         if self._backlog is not None:
             self._backlog.append(memoryview(data))
@@ -74,7 +78,8 @@ class Link:
 
     def _try_send(self, data: bytes | memoryview) -> int:
         try:
-            return self._send(data)
+            tls = self._tls
+            return _SEND(self._descriptor, data) if tls is None else tls.send(data)
         except _NOT_NOW:
             return 0
         except OSError:
@@ -119,4 +124,5 @@ class Link:
             self._linger.cancel()
             self._linger = None
         self._drop_backlog()
+        self.broken = True  # its descriptor may soon be another session's
         self._socket.close()

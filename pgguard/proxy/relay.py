@@ -65,7 +65,7 @@ class Relay:
         data = self._client.read()
         if data is None:
             return
-        if data:
+        if len(data):
             self.session.from_client(data, clock.now())
         elif not self._client.broken:
             self.session.client_finished(clock.now())
@@ -75,7 +75,7 @@ class Relay:
         data = self._server.read()
         if data is None:
             return
-        if data:
+        if len(data):
             self.session.from_server(data, clock.now())
         else:
             self.session.server_lost(clock.now())

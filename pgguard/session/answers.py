@@ -11,7 +11,7 @@ from pgguard.session.upstream import send_own, settle
 from pgguard.sql.facts import Statement
 from pgguard.wire import backend, frontend
 
-_SHOW_TAG: Final = backend.CommandComplete.build(tag=b"SHOW")
+SHOW_TAG: Final = backend.CommandComplete.build(tag=b"SHOW")
 _ROLLBACK_TAG: Final = backend.CommandComplete.build(tag=b"ROLLBACK")
 _SHOW_COST: Final = 16
 _UNKNOWN: Final = (
@@ -44,7 +44,7 @@ def answer(s: State, statement: Statement, with_description: bool) -> Steps:
         s.to_client.append(
             backend.DataRow.build(values=[frontend.value(json.dumps(value).encode())])
         )
-        s.to_client.append(_SHOW_TAG)
+        s.to_client.append(SHOW_TAG)
         return
     if s.standing.wrapper is not Wrapper.NONE:
         yield from roll_back(s)

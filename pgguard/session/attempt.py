@@ -1,8 +1,10 @@
 """The record of one attempt: a transaction, or a request outside any."""
 
 from datetime import UTC, datetime
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Final
+
+from mypy_extensions import mypyc_attr
 
 from pgguard.policy.refusal import Rule
 from pgguard.sql.facts import Kind, Statement
@@ -11,7 +13,7 @@ MAX_LISTED_WRITES: Final = 100
 MAX_LISTED_STATEMENTS: Final = 20
 
 
-class Outcome(Enum):
+class Outcome(StrEnum):
     COMMITTED = "committed"
     ROLLED_BACK = "rolled_back"
     ALREADY_APPLIED = "already_applied"
@@ -25,6 +27,7 @@ class Result(Enum):
     RECOVERY_FAILED = "recovery_failed"
 
 
+@mypyc_attr(acyclic=True)
 class Write:
     """A write that ran. `rows` is -1 when its command tag does not say how many it changed."""
 
@@ -45,6 +48,7 @@ class Write:
         return entry
 
 
+@mypyc_attr(acyclic=True)
 class Attempt:
     """Times are seconds on the session's clock, which counts from the Unix epoch."""
 

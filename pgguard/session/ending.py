@@ -3,6 +3,7 @@
 from typing import Final
 
 from pgguard.policy.refusal import SQLSTATES, Refusal, Rule
+from pgguard.policy.standing import Phase
 from pgguard.session import failures, progress, truth
 from pgguard.session.attempt import Outcome, Result
 from pgguard.session.events import Activity, Recovery
@@ -12,6 +13,21 @@ from pgguard.wire.errors import Error
 
 _TERMINATE: Final = frontend.Terminate.build()
 _RECONNECT: Final = "Reconnect, and send the whole unit again from its BEGIN."
+
+
+def is_at_rest(s: State) -> bool:
+    """Whether a draining session can close without costing its client anything."""
+    between = s.hungry and not s.request.started and not s.inbox.buffered()
+    return between and (s.standing.phase is Phase.IDLE or s.standing.phase is Phase.FENCED)
+
+
+def can_be_stopped(s: State) -> bool:
+    """Until `leave_by`, a session that must leave waits for its client to hear of a commit."""
+    owed_nothing = s.queue.head is None
+    if s.leave_by <= s.now or (s.hungry and owed_nothing):
+        return True
+    finishing = s.request.started > 0 and owed_nothing and s.standing.phase is Phase.IDLE
+    return not (finishing or s.request.has_committed or failures.commit_in_flight(s))
 
 
 def shutting_down(s: State) -> Closing:

@@ -9,7 +9,7 @@ from pgguard.policy.refusal import Rule
 from pgguard.session.attempt import Attempt, Outcome
 from pgguard.sql.facts import Kind, Statement
 
-BUCKET_SECONDS: Final = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0)
+BUCKET_SECONDS: Final = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0]
 
 
 class Next(Enum):

@@ -1,14 +1,18 @@
 """The queue of replies that the server owes, in the order that it will send them."""
 
+from mypy_extensions import mypyc_attr
+
 from pgguard.ledger.survey import Row
 from pgguard.session.names import Names, Prepared
 from pgguard.sql.facts import Statement
 
 
+@mypyc_attr(acyclic=True)
 class Expected:
     """One message sent to the server. Unless a subclass says otherwise, replies are forwarded."""
 
 
+@mypyc_attr(acyclic=True)
 class Definition(Expected):
     """A Parse or Bind, or with no `prepared`, a Close."""
 
@@ -18,14 +22,16 @@ class Definition(Expected):
         self.prepared = prepared
 
 
+@mypyc_attr(acyclic=True)
 class Description(Expected):
     pass
 
 
+@mypyc_attr(acyclic=True)
 class Run(Expected):
     """An Execute of `portal`, or without one, a Query or FunctionCall."""
 
-    def __init__(self, statements: list[Statement], portal: Prepared | None) -> None:
+    def __init__(self, statements: tuple[Statement, ...], portal: Prepared | None) -> None:
         self.statements = statements
         self.portal = portal
         self.resumes = False  # it fetches more from a portal that has already started
@@ -41,10 +47,12 @@ class Run(Expected):
         return self.statements[self.index] if self.index < len(self.statements) else None
 
 
+@mypyc_attr(acyclic=True)
 class Ready(Expected):
     """A Sync. Its ReadyForQuery is hidden: the session sends its own when the request is over."""
 
 
+@mypyc_attr(acyclic=True)
 class Own(Expected):
     """A statement of pgguard's, whose replies are hidden and whose rows are kept."""
 

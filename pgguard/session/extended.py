@@ -26,7 +26,6 @@ from pgguard.wire.frames import HEADER_BYTES, ProtocolError, string_at
 _DESCRIPTION: Final = Description()
 _BIND_COMPLETE: Final = backend.BindComplete.build()
 _NO_PARAMETERS: Final = backend.ParameterDescription.build(types=[])
-_SHOW_TAG: Final = backend.CommandComplete.build(tag=b"SHOW")
 
 
 def _effective(s: State, statement: Statement) -> Statement:
@@ -65,8 +64,7 @@ def on_parse(s: State, message: bytes) -> Steps:
         for each in script.statements:
             # Unreadable text is never executed, so what it meant to do is noted here.
             skip(s, each, script.problem is not None and each.control is Control.BEGIN)
-    if not s.statements.is_full() or not name:
-        s.statements.propose(name, prepared)
+    s.statements.propose(name, prepared)
 
 
 def _statement_of(script: Script) -> Statement | None:
@@ -132,7 +130,7 @@ def on_bind(s: State, message: bytes) -> Steps:
     try:
         if s.failure is not None:
             raise Aborted
-        if name and s.portals.is_full():
+        if len(name) and s.portals.is_full():
             yield from refuse(s, admission.too_many_names(), statement)
         if answers.is_shown(s, statement):
             yield from _bind_shown(s, name, portal, message)
@@ -146,8 +144,7 @@ def on_bind(s: State, message: bytes) -> Steps:
             portal.fingerprint = yield from forward_rest(s, portal.fingerprint)
     except Aborted:
         skip(s, statement, False)
-    if not s.portals.is_full() or not name:
-        s.portals.propose(name, portal)
+    s.portals.propose(name, portal)
 
 
 def _parameters(after_names: bytes) -> bytes:
@@ -182,7 +179,7 @@ def on_execute(s: State, message: bytes) -> Steps:
     if s.rules.guards_reads:
         s.request.mention(portal.statement)
         s.request.executed = True
-    run = Run([] if statement is None else [statement], portal)
+    run = Run(() if statement is None else (statement,), portal)
     run.rows = portal.rows
     run.resumes = portal.started
     try:
@@ -224,7 +221,7 @@ def _changes_later_verdicts(statement: Statement) -> bool:
 def _answer(s: State, statement: Statement, portal: Prepared) -> Steps:
     if statement.shows and portal.finished:
         yield from settle(s)
-        s.to_client.append(_SHOW_TAG)
+        s.to_client.append(answers.SHOW_TAG)
     else:
         yield from answers.answer(s, statement, False)
         portal.finished = True
@@ -239,20 +236,23 @@ def _target_of(message: bytes) -> tuple[bool, bytes]:
     raise ProtocolError("a Describe or Close message is malformed")
 
 
-def on_describe(s: State, message: bytes) -> Steps:
+def on_describe(s: State, message: bytes) -> Steps | None:
+    """Gives steps only for a statement that pgguard answers itself."""
     of_portal, name = _target_of(message)
     if s.failure is not None:
-        return
+        return None
     held = (s.portals if of_portal else s.statements).get(name)
-    if held is None or held.statement is None or not answers.is_shown(s, held.statement):
-        send_extended(s, message, _DESCRIPTION)
-        return
-    statement = held.statement
+    if held is not None and held.statement is not None and answers.is_shown(s, held.statement):
+        description = answers.describe(held.statement, held.result_format)
+        return _reply_in_turn(s, description if of_portal else _NO_PARAMETERS + description)
+    send_extended(s, message, _DESCRIPTION)
+    return None
+
+
+def _reply_in_turn(s: State, reply: bytes) -> Steps:
     yield from drain(s)
     if s.failure is None:
-        if not of_portal:
-            s.to_client.append(_NO_PARAMETERS)
-        s.to_client.append(answers.describe(statement, held.result_format))
+        s.to_client.append(reply)
 
 
 def on_close(s: State, message: bytes) -> None:

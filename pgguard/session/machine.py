@@ -5,6 +5,7 @@ Call one of the `Session` methods with the time, then send what `state.to_client
 `deadline()`. No method raises: whatever goes wrong sets `closed`.
 """
 
+from collections.abc import Callable
 from typing import Final
 
 from pgguard import __version__
@@ -41,6 +42,7 @@ class Session:
         self.fault: Exception | None = None  # a bug in pgguard that ended it
         self._replies = Replies(s)
         self._steps = requests.serve(s)
+        self._advance: Callable[[], None] = self._steps.__next__
         self._draining = False
         self._client_gone = False
         s.parameters = parameters
@@ -65,10 +67,8 @@ class Session:
         s.now = s.heard_at = now
         try:
             self._replies.feed(data)
-        except ProtocolError as error:
-            self._close(upstream_lost(str(error)))
         except Exception as error:
-            self._fail(error)
+            self._fail(upstream_lost(str(error)) if isinstance(error, ProtocolError) else error)
         self.resume(now)
 
     def client_finished(self, now: float) -> None:
@@ -124,31 +124,18 @@ class Session:
         s.turn_left = WORK_PER_TURN
         s.wants_turn = False
         try:
-            if s.leave_by and self._must_leave():
-                return
-            next(self._steps)
-            if s.leave_by or self._draining:
-                self._must_leave()
+            if s.leave_by and ending.can_be_stopped(s):
+                raise self._leaving()
+            self._advance()
+            if ending.can_be_stopped(s) if s.leave_by else self._draining and ending.is_at_rest(s):
+                raise self._leaving()
         except Exception as error:
             self._fail(error)
         if not self.closed:
             self._update_vitals()
 
-    def _must_leave(self) -> bool:
-        s = self.state
-        phase = s.standing.phase
-        if s.leave_by:
-            # A request whose commit has been answered is let finish, so that the client hears it.
-            finishing = s.request.started > 0 and s.queue.head is None and not s.hungry
-            answering = s.request.has_committed or (finishing and phase is Phase.IDLE)
-            leave = s.leave_by <= s.now or not (answering or failures.commit_in_flight(s))
-            leave = leave or (s.hungry and s.queue.head is None)
-        else:
-            between = s.hungry and not s.request.started and not s.inbox.buffered()
-            leave = between and (phase is Phase.IDLE or phase is Phase.FENCED)
-        if leave:
-            self._close(Closing("client lost") if self._client_gone else ending.shutting_down(s))
-        return leave
+    def _leaving(self) -> Closing:
+        return Closing("client lost") if self._client_gone else ending.shutting_down(self.state)
 
     def _update_vitals(self) -> None:
         s = self.state

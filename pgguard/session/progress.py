@@ -9,6 +9,7 @@ from pgguard.session.evidence import Savepoint
 from pgguard.session.names import Prepared
 from pgguard.session.state import State, upstream_lost
 from pgguard.sql.facts import Control, Kind, Naming, Statement
+from pgguard.wire.frames import row_count
 
 
 def list_statement(s: State, statement: Statement) -> None:
@@ -68,8 +69,7 @@ def _record_work(s: State, statement: Statement, tag: bytes) -> None:
     if statement.kind is Kind.READ:
         attempt.has_read = True
     if attempt.writing and could_write(statement):
-        rows = tag[tag.rfind(b" ") + 1 : -1] if statement.counts_rows else b""
-        attempt.add_write(statement, int(rows) if rows.isdigit() and len(rows) < 20 else -1)
+        attempt.add_write(statement, row_count(tag) if statement.counts_rows else -1)
 
 
 def _track_savepoints(s: State, statement: Statement) -> None:

@@ -57,7 +57,7 @@ def roll_back(s: State) -> Steps:
     yield from _restore(s, [b"ROLLBACK"], tags.IDLE)
     s.standing.wrapper = Wrapper.NONE
     s.fence_held = False
-    s.portals.confirmed.clear()
+    s.portals.remove_all()
 
 
 def report(s: State, failure: Failure) -> Steps:

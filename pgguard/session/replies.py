@@ -9,7 +9,7 @@ from pgguard.session.expected import Definition, Description, Own, Ready, Run
 from pgguard.session.state import State, upstream_lost
 from pgguard.sql.encodings import canonical, codec
 from pgguard.wire import backend, tags
-from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size, skip_frames
 
 MAX_HELD_BYTES: Final = 64 << 20  # for any message but a row, and for pgguard's own results
 
@@ -47,7 +47,7 @@ class Replies:
                 head = s.queue.head
                 if (tag == tags.DATA_ROW or tag == tags.COPY_DATA) and isinstance(head, Run):
                     if s.failure is None and s.rules.max_rows_returned < 0:
-                        position = _skip_rows(data, position + size)
+                        position = skip_frames(data, position + size, tag)
                         self._row_shown = True
                         continue
                     shown = self._row_shown = _on_counted_row(s, head)
@@ -77,15 +77,6 @@ class Replies:
         if position < end:
             self._partial += data[position:]
             self._needed = self._needed or HEADER_BYTES
-
-
-def _skip_rows(data: bytes, position: int) -> int:
-    last = len(data) - HEADER_BYTES
-    while position <= last and (
-        data[position] == tags.DATA_ROW or data[position] == tags.COPY_DATA
-    ):
-        position += frame_size(data, position)
-    return position
 
 
 def _on_counted_row(s: State, run: Run) -> bool:
@@ -123,6 +114,8 @@ def _on_message(s: State, tag: int, data: bytes, start: int, size: int) -> bool:
             return False
         s.parameters[status.name] = status.value
         return True
+    if s.copying:
+        raise _out_of_step()  # only an error can end COPY before the client does
     if tag == tags.READY:
         if size != 6 or not (
             isinstance(head, Ready) or (isinstance(head, Run) and not head.portal)

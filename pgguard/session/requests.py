@@ -9,7 +9,15 @@ from pgguard.session.attempt import Outcome
 from pgguard.session.commit import commit_wrapper
 from pgguard.session.replies import report_parameters
 from pgguard.session.state import Aborted, Closing, State, Steps, upstream_lost
-from pgguard.session.upstream import drain, flush, require_client, send_own, send_sync, take_turns
+from pgguard.session.upstream import (
+    drain,
+    flush,
+    has_had_its_turn,
+    is_drained,
+    require_client,
+    send_own,
+    send_sync,
+)
 from pgguard.wire import backend, tags
 from pgguard.wire.errors import Error
 from pgguard.wire.inbox import NO_MESSAGE
@@ -22,6 +30,7 @@ _READY_FAILED: Final = backend.ReadyForQuery.build(status=b"E")
 
 
 def serve(s: State) -> Steps:
+    """Waits here rather than in helpers: each generator that a request enters costs CPU."""
     inbox = s.inbox
     request = s.request
     while True:
@@ -33,54 +42,76 @@ def serve(s: State) -> Steps:
             continue
         if s.grace_until and s.grace_until <= s.now and not request.started:
             yield from recovery.end_grace(s)
-        while inbox.remaining and inbox.buffered():
-            inbox.take_rest()  # of a message that was refused or skipped
-        tag = NO_MESSAGE if inbox.remaining or s.leave_by else inbox.peek()
+        tag = _next_tag(s)
         if tag == NO_MESSAGE:
-            if s.rules.timed or inbox.closed:
-                flush(s)  # so that the timers see when the server is done
-            if s.queue.head is None:
-                require_client(s)
             s.hungry = True
             yield
             s.hungry = False
-        elif tag == tags.COPY_DATA or tag == tags.COPY_DONE or tag == tags.COPY_FAIL:
-            inbox.take()  # left over from a COPY that failed; the server would ignore it too
-        elif (request.must_wait and tag != tags.SYNC) or s.queue.depth() >= MAX_MESSAGES_IN_FLIGHT:
+            continue
+        if (request.must_wait and tag != tags.SYNC) or s.queue.depth() >= MAX_MESSAGES_IN_FLIGHT:
             yield from drain(s)
-        else:
-            yield from _on_message(s, tag, inbox.take())
-            if s.turn_left > 1:
-                s.turn_left -= 1
+            continue
+        message = inbox.take()
+        if not request.started and _starts_request(tag):
+            _start_request(s)
+        if tag == tags.QUERY or tag == tags.FUNCTION_CALL:
+            yield from simple.on_query(s, tag, message)
+        elif tag == tags.BIND:
+            yield from extended.on_bind(s, message)
+        elif tag == tags.EXECUTE:
+            yield from extended.on_execute(s, message)
+        elif tag == tags.DESCRIBE:
+            steps = extended.on_describe(s, message)
+            if steps is not None:
+                yield from steps
+        elif tag == tags.PARSE:
+            yield from extended.on_parse(s, message)
+        elif tag == tags.CLOSE:
+            extended.on_close(s, message)
+        elif tag == tags.FLUSH:
+            flush(s)
+        elif tag == tags.TERMINATE:
+            yield from drain(s)
+            raise Closing("client disconnected")
+        if _ends_request(s, tag):
+            if s.standing.wrapper is not Wrapper.NONE or request.guarded:
+                yield from _close_own_scopes(s)
+            if s.failure is None and (tag == tags.SYNC or s.unsynced):
+                send_sync(s)
+            while not is_drained(s):
+                yield
+            if s.failure is not None or s.standing.phase is Phase.FENCED:
+                yield from _conclude_troubled(s)
             else:
-                yield from take_turns(s)
+                _conclude(s)
+            _say_ready(s)
+        if has_had_its_turn(s):
+            yield
 
 
-def _on_message(s: State, tag: int, message: bytes) -> Steps:
-    if tag == tags.TERMINATE:
-        yield from drain(s)
-        raise Closing("client disconnected")
-    if tag == tags.FLUSH:
-        flush(s)
-        return
-    if not s.request.started:
-        _start_request(s)
+def _next_tag(s: State) -> int:
+    inbox = s.inbox
+    while inbox.remaining and inbox.buffered():
+        inbox.take_rest()  # of a message that was refused or skipped
+    tag = NO_MESSAGE if inbox.remaining or s.leave_by else inbox.peek()
+    if tag == NO_MESSAGE:
+        if s.rules.timed or inbox.closed:
+            flush(s)  # so that the timers see when the server is done
+        if s.queue.head is None:
+            require_client(s)
+    return tag
+
+
+def _starts_request(tag: int) -> bool:
+    """COPY messages here are left over from a COPY that failed. The server ignores them too."""
+    of_copy = tag == tags.COPY_DATA or tag == tags.COPY_DONE or tag == tags.COPY_FAIL
+    return not (of_copy or tag == tags.FLUSH or tag == tags.TERMINATE)
+
+
+def _ends_request(s: State, tag: int) -> bool:
     if tag == tags.QUERY or tag == tags.FUNCTION_CALL:
-        yield from simple.on_query(s, tag, message)
-        if not s.request.skips_query:
-            yield from _finish_request(s, False)
-    elif tag == tags.BIND:
-        yield from extended.on_bind(s, message)
-    elif tag == tags.EXECUTE:
-        yield from extended.on_execute(s, message)
-    elif tag == tags.SYNC:
-        yield from _finish_request(s, True)
-    elif tag == tags.DESCRIBE:
-        yield from extended.on_describe(s, message)
-    elif tag == tags.PARSE:
-        yield from extended.on_parse(s, message)
-    else:
-        extended.on_close(s, message)
+        return not s.request.skips_query
+    return tag == tags.SYNC
 
 
 def _start_request(s: State) -> None:
@@ -107,28 +138,13 @@ def adopt(s: State, rules: Rules) -> None:
     s.totals = s.services.observer.totals_for(vitals)
 
 
-def _finish_request(s: State, by_sync: bool) -> Steps:
-    standing = s.standing
+def _say_ready(s: State) -> None:
     request = s.request
-    if standing.wrapper is not Wrapper.NONE or request.guarded:
-        yield from _close_own_scopes(s)
-    if s.failure is None and (by_sync or s.unsynced):
-        send_sync(s)
-    yield from drain(s)
-    failure = s.failure
-    if failure is not None:
-        yield from recovery.recover(s, failure)
-        s.failure = None
-    elif standing.phase is Phase.FENCED:
-        yield from _conclude_fenced(s)
-    else:
-        _conclude(s)
     s.statements.withdraw()
     s.portals.withdraw()
     if s.server_status == tags.IDLE:
         s.dialect_changed = False
-        if s.portals.confirmed:
-            s.portals.confirmed.clear()
+        s.portals.remove_all()
     s.confirm_by = 0.0
     if s.new_parameters:
         report_parameters(s)
@@ -160,7 +176,7 @@ def _conclude(s: State) -> None:
     if standing.phase is Phase.IDLE:
         progress.end_attempt(s, Outcome.COMMITTED)
         standing.end()
-    if s.request.held_tag:
+    if len(s.request.held_tag):
         s.to_client.append(s.request.held_tag)
 
 
@@ -175,9 +191,14 @@ def _follow_server(s: State) -> None:
         standing.move(Move.FAIL)
 
 
-def _conclude_fenced(s: State) -> Steps:
-    """A recovered read leaves no lock behind, unless the client will read on from it."""
-    reading_on = s.fence_held or any(not each.finished for each in s.portals.confirmed.values())
+def _conclude_troubled(s: State) -> Steps:
+    failure = s.failure
+    if failure is not None:
+        yield from recovery.recover(s, failure)
+        s.failure = None
+        return
+    # A recovered read leaves no lock behind, unless the client will read on from it.
+    reading_on = s.fence_held or s.portals.any_unfinished()
     if s.standing.wrapper is Wrapper.NONE or not reading_on:
         yield from recovery.roll_back(s)
     progress.end_attempt(s, Outcome.ROLLED_BACK)

@@ -1,5 +1,7 @@
 """The simple protocol: Query, and the fast-path FunctionCall, which behaves like one."""
 
+from mypy_extensions import mypyc_attr
+
 from pgguard.policy import wording
 from pgguard.policy.refusal import Refusal
 from pgguard.policy.rehearsal import QueryNames, Rehearsal
@@ -9,19 +11,20 @@ from pgguard.session import admission, answers, keys
 from pgguard.session.expected import Run
 from pgguard.session.failures import refuse, skip
 from pgguard.session.state import Aborted, State, Steps
-from pgguard.session.upstream import drain, forward_rest, send_query, settle, take_turns
+from pgguard.session.upstream import drain, forward_rest, has_had_its_turn, send_query, settle
 from pgguard.sql.facts import Control, Naming, Script, Statement
 from pgguard.sql.prepared import FUNCTION_CALL
 from pgguard.sql.reader import is_sensitive
 from pgguard.wire import frontend, tags
-from pgguard.wire.frames import HEADER_BYTES, ProtocolError, string_at
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError
 
 _FUNCTION_CALL = Script((FUNCTION_CALL,))
 
 
+@mypyc_attr(acyclic=True)
 class Query:
     def __init__(
-        self, message: bytes, text: bytes, script: Script, statements: list[Statement]
+        self, message: bytes, text: bytes, script: Script, statements: tuple[Statement, ...]
     ) -> None:
         self.message = message
         self.text = text
@@ -41,7 +44,7 @@ def on_query(s: State, tag: int, message: bytes) -> Steps:
     else:
         text = _text_of(s, message)
         script = admission.read_sql(s, text) or (yield from admission.await_sql(s, text))
-    query = Query(message, text, script, resolve_all(s, script))
+    query = Query(message, text, script, _resolve_all(s, script))
     if s.rules.guards_reads:
         for statement in query.statements:
             s.request.mention(statement)
@@ -50,9 +53,19 @@ def on_query(s: State, tag: int, message: bytes) -> Steps:
         if s.failure is not None:
             raise Aborted
         if script.problem is None and len(query.statements) == 1 and not s.unsynced:
-            yield from _run_one(s, query, query.statements[0])
+            statement = query.statements[0]
+            refusal = admission.verdict(s, statement)
+            if refusal is not None:
+                yield from refuse(s, refusal, statement)
+            has_steps = s.rules.guards_reads or needs_steps(s.rules, s.standing, statement)
+            if has_steps and not _fails_alone(s, statement):
+                yield from _step(s, query, 0, len(text), False)
+            else:
+                _send_whole(s, query)
         else:
             yield from _run_several(s, query)
+        if s.inbox.remaining:
+            yield from _stream(s)
     except Aborted:
         for statement in query.statements[query.sent :]:
             skip(s, statement, True)
@@ -61,34 +74,24 @@ def on_query(s: State, tag: int, message: bytes) -> Steps:
 def _text_of(s: State, message: bytes) -> bytes:
     if s.inbox.remaining:
         return message[HEADER_BYTES:]
-    text = string_at(message, HEADER_BYTES)
-    if HEADER_BYTES + len(text) + 1 != len(message):
+    end = len(message) - 1
+    if end < HEADER_BYTES or message[end] != 0:
         raise ProtocolError("a Query message is malformed")
-    return text
+    return message[HEADER_BYTES:end]  # a zero byte inside it makes it unparsable
 
 
-def resolve_all(s: State, script: Script) -> list[Statement]:
+def _resolve_all(s: State, script: Script) -> tuple[Statement, ...]:
     """The statements, with each EXECUTE and FETCH standing for what it runs."""
-    statements = list(script.statements)
-    names: QueryNames | None = None
-    for index, statement in enumerate(statements):
-        if statement.naming is not Naming.NONE:
-            names = names or QueryNames()
-            statements[index] = names.resolve(statement, s.held_by_name(statement))
-    return statements
-
-
-def _run_one(s: State, query: Query, statement: Statement) -> Steps:
-    refusal = admission.verdict(s, statement)
-    if refusal is not None:
-        yield from refuse(s, refusal, statement)
-    has_steps = s.rules.guards_reads or needs_steps(s.rules, s.standing, statement)
-    if has_steps and not _fails_alone(s, statement):
-        yield from _step(s, query, 0, len(query.text), False)
-    else:
-        _send_whole(s, query)
-    if s.inbox.remaining:
-        yield from _stream(s)
+    statements = script.statements
+    if all(each.naming is Naming.NONE for each in statements):
+        return statements
+    names = QueryNames()
+    return tuple(
+        [
+            each if each.naming is Naming.NONE else names.resolve(each, s.held_by_name(each))
+            for each in statements
+        ]
+    )
 
 
 def _fails_alone(s: State, statement: Statement) -> bool:
@@ -105,7 +108,8 @@ def _run_several(s: State, query: Query) -> Steps:
     if refusal is None:
         for statement in statements:
             rehearsal.play(statement)
-            yield from take_turns(s)
+            if has_had_its_turn(s):
+                yield
         if statements:
             culprit = statements[0]
             refusal = admission.limits_verdict(s, culprit)
@@ -124,8 +128,6 @@ def _run_several(s: State, query: Query) -> Steps:
         yield from _run_in_pieces(s, query)
     else:
         _send_whole(s, query)
-    if s.inbox.remaining:
-        yield from _stream(s)
 
 
 def _unreadable(s: State, query: Query) -> Refusal | None:
@@ -156,7 +158,8 @@ def _run_in_pieces(s: State, query: Query) -> Steps:
     for index, statement in enumerate(query.statements):
         if index:
             yield from settle(s)
-            yield from take_turns(s)
+            if has_had_its_turn(s):
+                yield
         end = ends[index]
         refusal = admission.verdict(s, statement)
         # The server would have read the whole text under the settings that it arrived in.
@@ -185,7 +188,7 @@ def _step(s: State, query: Query, start: int, end: int, split: bool) -> Steps:
         admission.guard_read(s, statement)
     admission.launch(s, statement)
     query.sent += 1
-    run = Run([statement], None)
+    run = Run((statement,), None)
     wrapped = s.standing.phase is Phase.IDLE and s.standing.wrapper is not Wrapper.NONE
     is_last = query.sent == len(query.statements)
     run.hides_notices = wrapped and statement.control is Control.BEGIN

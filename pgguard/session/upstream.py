@@ -88,15 +88,19 @@ def ask(
     return own
 
 
-def drain(s: State) -> Steps:
-    """Wait until the server owes nothing, relaying COPY data if it asks for some."""
+def is_drained(s: State) -> bool:
+    """Whether the server owes nothing. Until then, COPY data is relayed if it asks for some."""
     flush(s)
-    while True:
-        if s.copying or s.mid_message:
-            _relay_copy(s)
-        if s.queue.head is None and not s.mid_message and not s.cancelling:
-            s.request.must_wait = False
-            return
+    if s.copying or s.mid_message:
+        _relay_copy(s)
+    if s.queue.head is not None or s.mid_message or s.cancelling:
+        return False
+    s.request.must_wait = False
+    return True
+
+
+def drain(s: State) -> Steps:
+    while not is_drained(s):
         yield
 
 
@@ -124,12 +128,11 @@ def forward_rest(s: State, fingerprint: bytes) -> Generator[None, None, bytes]:
             yield
 
 
-def take_turns(s: State) -> Steps:
-    """Count one piece of work, and let other sessions run when this one has had its share."""
+def has_had_its_turn(s: State) -> bool:
+    """Count one piece of work. If true, yield, so that other sessions run."""
     s.turn_left -= 1
-    if s.turn_left <= 0:
-        s.wants_turn = True
-        yield
+    s.wants_turn = s.turn_left <= 0
+    return s.wants_turn
 
 
 def require_client(s: State) -> None:

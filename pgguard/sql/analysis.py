@@ -58,8 +58,8 @@ def _analyze(text: bytes, dialect: Dialect, deep: bool) -> Script:
         return guess(text, oversize(len(text)))
     try:
         return _read(text, dialect, deep)
-    except TooLargeError as error:
-        problem = Problem(True, str(error))
+    except TooLargeError as excess:
+        problem = Problem(True, str(excess))
     except UnreadableError as error:
         problem = Problem(False, error.args[0], error.args[1])
     except (LookupError, TypeError, ValueError, AttributeError):

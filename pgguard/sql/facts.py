@@ -1,10 +1,10 @@
 """What pgguard knows about a statement. Every decision is made from these facts, never the text."""
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, StrEnum
 
 
-class Kind(Enum):
+class Kind(StrEnum):
     READ = "read"
     WRITE = "write"
     DDL = "ddl"

@@ -3,7 +3,7 @@
 from typing import Final
 
 from pgguard.wire import tags
-from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size, skip_frames
 
 MAX_SMALL_MESSAGE_BYTES: Final = 10_005  # as in Postgres, for messages that hold only names
 STREAMED_HEAD_BYTES: Final = 32_768
@@ -24,7 +24,7 @@ class Inbox:
         self.closed = False
 
     def feed(self, chunk: bytes) -> None:
-        if self._data:
+        if len(self._data):
             self._later += chunk
         else:
             self._data = chunk
@@ -34,12 +34,15 @@ class Inbox:
 
     def peek(self) -> int:
         """The tag of the next message, or NO_MESSAGE while too little of it has arrived."""
-        if not self._has(HEADER_BYTES):
+        if not len(self._data) or not self._has(HEADER_BYTES):
             return NO_MESSAGE
-        tag = self._data[self._position]
-        self._size = frame_size(self._data, self._position)
-        self._head_size = self._head_size_for(tag, self._size)
-        return tag if self._has(self._head_size) else NO_MESSAGE
+        data = self._data
+        position = self._position
+        tag = data[position]
+        size: int = frame_size(data, position)
+        self._size = size
+        head_size = self._head_size = self._head_size_for(tag, size)
+        return tag if position + head_size <= len(data) or self._has(head_size) else NO_MESSAGE
 
     def take(self) -> bytes:
         self.remaining = self._size - self._head_size
@@ -53,11 +56,8 @@ class Inbox:
 
     def take_copy_data(self) -> bytes:
         """A run of CopyData messages, headers included. The last may be left with a remainder."""
-        data = self._data
-        available = len(data)
-        end = self._position
-        while end + HEADER_BYTES <= available and data[end] == tags.COPY_DATA:
-            end += frame_size(data, end)
+        available = len(self._data)
+        end: int = skip_frames(self._data, self._position, tags.COPY_DATA)
         self.remaining = max(end - available, 0)
         return self._cut(min(end, available) - self._position)
 
@@ -100,7 +100,7 @@ class Inbox:
         if self._position == len(data):
             self._data = b""
             self._position = 0
-            if self._later:
+            if len(self._later):
                 self._data = bytes(self._later)
                 self._later = bytearray()
             if start == 0:

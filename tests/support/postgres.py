@@ -83,7 +83,8 @@ class Database(Endpoint):
         self._roles = []
         self._admin = None
         with server.connect() as connection:
-            connection.execute(f"CREATE DATABASE {self.name} TEMPLATE {TEMPLATE}")
+            quickly = "STRATEGY FILE_COPY" * (connection.info.server_version >= 150000)
+            connection.execute(f"CREATE DATABASE {self.name} TEMPLATE {TEMPLATE} {quickly}")
             connection.execute(f"GRANT CREATE ON DATABASE {self.name} TO {AGENT}")
 
     def execute(self, query, parameters=None):

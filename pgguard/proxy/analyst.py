@@ -26,7 +26,7 @@ def _work(pipe: Connection, niceness: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     with suppress(EOFError, OSError):
         while True:
-            pipe.send(analyze(*pipe.recv()))
+            pipe.send(analyze(pipe.recv_bytes(), pipe.recv()))
 
 
 class Worker:
@@ -43,7 +43,8 @@ class Worker:
         with suppress(EOFError, OSError):
             with self._lock:
                 pipe = self._pipe()
-            pipe.send((text, dialect))
+            pipe.send_bytes(text)  # pickling would copy it while holding the GIL
+            pipe.send(dialect)
             if pipe.poll(ANALYSIS_SECONDS):
                 script: Script = pipe.recv()
                 return script

@@ -48,6 +48,13 @@ class Profile:
     def impatient(self):
         return self["statement_timeout"] == "50ms"
 
+    @property
+    def wraps_do(self):
+        """Whether a lone DO may be run in a transaction, where it cannot commit."""
+        keys = ["check", "max_rows_changed", "max_rows_returned", "statement_timeout"]
+        keys += ["duplicate_window", "require_key"]
+        return self["autocommit_writes"] != "allow" or any(self[key] for key in keys)
+
     def toml(self):
         settings = self.settings | {
             "name": self.user,

@@ -180,7 +180,8 @@ def requests_for(program, first_tag, client_name, profile):
         requests[-1].statements.append(statement)
         joinable = not form.alone
         if style == "prepared" and not requests[-1].simple:
-            if form.earns or name in ("read_misspelt", "receipt"):
+            refused = form.earns or (name.startswith("do") and profile["deny_tables"])
+            if refused or name in ("read_misspelt", "receipt"):
                 statement.style = "named"
             else:
                 statement.prepared_as = f"prepared{len(prelude.prepares)}"

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 from torture.forms import SCHEMA, TENANT
+from torture.grounds import leaves_open
 from torture.oracle import Oracle
 from torture.player import Player, bursts
 from torture.programs import lone, requests_for
@@ -15,6 +16,7 @@ from support.wire import Fields, connect
 
 SUFFIX = re.compile(r"\s*\[pgguard: .*\]$", re.DOTALL)
 SOURCE_LOCATION = "FLR"
+COMMIT_IN_A_BLOCK = "2D000"
 ABORTED = "idle in transaction (aborted)"
 
 
@@ -168,7 +170,12 @@ class Actor:
             return False
         ((_, expected),) = player.play([request])
         ours, theirs = self._comparable(reply), self._comparable(expected)
+        if reply.sqlstate == COMMIT_IN_A_BLOCK != expected.sqlstate and self.profile.wraps_do:
+            return False
         recovered = recovers and reply.error and expected.status == "E" != reply.status
+        # A failure before a BEGIN fences the unit that the BEGIN was to open.
+        opens = leaves_open(False, request.statements)
+        recovered = recovered or (reply.error and opens and reply.status == "E" != expected.status)
         if recovered:
             del ours[-1], theirs[-1]
         require(ours == theirs, "P5", f"{request!r} got\n{ours}\nand directly\n{theirs}")

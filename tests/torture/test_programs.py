@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -59,6 +59,8 @@ def test_generated_programs_keep_every_promise(db, new_stage, report):
         stateful_step_count=PROGRAMS_PER_CLIENT,
         derandomize=False,
         report_multiple_bugs=False,
+        # Shrinking takes minutes, and a failure prints its whole exchange anyway.
+        phases=[Phase.generate, Phase.shrink] if scale.SHRINK else [Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
     for number in itertools.count():

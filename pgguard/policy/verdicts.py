@@ -85,9 +85,11 @@ def _judge_outside_block(rules: Rules, standing: Standing, statement: Statement)
         # The wrapper would end here, and take the setting with it.
         if lone_write or statement.control is Control.BEGIN:
             return wording.setting_before_begin()
-    if not lone_write:
-        return None
     mode = _autocommit(rules, standing)
+    # Behind a write, a read cannot be run read-only, so one that might write counts as a second.
+    rides_along = standing.has_lone_write and statement.may_write and mode is Autocommit.REFUSE
+    if not lone_write and not rides_along:
+        return None
     if mode is Autocommit.ALLOW:
         return None
     if standing.has_lone_write:

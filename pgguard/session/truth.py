@@ -35,6 +35,8 @@ def annotate(s: State, error: Error, revivable: bool) -> bool:
     """Count an error from Postgres and give it its suffix. False if it is to stay as it is."""
     in_doubt = s.attempt.may_have_committed
     step = next_step(error.sqlstate, in_doubt)
+    if step is Next.RETRY and _request_has_committed(s):
+        step = Next.INSPECT  # sending the request again would repeat that commit
     s.totals.errors[step].value += 1
     s.vitals.errors += 1
     if not s.rules.annotates:
@@ -86,6 +88,10 @@ def is_between_transactions(s: State) -> bool:
     return idle and s.failure is None
 
 
+def _request_has_committed(s: State) -> bool:
+    return s.request.has_committed and s.request.started > 0
+
+
 def now_true(s: State, rule: Rule | None) -> str:
     if rule is Rule.ALREADY_APPLIED:
         return "That run stays committed, and this repeat changed nothing."
@@ -95,7 +101,7 @@ def now_true(s: State, rule: Rule | None) -> str:
         sentence = "No transaction was open."
     else:
         sentence = _NOTHING_KEPT.capitalize() + "."
-    if s.request.has_committed and s.request.started:
+    if _request_has_committed(s):
         sentence += " An earlier transaction of this request committed: do not send that again."
     earlier = _still_committed(s)
     return f"{sentence} Still committed from earlier: {earlier}." if earlier else sentence

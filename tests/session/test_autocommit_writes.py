@@ -202,3 +202,9 @@ def test_a_whole_unit_inside_a_tools_transaction_is_no_phantom(db, guard):
     client.each("BEGIN", "COMMIT")
     client.run(Q("BEGIN"), Q("BEGIN"), X(insert(1)), Sync, Q("COMMIT")).ok()
     assert db.ids() == [1]
+
+
+def test_a_hidden_write_cannot_ride_behind_a_keyed_one(db, guard, connect, ledger, routines):
+    reply = connect(guard()).sql(keyed(insert(1)), "SELECT debit(1, 100)")
+    refused(reply, "multi_statement_write")
+    assert (db.ids(), db.balances()) == ([], UNTOUCHED)

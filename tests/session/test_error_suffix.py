@@ -94,3 +94,10 @@ def test_the_list_of_earlier_commits_stays_short(guard):
     client.each(*map(insert, range(50)))
     transact(client, *map(insert, range(50, 250))).ok()
     assert len(client.sql(DUPLICATE).message) < 1000
+
+
+def test_a_request_that_has_committed_is_not_to_be_retried_whole(db, guard, connect):
+    slow = ["SET statement_timeout = 1", "SELECT pg_sleep(10)"]
+    reply = connect(guard()).sql("BEGIN", DEBIT, "COMMIT", *slow)
+    assert "next=inspect" in failed(reply, "57014").message
+    assert db.balances() == [400, 0]

@@ -17,6 +17,7 @@ from support.wire import Fields, connect
 SUFFIX = re.compile(r"\s*\[pgguard: .*\]$", re.DOTALL)
 SOURCE_LOCATION = "FLR"
 COMMIT_IN_A_BLOCK = "2D000"
+ONLY_IN_A_BLOCK = "can only be used in transaction blocks"
 ABORTED = "idle in transaction (aborted)"
 
 
@@ -174,7 +175,8 @@ class Actor:
             return False
         recovered = recovers and reply.error and expected.status == "E" != reply.status
         # A failure before a BEGIN fences the unit that the BEGIN was to open.
-        opens = leaves_open(False, request.statements)
+        opens = any(each.form.chain for each in request.statements)
+        opens = opens or leaves_open(False, request.statements)
         recovered = recovered or (reply.error and opens and reply.status == "E" != expected.status)
         if recovered:
             del ours[-1], theirs[-1]
@@ -187,6 +189,8 @@ class Actor:
         for kind, body in reply.messages:
             if kind in "EN":
                 body = Fields.parse(body, "utf-8")
+                if body.message.endswith(ONLY_IN_A_BLOCK) and kind == "N":
+                    continue  # a wrapper is a block, as docs/behaviour.md says
                 body = Fields({k: v for k, v in body.items() if k not in SOURCE_LOCATION})
                 if self.profile["annotate_errors"]:
                     body["M"] = SUFFIX.sub("", body["M"])

@@ -14,6 +14,7 @@ _SEND: Final = descriptors.send
 _TLS_READ_BYTES: Final = 32_768  # more than a record, so that OpenSSL never holds bytes back
 HIGH_WATER_BYTES: Final = 262_144
 LINGER_SECONDS: Final = 10.0
+_LAST_READS: Final = 64
 _NOT_NOW: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -27,7 +28,7 @@ class Link:
     ) -> None:
         self._loop = loop
         self._socket = sock
-        self._descriptor = sock.fileno()
+        self.descriptor = sock.fileno()
         self._tls = sock if isinstance(sock, ssl.SSLSocket) else None
         self._on_readable: Callable[[], None] | None = on_readable
         self._on_drained: Callable[[], None] | None = on_drained
@@ -45,20 +46,26 @@ class Link:
             return
         self._reading = reading
         if not reading:
-            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_reader(self.descriptor)
         elif self._on_readable is not None:
-            self._loop.add_reader(self._descriptor, self._on_readable)
+            self._loop.add_reader(self.descriptor, self._on_readable)
 
     def read(self) -> bytes | None:
         """None when there is nothing yet; empty at the end, which `broken` says was abrupt."""
         try:
             tls = self._tls
-            return _RECEIVE(self._descriptor) if tls is None else tls.recv(_TLS_READ_BYTES)
+            return _RECEIVE(self.descriptor) if tls is None else tls.recv(_TLS_READ_BYTES)
         except _NOT_NOW:
             return None
         except OSError:
             self.broken = True
             return b""
+
+    def read_out(self) -> None:
+        """Deliver what is left on a socket that its peer has reset."""
+        for _ in range(_LAST_READS):
+            if self._reading and self._on_readable is not None:
+                self._on_readable()
 
     def write(self, pieces: list[bytes]) -> None:
         """Send the pieces in one call, and empty the list."""
@@ -74,12 +81,12 @@ class Link:
         if sent < len(data) and not self.broken:
             self._backlog = deque([memoryview(data)[sent:]])
             self.backlog_bytes = len(data) - sent
-            self._loop.add_writer(self._descriptor, self._on_writable)
+            self._loop.add_writer(self.descriptor, self._on_writable)
 
     def _try_send(self, data: bytes | memoryview) -> int:
         try:
             tls = self._tls
-            return _SEND(self._descriptor, data) if tls is None else tls.send(data)
+            return _SEND(self.descriptor, data) if tls is None else tls.send(data)
         except _NOT_NOW:
             return 0
         except OSError:
@@ -106,7 +113,7 @@ class Link:
 
     def _drop_backlog(self) -> None:
         if self._backlog is not None:
-            self._loop.remove_writer(self._descriptor)
+            self._loop.remove_writer(self.descriptor)
             self._backlog = None
             self.backlog_bytes = 0
 

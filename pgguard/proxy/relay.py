@@ -53,6 +53,9 @@ class Relay:
         self.session.from_client(from_client, clock.now())
         self._pump()
 
+    def links(self) -> tuple[Link, Link]:
+        return self._client, self._server
+
     def drain(self) -> None:
         self.session.drain(clock.now())
         self._pump()

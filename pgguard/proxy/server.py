@@ -14,6 +14,7 @@ from pgguard.policy.loading import PolicyError, load
 from pgguard.proxy import clock
 from pgguard.proxy.listener import Listener
 from pgguard.proxy.reception import Reception
+from pgguard.proxy.resets import keep_sweeping
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import Unreachable
 from pgguard.session.failures import CONFIRM_SECONDS
@@ -57,6 +58,7 @@ class Proxy:
             # Last, since on a shared port a start that then failed would drop its share of clients.
             listener = Listener(settings.listen, settings.reuse_port, self._reception.on_client)
             listener.start()
+            keep_sweeping(self._reception.relays)
             log.info(
                 "listening",
                 listen=str(listener.address),

@@ -19,6 +19,11 @@ from support.link import TO_CLIENT, TO_SERVER
 from support.wire import PATIENCE, LoginError, Q, connect
 
 FLOOD = Q("SELECT repeat('x', 1000) FROM generate_series(1, 30000)")
+ACTIVITY = """
+    SELECT pid, usename, state, wait_event, pg_blocking_pids(pid), (now() - xact_start)::text,
+        (now() - state_change)::text, left(query, 60)
+    FROM pg_stat_activity WHERE backend_type = 'client backend' ORDER BY xact_start
+"""
 MARKERS = [
     *[(marker, TO_SERVER) for marker in (b"UPDATE wallets", b"INSERT INTO moves", b"pgguard")],
     *[(marker, TO_CLIENT) for marker in (b"UPDATE 1", b"INSERT 0 1", b"Z\0\0\0\5I")],
@@ -142,6 +147,7 @@ class Storm:
         def look():
             for teller in self.tellers:
                 if teller.failure:
+                    teller.failure.add_note("\n".join(map(str, self.db.rows(ACTIVITY))))
                     raise teller.failure
             return condition()
 

@@ -160,11 +160,13 @@ def is_revivable(s: State, failure: Failure) -> bool:
 
 
 def commit_in_flight(s: State) -> bool:
-    """Whether the server has been sent anything that could commit, and has not yet answered."""
+    """Whether the server has been sent anything that could commit, with no outcome on record."""
     standing = s.standing
     autocommit = standing.phase is Phase.IDLE and standing.wrapper is Wrapper.NONE
     if s.failure is not None and s.failure.sqlstate:
         return False
+    if autocommit and s.attempt.writing and s.failure is None and not s.unsynced:
+        return True  # also once ReadyForQuery has come, until the session has recorded the commit
     for expected in s.queue.waiting():
         if isinstance(expected, Run):
             due = expected.statements[expected.index :]

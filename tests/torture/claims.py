@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import takewhile
 
 from torture.units import require
 
@@ -35,7 +36,8 @@ def describes(receipt, unit):
         keyed = bool(receipt["key"]) == bool(unit.keys) or not unit.effects
         return unit.outcome == "committed" and listed == _counted(unit.effects) and keyed
     if receipt["outcome"] == "unknown":
-        return not unit.explicit and any(each.name.startswith("do") for each in unit.lost)
+        outside = takewhile(lambda each: each.form.control != "begin", unit.sent)
+        return any(each.name.startswith("do") for each in outside)  # it may commit inside
     lost = unit.outcome == "rolled_back" or (unit.outcome is None and unit.failed)
     return lost and _is_subsequence(listed, _counted(unit.sent))
 

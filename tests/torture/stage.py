@@ -18,6 +18,7 @@ SUFFIX = re.compile(r"\s*\[pgguard: .*\]$", re.DOTALL)
 SOURCE_LOCATION = "FLR"
 COMMIT_IN_A_BLOCK = "2D000"
 ONLY_IN_A_BLOCK = "can only be used in transaction blocks"
+MODE_SET_TOO_LATE = "25001"
 ABORTED = "idle in transaction (aborted)"
 
 
@@ -173,6 +174,10 @@ class Actor:
         ours, theirs = self._comparable(reply), self._comparable(expected)
         if reply.sqlstate == COMMIT_IN_A_BLOCK != expected.sqlstate and self.profile.wraps_do:
             return False
+        # A read's wrapper ends before a BEGIN, whose isolation level then does not come too late.
+        begins_late = any(each.form.control == "begin" for each in request.statements[1:])
+        if begins_late and expected.sqlstate == MODE_SET_TOO_LATE != reply.sqlstate:
+            return False
         recovered = recovers and reply.error and expected.status == "E" != reply.status
         # A failure before a BEGIN fences the unit that the BEGIN was to open.
         opens = any(each.form.chain for each in request.statements)
@@ -194,6 +199,8 @@ class Actor:
                 body = Fields({k: v for k, v in body.items() if k not in SOURCE_LOCATION})
                 if self.profile["annotate_errors"]:
                     body["M"] = SUFFIX.sub("", body["M"])
+                if body.sqlstate == MODE_SET_TOO_LATE:
+                    del body["M"]  # of two reasons, a check's baseline can add the first
                 if body.sqlstate == "23514":
                     del body["D"]  # it shows the failing row, with its transaction's id
             messages.append((kind, body))

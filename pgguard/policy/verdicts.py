@@ -94,11 +94,14 @@ def _judge_outside_block(rules: Rules, standing: Standing, statement: Statement)
         return None
     if standing.has_lone_write:
         return wording.multi_statement_write(rules.require_key)
-    if mode is Autocommit.SINGLE or statement.key:
+    if mode is Autocommit.SINGLE:
         return None
-    if _is_routine(rules, statement) and not standing.session_key:
-        return None
-    return wording.write_outside_transaction(statement, rules.require_key)
+    if not statement.key and (standing.session_key or not _is_routine(rules, statement)):
+        return wording.write_outside_transaction(statement, rules.require_key)
+    # The read-only wrapper would end here, with any local setting that a function made in it.
+    if standing.writing is Writing.BLOCKED:
+        return wording.multi_statement_write(rules.require_key)
+    return None
 
 
 def _needs_block(statement: Statement) -> bool:

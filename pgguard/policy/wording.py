@@ -46,7 +46,7 @@ def hidden_write_not_allowed() -> Refusal:
 def multi_statement_write(require_key: bool) -> Refusal:
     return Refusal(
         Rule.MULTI_STATEMENT_WRITE,
-        "This request holds more than one write outside BEGIN and COMMIT.",
+        "This request holds more than one statement that could write, outside BEGIN and COMMIT.",
         _as_unit(require_key),
     )
 

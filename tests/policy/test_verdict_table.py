@@ -27,7 +27,9 @@ def by_default(case, in_transaction):
 def when_read_only(case, in_transaction):
     prepares_a_write = case.sql.startswith("PREPARE p") and "DELETE" in case.sql
     changes = case.kind.value in (*WRITES, "maintenance") or prepares_a_write
-    if "key_problem" not in case.facts and (changes or "escapes_read_only" in case.facts):
+    writes_at_commit = "holds_cursor" in case.facts and "may_write" in case.facts
+    escapes = writes_at_commit or "escapes_read_only" in case.facts
+    if "key_problem" not in case.facts and (changes or escapes):
         return "not_allowed"
     return by_default(case, in_transaction)
 

@@ -208,3 +208,17 @@ def test_a_hidden_write_cannot_ride_behind_a_keyed_one(db, guard, connect, ledge
     reply = connect(guard()).sql(keyed(insert(1)), "SELECT debit(1, 100)")
     refused(reply, "multi_statement_write")
     assert (db.ids(), db.balances()) == ([], UNTOUCHED)
+
+
+def test_a_lone_write_cannot_drop_a_scope_set_earlier_in_its_request(db, guard, connect, tenant):
+    db.install_ledger()
+    db.execute(f"CREATE FUNCTION enter() RETURNS void LANGUAGE sql AS 'SET LOCAL ROLE {tenant}'")
+    client = connect(guard())
+    refused(client.sql("SELECT enter()", keyed(insert(1)), READ), "multi_statement_write", "I")
+    assert db.ids() == []
+
+
+def test_a_visible_local_setting_is_not_lost_before_begin(db, guard, connect, tenant, routines):
+    scope = f"SELECT total(), set_config('role', '{tenant}', true)"
+    reply = connect(guard()).sql(scope, "BEGIN", READ, "COMMIT")
+    assert "Send BEGIN first" in refused(reply, "write_outside_transaction", "I").message

@@ -102,6 +102,8 @@ class Oracle:
                 self.reached["fence lifted by BEGIN"] += 1
                 self._end("rolled_back")
                 unit = self.unit = Unit()
+            if not unit.explicit and self.profile["autocommit_writes"] == "refuse":
+                unit.end_read_only_run()
             unit.redundant_begin = unit.explicit
             unit.explicit = True
             unit.ran(statement)

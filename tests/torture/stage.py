@@ -170,6 +170,8 @@ class Actor:
         fenced = recovers and index and played[index - 1][1].status == "E"
         if fenced and request.statements[0].form.control not in ("rollback", "rollback_to"):
             return False
+        if self.profile["autocommit_writes"] == "refuse" and _scopes_before_begin(request):
+            return False
         ((_, expected),) = player.play([request])
         ours, theirs = self._comparable(reply), self._comparable(expected)
         if reply.sqlstate == COMMIT_IN_A_BLOCK != expected.sqlstate and self.profile.wraps_do:
@@ -205,3 +207,9 @@ class Actor:
                     del body["D"]  # it shows the failing row, with its transaction's id
             messages.append((kind, body))
         return messages
+
+
+def _scopes_before_begin(request):
+    """A function's local setting ends with the read-only run, as docs/behaviour.md says."""
+    behind = itertools.dropwhile(lambda each: each.name != "hidden_role", request.statements)
+    return any(each.form.control == "begin" for each in behind)

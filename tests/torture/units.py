@@ -55,6 +55,11 @@ class Unit:
         self.acknowledged.append(statement)
         self.live.append(statement)
 
+    def end_read_only_run(self):
+        """Before BEGIN, it takes with it a scope that a function set (docs/behaviour.md)."""
+        if not self.effects:
+            self.live = [each for each in self.live if each.name != "hidden_role"]
+
     def fail(self, rest, refused):
         """`rest` is the statement that failed, and those behind it in its request."""
         self.failed = True

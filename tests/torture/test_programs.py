@@ -21,7 +21,39 @@ PROGRAMS_PER_CLIENT = 12
 
 # The least that 1,000 programs must reach, at about a third of what they do. A generator that
 # stopped reaching a path would otherwise pass for ever.
-FLOORS = {}
+FLOORS = {
+    "abandoned transaction": 3,
+    "chained transaction": 50,
+    "committed under a check": 90,
+    "committed under a key": 80,
+    "committed unit of several writes": 80,
+    "deferred error": 10,
+    "failed in a narrowed scope": 130,
+    "failed with earlier writes": 200,
+    "fence lifted by BEGIN": 4,
+    "ledger said committed": 100,
+    "ledger said not_found": 190,
+    "pipelines": 700,
+    "programs compared whole with a direct connection": 200,
+    "read in a narrowed scope": 8,
+    "read recovered": 20,
+    "read undone by a savepoint": 10,
+    "receipt: already_applied": 20,
+    "receipt: committed": 240,
+    "receipt: rolled_back": 280,
+    "refused: check_failed": 6,
+    "refused: key_required": 20,
+    "refused: key_reused": 10,
+    "refused: multi_statement_write": 8,
+    "refused: nothing_committed": 80,
+    "refused: phantom_transaction": 2,
+    "refused: too_many_rows": 10,
+    "refused: transaction_failed": 230,
+    "refused: write_outside_transaction": 35,
+    "revived by ROLLBACK TO": 18,
+    "told what is still committed": 440,
+    "unit closed by its own request": 14,
+}
 
 
 def machine_for(stage, profiles):

@@ -149,8 +149,10 @@ class Standing:
                 self.move(Move.ROLLBACK_TO)
         elif ends_transaction(statement):
             modes = self.modes
+            # Outside a transaction, Postgres rejects AND CHAIN.
+            chains = statement.chain and self.phase is not Phase.IDLE
             self.end()
-            if statement.chain:
+            if chains:
                 self.move(Move.BEGIN)
                 self.modes = modes
 

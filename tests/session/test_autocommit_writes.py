@@ -222,3 +222,7 @@ def test_a_visible_local_setting_is_not_lost_before_begin(db, guard, connect, te
     scope = f"SELECT total(), set_config('role', '{tenant}', true)"
     reply = connect(guard()).sql(scope, "BEGIN", READ, "COMMIT")
     assert "Send BEGIN first" in refused(reply, "write_outside_transaction", "I").message
+
+
+def test_a_chain_with_no_transaction_makes_no_phantom(guard, connect):
+    failed(connect(guard()).sql("COMMIT AND CHAIN", "BEGIN", "COMMIT"), "25P01")

@@ -102,7 +102,8 @@ FORMS = {
     "read_slow": Form("SELECT pg_sleep({seconds})", opaque=True, plain_read=True),
     "copy_out": Form("COPY (SELECT 1) TO STDOUT", plain_read=True),
     "forbidden": Form("SELECT * FROM public.forbidden", plain_read=True, earns="not_allowed"),
-    "delete_all": Form("DELETE FROM nothing", write=True, earns="missing_where"),
+    # The alias keeps it apart from other clients' work, as duplicate_window spans a role.
+    "delete_all": Form("DELETE FROM nothing n{literal_tag}", write=True, earns="missing_where"),
     "garbled": Form("SELEC 1", earns="unparsable"),
     "set_local_role": Form(f"SET LOCAL ROLE {TENANT}", narrows="transaction"),
     "set_config_role": Form(f"SELECT set_config('role', '{TENANT}', true)", narrows="transaction"),

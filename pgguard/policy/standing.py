@@ -120,7 +120,7 @@ class Standing:
     def attempt(self, statement: Statement, read_only: bool) -> None:
         """Note what a statement means to do, which counts even if it fails or is skipped."""
         self.after_redundant_begin = False
-        if statement.key:
+        if statement.key and self._can_take(statement.key):
             self.key = statement.key
             self.digest = statement.digest or self.digest
         if statement.setting is not Setting.NONE:
@@ -166,6 +166,12 @@ class Standing:
         if self.phase is not Phase.IDLE:
             self.move(Move.END)
         self._forget()
+
+    def _can_take(self, key: str) -> bool:
+        """A key that fails or is skipped has had no verdict, and ROLLBACK TO may yet follow."""
+        if self.phase is Phase.FAILED:
+            return False
+        return key == self.key or not (self.key or self.has_written())
 
     def _begin(self, statement: Statement) -> None:
         if self.phase is Phase.OPEN or self.phase is Phase.FAILED:

@@ -69,7 +69,11 @@ def skip(s: State, statement: Statement | None, executed: bool) -> None:
         return
     if failure.statement is None:
         failure.statement = statement
+    standing = s.standing
+    key, digest = standing.key, standing.digest
     progress.note_intent(s, statement)
+    if s.savepoints and failure.statement is not statement:
+        standing.key, standing.digest = key, digest  # it may be the next unit's
     if not executed:
         return
     if statement.control is Control.BEGIN:

@@ -273,3 +273,18 @@ def test_the_outcome_can_be_looked_up_through_the_proxy(db, guard, connect, ledg
     assert asker.sql(lookup).value == "committed"
     asker.each("ROLLBACK", "BEGIN ISOLATION LEVEL REPEATABLE READ")
     assert asker.sql(lookup).errors
+
+
+@pytest.mark.parametrize("opening", ["BEGIN", keyed("BEGIN")])
+@pytest.mark.parametrize("first", [READ, insert(1)])
+def test_a_key_that_never_ran_does_not_name_a_revived_transaction(
+    db, guard, connect, ledger, opening, first
+):
+    client = connect(guard())
+    client.each(opening, first, "SAVEPOINT s")
+    failed(client.sql(BAD_READ, "ROLLBACK", keyed("BEGIN", "next")), "42703", "E")
+    failed(client.sql("SET LOCAL pgguard.key = 'late'"), "25P02", "E")
+    client.each("ROLLBACK TO s", DEBIT, "COMMIT")
+    assert db.balances() == DEBITED
+    assert outcome(db, "next") == outcome(db, "late") == "not_found"
+    assert outcome(db) == ("not_found" if opening == "BEGIN" else "committed")

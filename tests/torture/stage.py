@@ -176,9 +176,10 @@ class Actor:
         ours, theirs = self._comparable(reply), self._comparable(expected)
         if reply.sqlstate == COMMIT_IN_A_BLOCK != expected.sqlstate and self.profile.wraps_do:
             return False
-        # A read's wrapper ends before a BEGIN, whose isolation level then does not come too late.
+        # An isolation level does not come too late after a read's wrapper, or if a check set it.
         begins_late = any(each.form.control == "begin" for each in request.statements[1:])
-        if begins_late and expected.sqlstate == MODE_SET_TOO_LATE != reply.sqlstate:
+        in_time = begins_late or self.profile["check"] == "unchanged"
+        if in_time and expected.sqlstate == MODE_SET_TOO_LATE != reply.sqlstate:
             return False
         recovered = recovers and reply.error and expected.status == "E" != reply.status
         # A failure before a BEGIN fences the unit that the BEGIN was to open.

@@ -4,9 +4,16 @@ from pgguard.policy import wording
 from pgguard.policy.model import Profile
 from pgguard.policy.refusal import Refusal, Rule
 from pgguard.policy.rules import Rules
-from pgguard.policy.standing import Phase, Standing, Wrapper
-from pgguard.policy.verdicts import is_lone_write, judge, needs_steps, note_start, wrapper_for
-from pgguard.sql.facts import Naming, Script, Statement
+from pgguard.policy.standing import Phase, Standing, Wrapper, ends_transaction
+from pgguard.policy.verdicts import (
+    is_lone_write,
+    judge,
+    judge_text,
+    needs_steps,
+    note_start,
+    wrapper_for,
+)
+from pgguard.sql.facts import Control, Naming, Script, Statement
 from pgguard.sql.prepared import resolve
 
 
@@ -43,12 +50,18 @@ class Rehearsal:
         self._rules = rules
         self._standing = standing.copy()
         self._lone_writes = 0
+        self._is_cut_short = False  # the server will reject a statement, and skip the rest
         self.first_refused: Step | None = None
         self.needs_steps = False
 
     def play(self, statement: Statement) -> Step:
         rules = self._rules
         standing = self._standing
+        if self._is_cut_short:
+            return self._note(Step(statement, judge_text(rules, statement), standing.wrapper))
+        if standing.phase is Phase.FAILED and not _runs_after_failure(statement):
+            self._is_cut_short = True
+            self.needs_steps = rules.enforcing  # so that no later statement runs unjudged
         outside = standing.phase is Phase.IDLE
         if outside and is_lone_write(rules, statement):
             self._count_lone_write()
@@ -60,8 +73,10 @@ class Rehearsal:
         standing.wrapper = wrapper
         note_start(rules, standing, statement)
         standing.complete(statement)
-        step = Step(statement, refusal, standing.wrapper)
-        if refusal is not None and self.first_refused is None:
+        return self._note(Step(statement, refusal, standing.wrapper))
+
+    def _note(self, step: Step) -> Step:
+        if step.refusal is not None and self.first_refused is None:
             self.first_refused = step
         return step
 
@@ -75,6 +90,11 @@ class Rehearsal:
         if first and first.refusal and first.refusal.rule is Rule.WRITE_OUTSIDE_TRANSACTION:
             if is_lone_write(self._rules, first.statement):
                 first.refusal = wording.multi_statement_write(self._rules.require_key)
+
+
+def _runs_after_failure(statement: Statement) -> bool:
+    rolls_back_to = statement.control is Control.ROLLBACK_TO
+    return rolls_back_to or ends_transaction(statement) or bool(statement.shows)
 
 
 def explain(profile: Profile, script: Script) -> list[Step]:

@@ -206,3 +206,12 @@ def test_savepoint_recovery_leaves_room_to_set_the_isolation_level(guard, connec
     client = connect(guard(recovery="savepoint"))
     client.each("BEGIN", "SHOW work_mem", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
     assert client.sql("SHOW transaction_isolation").value == "serializable"
+
+
+def test_a_commit_that_the_server_would_skip_does_not_end_a_failed_transaction(db, guard, connect):
+    client = connect(guard())
+    client.each("BEGIN", DEBIT, "SAVEPOINT s")
+    failed(client.sql(BAD_READ), "42703", "E")
+    failed(client.sql(CREDIT, "COMMIT"), "25P02", "E")
+    client.each("ROLLBACK TO s", CREDIT, "COMMIT")
+    assert db.balances() == MOVED

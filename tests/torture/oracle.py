@@ -197,7 +197,9 @@ class Oracle:
         if unit.explicit and not at_commit:
             closes = any(each.form.control in ("commit", "rollback") for each in rest)
             require(closes, "P1", "status I, though the client has not ended its transaction")
-            require(not unit.made_lasting_setting, "P3", "status I after losing a setting")
+            # A refused COMMIT ends its transaction, wherever in its Query it stands.
+            lost = unit.made_lasting_setting and rule != "phantom_transaction"
+            require(not lost, "P3", "status I after losing a setting")
             self.reached["unit closed by its own request"] += 1
         if rule:
             opens = leaves_open(False, rest[1:]) if at_commit else leaves_open(unit.explicit, rest)

@@ -14,10 +14,10 @@ from setuptools import Extension, setup
 HOT_MODULES = {
     "policy": "refusal rules standing verdicts",
     "proxy": "clock link relay",
-    "session": "admission agents answers attempt commit events evidence expected extended keys"
-    " machine names progress replies requests simple state timers upstream",
+    "session": "admission agents answers attempt checks commit events evidence expected extended"
+    " keys machine names progress replies requests simple state timers upstream",
     "sql": "analysis classify contents facts functions lexer parser reader shape",
-    "wire": "frames inbox tags",
+    "wire": "frames inbox tags values",
 }
 
 

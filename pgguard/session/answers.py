@@ -9,7 +9,8 @@ from pgguard.session.recovery import roll_back
 from pgguard.session.state import State, Steps
 from pgguard.session.upstream import send_own, settle
 from pgguard.sql.facts import Statement
-from pgguard.wire import backend, frontend
+from pgguard.wire import backend, tags, values
+from pgguard.wire.frames import frame
 
 SHOW_TAG: Final = backend.CommandComplete.build(tag=b"SHOW")
 _ROLLBACK_TAG: Final = backend.CommandComplete.build(tag=b"ROLLBACK")
@@ -41,9 +42,7 @@ def answer(s: State, statement: Statement, with_description: bool) -> Steps:
         value = _receipt(s) if statement.shows == "receipt" else _history(s)
         if with_description:
             s.to_client.append(describe(statement, 0))
-        s.to_client.append(
-            backend.DataRow.build(values=[frontend.value(json.dumps(value).encode())])
-        )
+        s.to_client.append(frame(tags.DATA_ROW, values.pack((json.dumps(value).encode(),))))
         s.to_client.append(SHOW_TAG)
         return
     if s.standing.wrapper is not Wrapper.NONE:

@@ -8,7 +8,7 @@ from pgguard.session import failures, progress
 from pgguard.session.expected import Definition, Description, Own, Ready, Run
 from pgguard.session.state import State, upstream_lost
 from pgguard.sql.encodings import canonical, codec
-from pgguard.wire import backend, tags
+from pgguard.wire import backend, tags, values
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size, skip_frames
 
 MAX_HELD_BYTES: Final = 64 << 20  # for any message but a row, and for pgguard's own results
@@ -200,7 +200,7 @@ def _on_own_message(s: State, own: Own, tag: int, message: bytes) -> None:
         own.size += len(message)
         if own.size > MAX_HELD_BYTES:
             raise upstream_lost("a statement of pgguard's own returned too much")
-        own.rows.append([value.data for value in backend.DataRow.parse(message)["values"]])
+        own.rows.append(values.unpack(message, HEADER_BYTES))
     elif tag == tags.CLOSE_COMPLETE:
         own.closes_due -= 1
         if not own.closes_due:

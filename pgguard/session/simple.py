@@ -15,8 +15,8 @@ from pgguard.session.upstream import drain, forward_rest, has_had_its_turn, send
 from pgguard.sql.facts import Control, Naming, Script, Statement
 from pgguard.sql.prepared import FUNCTION_CALL
 from pgguard.sql.reader import is_sensitive
-from pgguard.wire import frontend, tags
-from pgguard.wire.frames import HEADER_BYTES, ProtocolError
+from pgguard.wire import tags
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame
 
 _FUNCTION_CALL = Script((FUNCTION_CALL,))
 
@@ -195,5 +195,5 @@ def _step(s: State, query: Query, start: int, end: int, split: bool) -> Steps:
     run.holds_tag = wrapped and is_last and statement.control is Control.NONE
     run.text = query.text
     run.offset = start
-    send_query(s, frontend.Query.build(sql=text) if split else query.message, run)
+    send_query(s, frame(tags.QUERY, text + b"\0") if split else query.message, run)
     s.request.must_wait = statement.control is not Control.NONE

@@ -7,8 +7,8 @@ from typing import Final
 
 from pgguard.session.expected import Expected, Own, Ready, Run
 from pgguard.session.state import Aborted, Closing, State, Steps
-from pgguard.wire import frontend, tags
-from pgguard.wire.frames import ProtocolError
+from pgguard.wire import frontend, tags, values
+from pgguard.wire.frames import ProtocolError, frame
 from pgguard.wire.inbox import NO_MESSAGE
 
 FLUSH: Final = frontend.Flush.build()
@@ -23,6 +23,8 @@ _CLOSE_BOTH: Final = b"".join(
     [frontend.Close.build(target=target, name=_OWN_NAME) for target in (b"P", b"S")]
 )
 _RUN_AND_CLOSE: Final = frontend.Execute.build(portal=_OWN_NAME, max_rows=0) + _CLOSE_BOTH
+_BOTH_NAMES: Final = (_OWN_NAME + b"\0") * 2
+_ALL_TEXT: Final = b"\0\0"  # an empty list of formats
 
 
 def _expect(s: State, expected: Expected) -> None:
@@ -61,10 +63,7 @@ def _parse(sql: bytes) -> bytes:
 
 
 def _bind(parameters: tuple[bytes | None, ...]) -> bytes:
-    values = [frontend.value(parameter) for parameter in parameters]
-    return frontend.Bind.build(
-        portal=_OWN_NAME, statement=_OWN_NAME, formats=[], values=values, result_formats=[]
-    )
+    return frame(tags.BIND, _BOTH_NAMES + _ALL_TEXT + values.pack(parameters) + _ALL_TEXT)
 
 
 _BIND_NOTHING: Final = _bind(())

@@ -14,7 +14,6 @@ from construct import (
     Struct,
 )
 
-from pgguard.wire.frontend import Value
 from pgguard.wire.layout import Message, String
 
 AUTHENTICATION_OK = 0
@@ -44,7 +43,6 @@ NoticeResponse = Message("NoticeResponse", b"N", fields=GreedyRange(Field), end=
 BindComplete = Message("BindComplete", b"2")
 ParameterDescription = Message("ParameterDescription", b"t", types=PrefixedArray(Int16ub, Int32ub))
 RowDescription = Message("RowDescription", b"T", columns=PrefixedArray(Int16ub, Column))
-DataRow = Message("DataRow", b"D", values=PrefixedArray(Int16ub, Value))
 CommandComplete = Message("CommandComplete", b"C", tag=String)
 
 

@@ -1,7 +1,7 @@
 """The framing that every message shares: a tag byte, then a length that counts itself.
 
-These helpers read headers and leading names in place. They run for every message, where decoding
-with construct would cost more than the rest of the proxy together.
+These helpers deal with headers and leading names in place. They run for every message, where
+construct would cost more than the rest of the proxy together.
 """
 
 from __future__ import annotations
@@ -21,6 +21,10 @@ _LARGEST_UNIT: Final = 10**18
 
 class ProtocolError(Exception):
     """The peer broke the protocol. The text names the cause and never quotes the peer."""
+
+
+def frame(tag: int, body: bytes) -> bytes:
+    return (tag << 32 | len(body) + 4).to_bytes(HEADER_BYTES) + body
 
 
 def frame_size(data: bytes, start: i64) -> i64:

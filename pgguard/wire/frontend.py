@@ -17,7 +17,6 @@ Bind = Message(
     values=PrefixedArray(Int16ub, Value),
     result_formats=PrefixedArray(Int16ub, Int16ub),
 )
-Query = Message("Query", b"Q", sql=String)
 Execute = Message("Execute", b"E", portal=String, max_rows=Int32ub)
 Close = Message("Close", b"C", target=Bytes(1), name=String)
 Flush = Message("Flush", b"H")
@@ -30,7 +29,3 @@ SaslInitialResponse = Message(
     "SASLInitialResponse", b"p", mechanism=String, length=Int32sb, data=GreedyBytes
 )
 SaslResponse = Message("SASLResponse", b"p", data=GreedyBytes)
-
-
-def value(data: bytes | None) -> dict[str, object]:
-    return {"length": -1 if data is None else len(data), "data": data}

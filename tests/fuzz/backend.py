@@ -6,7 +6,7 @@ from fuzz.driver import new_session
 from fuzz.frontend import decode
 from fuzz.inputs import Choices, pieces
 from fuzz.server import Server, error_response
-from pgguard.wire import backend
+from pgguard.wire import backend, values
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import ProtocolError
 from pgguard.wire.layout import Message
@@ -51,6 +51,8 @@ def test_one(data):
     size = 1 + choices.below(256)
     stream = choices.rest()
     decode(stream, DECODERS)
+    with suppress(ProtocolError):
+        assert values.pack(tuple(values.unpack(stream, 5))) == stream[5:]
     with suppress(ProtocolError):
         error = Error.parse(stream)
         error.shift(3)

@@ -15,7 +15,7 @@ from pgguard.telemetry.health import Health
 from pgguard.telemetry.names import shown
 from pgguard.telemetry.roster import Group, Roster, Sighting
 
-SAMPLES_PER_PIECE: Final = 200
+SAMPLES_PER_PIECE: Final = 100
 BOUNDS: Final = (*(str(float(bound)) for bound in BUCKET_SECONDS), "+Inf")
 
 Labels = dict[str, str]

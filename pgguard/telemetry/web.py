@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from importlib.resources import files
+from time import thread_time
 from typing import Final
 
 from aiohttp import web
@@ -12,6 +13,7 @@ from pgguard.telemetry.health import Health
 
 SHUTDOWN_SECONDS: Final = 1.0
 KEEPALIVE_SECONDS: Final = 75.0
+REST_PER_WORK: Final = 3
 PAGE_FILES: Final = {
     "/": ("index.html", "text/html"),
     "/status.css": ("status.css", "text/css"),
@@ -34,12 +36,8 @@ def runner(health: Health, metrics: Pieces, status: Pieces) -> web.AppRunner:
 
     def report(pieces: Pieces, content_type: str) -> Handler:
         async def handle(_: web.Request) -> web.Response:
-            body = []
             async with building:
-                for piece in pieces():
-                    body.append(piece)
-                    await asyncio.sleep(0)
-            return reply(b"".join(body), content_type)
+                return reply(await build(pieces), content_type)
 
         return handle
 
@@ -62,6 +60,17 @@ def runner(health: Health, metrics: Pieces, status: Pieces) -> web.AppRunner:
         shutdown_timeout=SHUTDOWN_SECONDS,
         keepalive_timeout=KEEPALIVE_SECONDS,
     )
+
+
+async def build(pieces: Pieces) -> bytes:
+    """Rests after each piece. Given one turn between pieces, a busy client would fall behind."""
+    body = []
+    resumed = thread_time()
+    for piece in pieces():
+        body.append(piece)
+        await asyncio.sleep(REST_PER_WORK * (thread_time() - resumed))
+        resumed = thread_time()
+    return b"".join(body)
 
 
 def fixed(body: bytes, content_type: str) -> Handler:

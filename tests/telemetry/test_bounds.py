@@ -88,7 +88,7 @@ async def test_a_scrape_built_in_many_pieces_is_valid(rig):
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/status.json"])
-async def test_a_report_reads_few_sessions_in_any_one_turn_of_the_loop(rig, path, monkeypatch):
+async def test_a_report_leaves_most_turns_of_the_loop_to_sessions(rig, path, monkeypatch):
     for _ in range(1000):
         rig.open()
     turn, reads = 0, Counter()
@@ -102,6 +102,7 @@ async def test_a_report_reads_few_sessions_in_any_one_turn_of_the_loop(rig, path
         await asyncio.sleep(0)
     assert reads.total() >= 1000
     assert max(reads.values()) <= 200
+    assert max(reads) - min(reads) > 2 * len(reads)
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/status.json"])

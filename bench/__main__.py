@@ -71,6 +71,7 @@ def main(
 
 def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
     click.echo(_conditions(rig))
+    before = psutil.cpu_times()
     comparisons = []
     for workload in WORKLOADS:
         if workload.name in names:
@@ -85,6 +86,9 @@ def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
     for name, study in STUDIES.items():
         if name in names:
             click.echo(study(rig))
+    after = psutil.cpu_times()
+    stolen = (after.steal - before.steal) / (sum(after) - sum(before))
+    click.echo(f"The hypervisor gave {stolen:.1%} of this run's CPU time to other machines.")
 
 
 def _conditions(rig: Rig) -> str:

@@ -46,8 +46,9 @@ class Step:
 class Rehearsal:
     """Plays a Query's statements through a copy of the standing, as if each succeeded."""
 
-    def __init__(self, rules: Rules, standing: Standing) -> None:
+    def __init__(self, rules: Rules, standing: Standing, statement_count: int) -> None:
         self._rules = rules
+        self._split = rules.surveys and statement_count > 1  # then it is always sent in pieces
         self._standing = standing.copy()
         self._lone_writes = 0
         self._is_cut_short = False  # the server will reject a statement, and skip the rest
@@ -67,7 +68,7 @@ class Rehearsal:
             self._count_lone_write()
         refusal = judge(rules, standing, statement)
         self.needs_steps = self.needs_steps or needs_steps(rules, standing, statement)
-        wrapper = wrapper_for(rules, standing, statement, False)
+        wrapper = wrapper_for(rules, standing, statement, self._split)
         if outside and standing.wrapper is Wrapper.READ_ONLY and wrapper is not Wrapper.READ_ONLY:
             standing.end()
         standing.wrapper = wrapper
@@ -102,6 +103,6 @@ def explain(profile: Profile, script: Script) -> list[Step]:
     if script.problem is not None:
         refusal = wording.unreadable(script.problem)
         return [Step(statement, refusal, Wrapper.NONE) for statement in script.statements]
-    rehearsal = Rehearsal(Rules(profile), Standing())
+    rehearsal = Rehearsal(Rules(profile), Standing(), len(script.statements))
     names = QueryNames()
     return [rehearsal.play(names.resolve(statement)) for statement in script.statements]

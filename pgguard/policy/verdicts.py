@@ -11,7 +11,7 @@ from pgguard.policy.standing import (
     commits,
     is_write,
 )
-from pgguard.sql.facts import Control, Kind, Statement
+from pgguard.sql.facts import Control, Kind, Setting, Statement
 
 
 def judge_text(rules: Rules, statement: Statement) -> Refusal | None:
@@ -156,9 +156,7 @@ def wrapper_for(rules: Rules, standing: Standing, statement: Statement, split: b
         must_not_commit = statement.may_commit and mode is not Autocommit.ALLOW
         return Wrapper.READ_WRITE if wrapped or must_not_commit else Wrapper.NONE
     if mode is Autocommit.REFUSE and not standing.has_lone_write:
-        # A read-only run also spares a plain read the survey of what it changed.
-        spared = rules.surveys and not split and not statement.locks_rows
-        if statement.may_write or (spared and statement.kind is Kind.READ):
+        if statement.may_write or (rules.surveys and not split and _is_spared(standing, statement)):
             return Wrapper.READ_ONLY
     if current is not Wrapper.NONE:
         return current
@@ -166,6 +164,16 @@ def wrapper_for(rules: Rules, standing: Standing, statement: Statement, split: b
     if wrapped or (statement.may_write and (keyed or rules.intervenes)):
         return Wrapper.READ_WRITE
     return Wrapper.NONE
+
+
+def _is_spared(standing: Standing, statement: Statement) -> bool:
+    """Whether to run a read as read-only just to spare it the survey of what it changed.
+
+    Not under a local setting, which that wrapper could not hand on to a BEGIN.
+    """
+    if statement.setting is Setting.LOCAL or standing.made_local_setting:
+        return False
+    return statement.kind is Kind.READ and not statement.locks_rows
 
 
 def needs_steps(rules: Rules, standing: Standing, statement: Statement) -> bool:

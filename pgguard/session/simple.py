@@ -102,7 +102,7 @@ def _fails_alone(s: State, statement: Statement) -> bool:
 
 def _run_several(s: State, query: Query) -> Steps:
     statements = query.statements
-    rehearsal = Rehearsal(s.rules, s.standing)
+    rehearsal = Rehearsal(s.rules, s.standing, len(statements))
     refusal = _unreadable(s, query)
     culprit = None
     if refusal is None:

@@ -224,5 +224,18 @@ def test_a_visible_local_setting_is_not_lost_before_begin(db, guard, connect, te
     assert "Send BEGIN first" in refused(reply, "write_outside_transaction", "I").message
 
 
+@pytest.mark.parametrize("scope", ["SET LOCAL ROLE {}", "SELECT set_config('role', '{}', true)"])
+def test_a_row_cap_lets_a_local_setting_reach_its_begin(guard, connect, tenant, scope):
+    client = connect(guard(max_rows_changed=100))
+    reply = client.sql(scope.format(tenant), READ, "BEGIN", "SELECT current_user", "COMMIT").ok()
+    assert reply.rows[-1][0] == tenant
+
+
+def test_a_row_cap_lets_a_query_read_before_it_makes_such_a_setting(guard, tenant):
+    client = dial(guard(max_rows_changed=100))
+    reply = client.sql(READ, f"SET LOCAL ROLE {tenant}", "BEGIN", "SELECT current_user").ok()
+    assert reply.rows[-1][0] == tenant
+
+
 def test_a_chain_with_no_transaction_makes_no_phantom(guard, connect):
     failed(connect(guard()).sql("COMMIT AND CHAIN", "BEGIN", "COMMIT"), "25P01")

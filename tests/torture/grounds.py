@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from torture.policies import ROW_CAP
 
+LOCAL_SETTINGS = ("set_local_role", "set_config_role", "set_role_failing", "set_isolation")
+
 
 @dataclass
 class Place:
@@ -64,6 +66,16 @@ def _needs_block(place):
     return not place.in_block and (form.chain or form.savepoint)
 
 
+def _would_lose_a_setting(place):
+    """A read, a local setting, then BEGIN or a write, outside a block (docs/behaviour.md)."""
+    form = place.statement.form
+    if place.in_block or not (form.control == "begin" or form.may_write):
+        return False
+    names = [each.name for each in place.earlier]
+    settings = [at for at, name in enumerate(names) if name in LOCAL_SETTINGS]
+    return bool(settings) and any(each.form.plain_read for each in place.earlier[: settings[0]])
+
+
 def has_grounds(rule, oracle, request, rest):
     profile, unit = oracle.profile, oracle.unit
     if not profile.enforces:
@@ -75,6 +87,9 @@ def has_grounds(rule, oracle, request, rest):
         case "write_outside_transaction":
             if any(map(_needs_block, places)):
                 return True
+            surveyed = profile["check"] or profile["max_rows_changed"]
+            if surveyed and not request.simple and any(map(_would_lose_a_setting, places)):
+                return profile["autocommit_writes"] == "refuse"
             lone = len(request.statements) == 1
             declared = lone and any(each.key or each.name == "routine" for each in bare)
             return profile["autocommit_writes"] == "refuse" and bare and not declared

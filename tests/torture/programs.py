@@ -79,6 +79,8 @@ OPENINGS = phrases(
         "begin@b set_isolation": 1,
         "begin_repeatable": 1,
         "begin_repeatable@b": 1,
+        "set_local_role read begin": 1,
+        "read set_config_role begin": 1,
         "": 4,
         "write@a": 1,
         "write@b": 1,

@@ -122,7 +122,7 @@ def has_grounds(rule, oracle, request, rest):
                 for each in old.sent
                 if each.rows
             }
-            writes = [each for each in unit.acknowledged + rest[:1] if each.form.may_write]
+            writes = [each for each in unit.live + rest[:1] if each.form.may_write]
             repeats = all(e.tag in tags if e.rows else e.text in done for e in writes)
             return rule == "already_applied" and profile["duplicate_window"] and repeats
         case "check_failed":

@@ -64,6 +64,7 @@ def _do(body):
     return Form(f"DO $$ BEGIN PERFORM put({{literal_tag}}, 0); {body} END $$", write=True, rows=1)
 
 
+# An alias keeps possible writes apart from other clients' work, as duplicate_window spans a role.
 FORMS = {
     "begin": Form("BEGIN", "begin"),
     "begin_repeatable": Form("START TRANSACTION ISOLATION LEVEL REPEATABLE READ", "begin"),
@@ -99,15 +100,16 @@ FORMS = {
     "read_many": Form("SELECT generate_series(1, 9)", plain_read=True),
     "read_failing": Form("SELECT 1/(id - 1) FROM generate_series(1, 1) id", plain_read=True),
     "read_misspelt": Form("SELECT nope FROM visible", plain_read=True),
-    "read_slow": Form("SELECT pg_sleep({seconds})", opaque=True, plain_read=True),
+    "read_slow": Form("SELECT pg_sleep({seconds}) n{literal_tag}", opaque=True, plain_read=True),
     "copy_out": Form("COPY (SELECT 1) TO STDOUT", plain_read=True),
     "forbidden": Form("SELECT * FROM public.forbidden", plain_read=True, earns="not_allowed"),
-    # The alias keeps it apart from other clients' work, as duplicate_window spans a role.
     "delete_all": Form("DELETE FROM nothing n{literal_tag}", write=True, earns="missing_where"),
     "garbled": Form("SELEC 1", earns="unparsable"),
     "set_local_role": Form(f"SET LOCAL ROLE {TENANT}", narrows="transaction"),
     "set_config_role": Form(f"SELECT set_config('role', '{TENANT}', true)", narrows="transaction"),
-    "hidden_role": Form("SELECT become_tenant()", opaque=True, narrows="transaction"),
+    "hidden_role": Form(
+        "SELECT become_tenant() n{literal_tag}", opaque=True, narrows="transaction"
+    ),
     "set_role": Form(f"SET ROLE {TENANT}", narrows="session"),
     "set_role_failing": Form("SET LOCAL ROLE torture_nobody", narrows="transaction"),
     "set_isolation": Form("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"),

@@ -31,7 +31,9 @@ DOCS_CHART = Path(__file__).parent.parent / "docs" / "benchmark.svg"
     multiple=True,
     help="Run only these. Repeat the flag for more.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=7, help="Paired rounds of each workload.")
+@click.option(
+    "--rounds", type=click.IntRange(1), default=11, help="Paired rounds of each workload."
+)
 @click.option("--seconds", type=click.IntRange(1), default=2, help="Length of a pgbench run.")
 @click.option(
     "--size",

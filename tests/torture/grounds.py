@@ -67,9 +67,8 @@ def _needs_block(place):
 
 
 def _would_lose_a_setting(place):
-    """A read, a local setting, then BEGIN or a write, outside a block (docs/behaviour.md)."""
-    form = place.statement.form
-    if place.in_block or not (form.control == "begin" or form.may_write):
+    """A read, a local setting and then BEGIN, all outside a block (docs/behaviour.md)."""
+    if place.in_block or place.statement.form.control != "begin":
         return False
     names = [each.name for each in place.earlier]
     settings = [at for at, name in enumerate(names) if name in LOCAL_SETTINGS]

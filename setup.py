@@ -12,10 +12,11 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 HOT_MODULES = {
-    "policy": "refusal rules standing verdicts",
+    "policy/decide": "refusal rules standing verdicts",
     "proxy": "clock link relay",
-    "session": "admission agents answers attempt checks commit events evidence expected extended"
+    "session": "admission answers checks commit evidence expected extended"
     " keys machine names progress replies requests simple state timers upstream",
+    "session/record": "agents attempt events",
     "sql": "analysis classify contents facts functions lexer parser reader shape",
     "wire": "frames inbox tags values",
 }

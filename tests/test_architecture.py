@@ -5,12 +5,21 @@ import re
 
 import pytest
 
-from pgguard.policy.refusal import SQLSTATES
-from pgguard.policy.standing import TRANSITIONS
+from pgguard.policy.decide.refusal import SQLSTATES
+from pgguard.policy.decide.standing import TRANSITIONS
 from support import ROOT
 
-LAYERS = [["cli"], ["demo"], ["proxy"], ["telemetry"], ["session"], ["ledger", "policy"]]
-LAYERS += [["sql"], ["wire"]]
+LAYERS = [
+    ["cli"],
+    ["demo"],
+    ["doctor", "run"],
+    ["proxy"],
+    ["telemetry"],
+    ["session"],
+    ["ledger", "policy"],
+    ["sql"],
+    ["wire"],
+]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 # All that a session may import from outside pgguard. None of it does I/O.
 PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "json", "math"}
@@ -51,7 +60,7 @@ def test_only_sql_imports_the_parser():
 def test_a_session_does_no_io_and_reads_no_clock():
     used = {name for _, name in imports("session")}
     assert {name.split(".")[0] for name in used} - {"pgguard"} <= PURE
-    assert not [name for name in used if re.match(r"pgguard\.\w+\.(admin|loading)", name)]
+    assert not [name for name in used if re.match(r"pgguard\.[\w.]+\.(admin|loading)", name)]
     for file, node in nodes("session"):
         assert not isinstance(node, ast.AsyncFunctionDef), file
         if isinstance(node, ast.Call):

@@ -9,7 +9,7 @@ import psycopg
 
 from pgguard.cli.options import option
 from pgguard.ledger import admin
-from pgguard.policy.values import format_duration, parse_duration
+from pgguard.policy.file.values import format_duration, parse_duration
 
 CONNECT_TIMEOUT: Final = 10
 

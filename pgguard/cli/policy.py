@@ -11,14 +11,14 @@ import click
 
 from pgguard.cli.options import option
 from pgguard.cli.policy_output import fail, json_option, print_json, say
-from pgguard.policy.changes import Difference, Direction, compare, loosens
-from pgguard.policy.concerns import concerns
-from pgguard.policy.explanation import LoginError, explain_text, profile_for
-from pgguard.policy.loading import PolicyError, load
-from pgguard.policy.model import Policy, Profile
-from pgguard.policy.schema import json_schema
-from pgguard.policy.sentences import describe
-from pgguard.policy.values import as_written
+from pgguard.policy.file.loading import PolicyError, load
+from pgguard.policy.file.model import Policy, Profile
+from pgguard.policy.file.schema import json_schema
+from pgguard.policy.file.values import as_written
+from pgguard.policy.review.diff import Difference, Direction, compare, loosens
+from pgguard.policy.review.explain import LoginError, explain_text, profile_for
+from pgguard.policy.review.sentences import describe
+from pgguard.policy.review.warnings import find_warnings
 from pgguard.sql.limits import MAX_SQL_BYTES
 
 FILE = click.Path(path_type=Path)
@@ -46,7 +46,7 @@ def check(file: Path, as_json: bool) -> None:
     Exits 0 for a valid file, with or without warnings, and 2 for a bad one.
     """
     policy = _load(file, as_json)
-    warnings = concerns(policy)
+    warnings = find_warnings(policy)
     if as_json:
         print_json(
             {

@@ -9,11 +9,11 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from pgguard.cli.options import option
-from pgguard.cli.run_attempt import Report, Runner, UnguardedError
-from pgguard.cli.run_file import UnusableError, read_unit
-from pgguard.policy.refusal import SQLSTATES
-from pgguard.policy.values import parse_duration
-from pgguard.session.attempt import Outcome
+from pgguard.policy.decide.refusal import SQLSTATES
+from pgguard.policy.file.values import parse_duration
+from pgguard.run.file import UnusableError, read_unit
+from pgguard.run.runner import Report, Runner, UnguardedError
+from pgguard.session.record.attempt import Outcome
 
 REFUSED: Final = 3
 EXIT_CODES: Final = {

@@ -9,7 +9,7 @@ import click
 import uvloop
 
 from pgguard.cli.options import option
-from pgguard.policy.loading import PolicyError
+from pgguard.policy.file.loading import PolicyError
 from pgguard.proxy.server import Proxy
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import Upstream, check_host

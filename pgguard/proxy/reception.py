@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 import structlog
 
-from pgguard.policy.rules import Rules
+from pgguard.policy.decide.rules import Rules
 from pgguard.proxy import clock
 from pgguard.proxy.analyst import Analyst
 from pgguard.proxy.channel import Channel, Disconnected
@@ -21,8 +21,8 @@ from pgguard.proxy.login import LoginExchange, Welcome
 from pgguard.proxy.relay import Errands, Relay
 from pgguard.proxy.settings import Settings
 from pgguard.proxy.upstream import Unreachable
-from pgguard.session.events import Login
 from pgguard.session.machine import Session
+from pgguard.session.record.events import Login
 from pgguard.session.state import Services
 from pgguard.sql.facts import Dialect, Script
 from pgguard.telemetry.hub import Telemetry

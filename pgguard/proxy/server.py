@@ -10,7 +10,7 @@ from contextlib import suppress
 import structlog
 
 from pgguard import __version__
-from pgguard.policy.loading import PolicyError, load
+from pgguard.policy.file.loading import PolicyError, load
 from pgguard.proxy import clock
 from pgguard.proxy.listener import Listener
 from pgguard.proxy.reception import Reception

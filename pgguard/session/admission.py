@@ -3,14 +3,21 @@
 from collections.abc import Generator
 from typing import Final
 
-from pgguard.policy import wording
-from pgguard.policy.refusal import Refusal
-from pgguard.policy.standing import Phase, Wrapper, commits, could_write, ends_transaction, is_write
-from pgguard.policy.verdicts import judge, wrapper_for
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.standing import (
+    Phase,
+    Wrapper,
+    commits,
+    could_write,
+    ends_transaction,
+    is_write,
+)
+from pgguard.policy.decide.verdicts import judge, wrapper_for
 from pgguard.session import checks, keys, progress
-from pgguard.session.attempt import Outcome
 from pgguard.session.commit import certify, commit_wrapper
 from pgguard.session.names import MAX_NAMES
+from pgguard.session.record.attempt import Outcome
 from pgguard.session.recovery import RELEASE_GUARD, SET_GUARD, roll_back
 from pgguard.session.state import State, Steps
 from pgguard.session.upstream import send_own, settle

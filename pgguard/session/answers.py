@@ -3,7 +3,7 @@
 import json
 from typing import Final
 
-from pgguard.policy.standing import Phase, Wrapper, ends_transaction
+from pgguard.policy.decide.standing import Phase, Wrapper, ends_transaction
 from pgguard.session import progress
 from pgguard.session.recovery import roll_back
 from pgguard.session.state import State, Steps

@@ -6,8 +6,8 @@ from typing import Final
 
 from pgguard.ledger import survey
 from pgguard.ledger.survey import Baseline, Change, Row
-from pgguard.policy.model import Check
-from pgguard.policy.refusal import Refusal, Rule
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.file.model import Check
 from pgguard.session.failures import refuse
 from pgguard.session.state import Aborted, State, Steps
 from pgguard.session.truth import count_of

@@ -1,8 +1,8 @@
 """What must be established before a commit may be sent."""
 
 from pgguard.ledger import survey
-from pgguard.policy import wording
-from pgguard.policy.standing import Phase, Wrapper, Writing
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.standing import Phase, Wrapper, Writing
 from pgguard.session import checks, keys
 from pgguard.session.failures import caught_writing, refuse
 from pgguard.session.state import State, Steps

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from pgguard.policy.refusal import SQLSTATES, Refusal, Rule
-from pgguard.policy.standing import Phase
+from pgguard.policy.decide.refusal import SQLSTATES, Refusal, Rule
+from pgguard.policy.decide.standing import Phase
 from pgguard.session import failures, progress, truth
-from pgguard.session.attempt import Outcome, Result
-from pgguard.session.events import Activity, Recovery
+from pgguard.session.record.attempt import Outcome, Result
+from pgguard.session.record.events import Activity, Recovery
 from pgguard.session.state import Closing, State
 from pgguard.wire import frontend
 from pgguard.wire.errors import Error

@@ -7,10 +7,10 @@ the next message wait for its reply.
 
 from typing import Final
 
-from pgguard.policy import wording
-from pgguard.policy.refusal import Refusal
-from pgguard.policy.standing import Phase, Wrapper, commits, could_write
-from pgguard.policy.verdicts import judge_text, needs_steps, wrapper_for
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.standing import Phase, Wrapper, commits, could_write
+from pgguard.policy.decide.verdicts import judge_text, needs_steps, wrapper_for
 from pgguard.session import admission, answers, keys
 from pgguard.session.expected import Definition, Description, Run
 from pgguard.session.failures import refuse, skip

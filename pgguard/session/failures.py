@@ -2,12 +2,19 @@
 
 from typing import Final
 
-from pgguard.policy import wording
-from pgguard.policy.refusal import Refusal
-from pgguard.policy.standing import Phase, Wrapper, Writing, commits, could_write, ends_transaction
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.standing import (
+    Phase,
+    Wrapper,
+    Writing,
+    commits,
+    could_write,
+    ends_transaction,
+)
 from pgguard.session import progress, truth
-from pgguard.session.attempt import Result
 from pgguard.session.expected import Definition, Expected, Own, Ready, Run
+from pgguard.session.record.attempt import Result
 from pgguard.session.state import Aborted, Closing, Failure, State, Steps
 from pgguard.session.upstream import settle
 from pgguard.sql.facts import Control, Statement

@@ -7,11 +7,11 @@ from typing import Any, Final
 
 from pgguard.ledger import calls
 from pgguard.ledger.survey import Row
-from pgguard.policy.refusal import Refusal, Rule
-from pgguard.policy.standing import could_write
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.standing import could_write
 from pgguard.session import truth
-from pgguard.session.attempt import Outcome, timestamp
 from pgguard.session.failures import refuse
+from pgguard.session.record.attempt import Outcome, timestamp
 from pgguard.session.recovery import roll_back
 from pgguard.session.state import Aborted, State, Steps
 from pgguard.session.upstream import ask, drain, send_own

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Final
 
 from pgguard import __version__
-from pgguard.policy.rules import Rules
-from pgguard.policy.standing import Phase
+from pgguard.policy.decide.rules import Rules
+from pgguard.policy.decide.standing import Phase
 from pgguard.session import ending, failures, requests, timers
-from pgguard.session.events import Activity, Login
+from pgguard.session.record.events import Activity, Login
 from pgguard.session.recovery import recovery_failed
 from pgguard.session.replies import Replies, note_parameter
 from pgguard.session.state import Closing, Services, State, upstream_lost

@@ -1,12 +1,12 @@
 """Keeps the record: statements as they start and complete, and attempts as they end."""
 
-from pgguard.policy.refusal import Rule
-from pgguard.policy.standing import Phase, Writing, commits, could_write, ends_transaction
-from pgguard.policy.verdicts import note_start
-from pgguard.session.attempt import Attempt, Outcome, Result
-from pgguard.session.events import Recovery
+from pgguard.policy.decide.refusal import Rule
+from pgguard.policy.decide.standing import Phase, Writing, commits, could_write, ends_transaction
+from pgguard.policy.decide.verdicts import note_start
 from pgguard.session.evidence import Savepoint
 from pgguard.session.names import Prepared
+from pgguard.session.record.attempt import Attempt, Outcome, Result
+from pgguard.session.record.events import Recovery
 from pgguard.session.state import State, upstream_lost
 from pgguard.sql.facts import Control, Kind, Naming, Statement
 from pgguard.wire.frames import row_count

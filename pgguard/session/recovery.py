@@ -6,12 +6,12 @@ server is cleaned up at once, and the client stays in its transaction until it e
 
 from typing import Final
 
-from pgguard.policy.refusal import SQLSTATES, Refusal, Rule
-from pgguard.policy.standing import Move, Phase, Wrapper
+from pgguard.policy.decide.refusal import SQLSTATES, Refusal, Rule
+from pgguard.policy.decide.standing import Move, Phase, Wrapper
 from pgguard.session import progress, truth
-from pgguard.session.attempt import Attempt, Outcome, Result
-from pgguard.session.events import Recovery
 from pgguard.session.failures import CONFIRM_SECONDS
+from pgguard.session.record.attempt import Attempt, Outcome, Result
+from pgguard.session.record.events import Recovery
 from pgguard.session.state import Closing, Failure, State, Steps
 from pgguard.session.upstream import drain, send_own, send_sync
 from pgguard.wire import tags

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Final
 
-from pgguard.policy import wording
+from pgguard.policy.decide import wording
 from pgguard.session import failures, progress
 from pgguard.session.expected import Definition, Description, Own, Ready, Run
 from pgguard.session.state import State, upstream_lost

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from pgguard.policy.rules import Rules
-from pgguard.policy.standing import Move, Phase, Wrapper
+from pgguard.policy.decide.rules import Rules
+from pgguard.policy.decide.standing import Move, Phase, Wrapper
 from pgguard.session import extended, progress, recovery, simple
-from pgguard.session.attempt import Outcome
 from pgguard.session.commit import commit_wrapper
+from pgguard.session.record.attempt import Outcome
 from pgguard.session.replies import report_parameters
 from pgguard.session.state import Aborted, Closing, State, Steps, upstream_lost
 from pgguard.session.upstream import (

@@ -2,11 +2,11 @@
 
 from mypy_extensions import mypyc_attr
 
-from pgguard.policy import wording
-from pgguard.policy.refusal import Refusal
-from pgguard.policy.rehearsal import QueryNames, Rehearsal
-from pgguard.policy.standing import Phase, Wrapper
-from pgguard.policy.verdicts import needs_steps
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.rehearsal import QueryNames, Rehearsal
+from pgguard.policy.decide.standing import Phase, Wrapper
+from pgguard.policy.decide.verdicts import needs_steps
 from pgguard.session import admission, answers, keys
 from pgguard.session.expected import Run
 from pgguard.session.failures import refuse, skip

@@ -3,16 +3,16 @@
 from collections.abc import Generator
 from dataclasses import replace
 
-from pgguard.policy.model import Policy
-from pgguard.policy.refusal import Refusal, Rule
-from pgguard.policy.rules import Rules
-from pgguard.policy.standing import Standing
-from pgguard.session.agents import Agent, Agents
-from pgguard.session.attempt import Attempt
-from pgguard.session.events import Login, Observer, Totals, Vitals
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.rules import Rules
+from pgguard.policy.decide.standing import Standing
+from pgguard.policy.file.model import Policy
 from pgguard.session.evidence import Evidence, Savepoint
 from pgguard.session.expected import Queue
 from pgguard.session.names import Names
+from pgguard.session.record.agents import Agent, Agents
+from pgguard.session.record.attempt import Attempt
+from pgguard.session.record.events import Login, Observer, Totals, Vitals
 from pgguard.sql.encodings import codec
 from pgguard.sql.facts import Dialect, Naming, Script, Statement
 from pgguard.sql.reader import MAX_SQL_BYTES, Reader

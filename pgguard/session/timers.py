@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from pgguard.policy import wording
-from pgguard.policy.refusal import Refusal
-from pgguard.policy.standing import Phase, Wrapper
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.standing import Phase, Wrapper
 from pgguard.session import failures, progress
 from pgguard.session.recovery import recovery_failed
 from pgguard.session.state import State

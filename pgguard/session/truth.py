@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from pgguard.policy.refusal import SQLSTATES, Refusal, Rule
-from pgguard.policy.standing import Phase
-from pgguard.session.attempt import Attempt, Write
-from pgguard.session.events import Next
+from pgguard.policy.decide.refusal import SQLSTATES, Refusal, Rule
+from pgguard.policy.decide.standing import Phase
+from pgguard.session.record.attempt import Attempt, Write
+from pgguard.session.record.events import Next
 from pgguard.session.state import State
 from pgguard.sql.facts import Kind
 from pgguard.wire import errors

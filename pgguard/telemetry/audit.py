@@ -9,8 +9,8 @@ from typing import Final
 
 import structlog
 
-from pgguard.session.attempt import Attempt, timestamp
-from pgguard.session.events import Vitals
+from pgguard.session.record.attempt import Attempt, timestamp
+from pgguard.session.record.events import Vitals
 from pgguard.telemetry.names import agent
 from pgguard.telemetry.spool import Spool
 

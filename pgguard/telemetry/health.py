@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Final
 
-from pgguard.policy.model import Policy
+from pgguard.policy.file.model import Policy
 from pgguard.telemetry.audit import AuditLog
 
 # Listed so that each counter exists at 0: Prometheus cannot see an increase from nothing.

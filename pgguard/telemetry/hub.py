@@ -6,10 +6,10 @@ from collections.abc import Callable
 import structlog
 from aiohttp.web import TCPSite
 
-from pgguard.policy.model import Policy
-from pgguard.policy.refusal import Rule
-from pgguard.session.attempt import Attempt
-from pgguard.session.events import Observer, Recovery, Totals, Vitals
+from pgguard.policy.decide.refusal import Rule
+from pgguard.policy.file.model import Policy
+from pgguard.session.record.attempt import Attempt
+from pgguard.session.record.events import Observer, Recovery, Totals, Vitals
 from pgguard.sql.facts import Statement
 from pgguard.telemetry import web
 from pgguard.telemetry.audit import AuditLog

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
 from pgguard import __version__
-from pgguard.session.events import BUCKET_SECONDS, Durations, Totals
+from pgguard.session.record.events import BUCKET_SECONDS, Durations, Totals
 from pgguard.telemetry import logs
 from pgguard.telemetry.health import Health
 from pgguard.telemetry.names import shown

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from pgguard.session.events import Login
+from pgguard.session.record.events import Login
 
 MAX_NAME_LENGTH: Final = 63  # where Postgres cuts them too
 

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from typing import Final, NamedTuple
 
-from pgguard.session.events import Activity, Totals, Vitals
+from pgguard.session.record.events import Activity, Totals, Vitals
 from pgguard.telemetry.names import shown
 
 MAX_GROUPS: Final = 250

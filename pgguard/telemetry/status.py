@@ -6,10 +6,10 @@ from itertools import islice
 from typing import Final, NamedTuple
 
 from pgguard import __version__
-from pgguard.policy.model import Profile
-from pgguard.policy.sentences import describe
-from pgguard.session.attempt import Outcome, timestamp
-from pgguard.session.events import Login
+from pgguard.policy.file.model import Profile
+from pgguard.policy.review.sentences import describe
+from pgguard.session.record.attempt import Outcome, timestamp
+from pgguard.session.record.events import Login
 from pgguard.telemetry.audit import to_json
 from pgguard.telemetry.health import Health
 from pgguard.telemetry.names import agent

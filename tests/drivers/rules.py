@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from pgguard.policy.refusal import SQLSTATES, Rule
+from pgguard.policy.decide.refusal import SQLSTATES, Rule
 from support import ROOT
 
 MIGRATION_POLICY = ROOT / "config" / "migrations.toml"

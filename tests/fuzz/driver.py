@@ -6,10 +6,10 @@ import tomli_w
 
 from fuzz.inputs import Frames
 from fuzz.server import Server
-from pgguard.policy.loading import parse
-from pgguard.session.agents import Agents
-from pgguard.session.events import Login, Observer
+from pgguard.policy.file.loading import parse
 from pgguard.session.machine import Session
+from pgguard.session.record.agents import Agents
+from pgguard.session.record.events import Login, Observer
 from pgguard.session.state import Services
 from pgguard.sql.analysis import analyze
 

@@ -2,7 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from pgguard.cli.main import main
-from pgguard.cli.run_file import read_unit
+from pgguard.run.file import read_unit
 from support import incident
 
 

@@ -6,10 +6,10 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgguard.policy.changes import COMPARISONS, compare, loosens
-from pgguard.policy.loading import parse
-from pgguard.policy.model import Profile
-from pgguard.policy.overlap import reaching_beyond
+from pgguard.policy.file.loading import parse
+from pgguard.policy.file.model import Profile
+from pgguard.policy.review.diff import COMPARISONS, compare, loosens
+from pgguard.policy.review.overlap import reaching_beyond
 
 
 def policy(*profiles):
@@ -138,7 +138,7 @@ def test_a_login_that_falls_to_a_looser_profile_is_found(new):
 
 
 def test_patterns_too_intricate_to_compare_count_as_looser(monkeypatch):
-    monkeypatch.setattr("pgguard.policy.overlap.MAX_STEPS", 2000)
+    monkeypatch.setattr("pgguard.policy.review.overlap.MAX_STEPS", 2000)
     tangle = "*a" + "?" * 30
     assert directions([{}], [{"users": [tangle]}]) == {"looser"}
     assert directions([{"tables": ["s.*"]}], [{"tables": [f"s.{tangle}"]}]) == {"looser"}

@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from pgguard.cli.main import main
-from pgguard.policy.model import Profile
-from pgguard.policy.sentences import describe
+from pgguard.policy.file.model import Profile
+from pgguard.policy.review.sentences import describe
 from support.proxy import policy_toml
 
 CHECK = {"name": "c", "tables": ["public.t"], "after": "SELECT 'literal' <> ''"}

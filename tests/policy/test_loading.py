@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from pgguard.policy.loading import MAX_BYTES, PolicyError, load, parse
-from pgguard.policy.values import format_duration, parse_duration
+from pgguard.policy.file.loading import MAX_BYTES, PolicyError, load, parse
+from pgguard.policy.file.values import format_duration, parse_duration
 
 HEAD = 'version = 1\n[[profile]]\nname = "p"\n'
 CHECK = '[[profile.check]]\nname = "c"\ntables = ["public.a"]\n'

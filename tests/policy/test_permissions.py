@@ -1,7 +1,7 @@
 import pytest
 
-from pgguard.policy.model import Profile
-from pgguard.policy.permissions import Permissions
+from pgguard.policy.decide.permissions import Permissions
+from pgguard.policy.file.model import Profile
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Dialect
 

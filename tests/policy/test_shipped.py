@@ -8,11 +8,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from pgguard.policy.concerns import concerns
-from pgguard.policy.loading import load, parse
-from pgguard.policy.model import Check, Profile
-from pgguard.policy.schema import json_schema
-from pgguard.policy.values import spell
+from pgguard.policy.file.loading import load, parse
+from pgguard.policy.file.model import Check, Profile
+from pgguard.policy.file.schema import json_schema
+from pgguard.policy.file.values import spell
+from pgguard.policy.review.warnings import find_warnings
 from support.wire import connect
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ def test_the_shipped_schema_is_the_models():
 
 @pytest.mark.parametrize("name", WARNINGS)
 def test_each_shipped_policy_loads_and_fits_the_schema(name):
-    assert [each.key for each in concerns(load(CONFIG / f"{name}.toml"))] == WARNINGS[name]
+    assert [each.key for each in find_warnings(load(CONFIG / f"{name}.toml"))] == WARNINGS[name]
     jsonschema.validate(tomllib.loads(shipped(name)), json_schema())
 
 

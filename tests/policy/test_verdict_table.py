@@ -6,8 +6,8 @@ of it comes from the parser or from the code that judges.
 
 import pytest
 
-from pgguard.policy.explanation import explain_text
-from pgguard.policy.model import Profile
+from pgguard.policy.file.model import Profile
+from pgguard.policy.review.explain import explain_text
 from support.statements import STATEMENTS
 
 WRITES = ("write", "ddl", "admin")

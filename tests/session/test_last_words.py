@@ -2,9 +2,9 @@
 
 import pytest
 
-from pgguard.policy.loading import load
-from pgguard.session.events import Login, Observer
+from pgguard.policy.file.loading import load
 from pgguard.session.machine import Session
+from pgguard.session.record.events import Login, Observer
 from pgguard.session.state import Services
 from support.wire import Q, frame
 

@@ -6,8 +6,8 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from pgguard.policy.loading import load
-from pgguard.session.events import Login, Vitals
+from pgguard.policy.file.loading import load
+from pgguard.session.record.events import Login, Vitals
 from pgguard.telemetry.hub import Telemetry
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from pgguard.session.events import Activity
+from pgguard.session.record.events import Activity
 from pgguard.sql.facts import Kind
 from pgguard.telemetry.roster import MAX_GROUPS, Sighting
 from support import program, run

@@ -1,6 +1,6 @@
 import json
 
-from pgguard.policy.loading import load
+from pgguard.policy.file.loading import load
 
 
 async def test_readiness_says_why_it_fails_while_health_holds(rig):

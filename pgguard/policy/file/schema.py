@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from pgguard.policy.model import PolicyFile
+from pgguard.policy.file.model import PolicyFile
 
 
 class _ForToml(GenerateJsonSchema):

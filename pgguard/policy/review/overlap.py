@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Final
 
-from pgguard.policy.model import Profile
-from pgguard.policy.patterns import BOUNDARY, joined
+from pgguard.policy.file.model import Profile
+from pgguard.policy.file.patterns import BOUNDARY, joined
 
 # About a second's work. Only many patterns with several wildcards each come near it.
 MAX_STEPS: Final = 2_000_000

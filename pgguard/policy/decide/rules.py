@@ -2,8 +2,8 @@
 
 from enum import Enum
 
-from pgguard.policy.model import Check, Profile
-from pgguard.policy.permissions import Permissions
+from pgguard.policy.decide.permissions import Permissions
+from pgguard.policy.file.model import Check, Profile
 
 
 class Autocommit(Enum):

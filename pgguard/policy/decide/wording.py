@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from pgguard.policy.refusal import Refusal, Rule
+from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.sql.facts import Problem, Statement
 
 KEY_EXAMPLE: Final = "/* pgguard key='a-unique-name-for-this-work' */"

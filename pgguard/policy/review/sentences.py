@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from pgguard.policy.model import ALL_KINDS, Check, Profile
-from pgguard.policy.values import format_duration
+from pgguard.policy.file.model import ALL_KINDS, Check, Profile
+from pgguard.policy.file.values import format_duration
 
 KINDS: Final = {
     "read": "read",

@@ -3,34 +3,34 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pgguard.policy.model import Policy, Profile
-from pgguard.policy.name_rules import NameRules
-from pgguard.policy.overlap import TooIntricateError, logins
-from pgguard.policy.patterns import split
+from pgguard.policy.decide.name_rules import NameRules
+from pgguard.policy.file.model import Policy, Profile
+from pgguard.policy.file.patterns import split
+from pgguard.policy.review.overlap import TooIntricateError, logins
 
 
 @dataclass(frozen=True)
-class Concern:
+class PolicyWarning:
     profile: str
     key: str
     message: str
 
 
-def concerns(policy: Policy) -> list[Concern]:
+def find_warnings(policy: Policy) -> list[PolicyWarning]:
     found = list(_shadowed(policy))
     for profile in policy.profiles:
         pairs = [*_loosened(profile), *_gaps(profile), *_idle(profile)]
-        found += [Concern(profile.name, key, message) for key, message in pairs]
+        found += [PolicyWarning(profile.name, key, message) for key, message in pairs]
     return found
 
 
-def _shadowed(policy: Policy) -> Iterator[Concern]:
+def _shadowed(policy: Policy) -> Iterator[PolicyWarning]:
     profiles = policy.profiles
     try:
         matches = [matched for _, matched in logins(profiles) if matched]
     except TooIntricateError:
         message = "The patterns overlap in too many ways to tell whether a profile is shadowed."
-        yield Concern(profiles[0].name, "users", message)
+        yield PolicyWarning(profiles[0].name, "users", message)
         return
     reached = {matched[0] for matched in matches}
     for index, profile in enumerate(profiles):
@@ -38,7 +38,7 @@ def _shadowed(policy: Policy) -> Iterator[Concern]:
             winners = sorted({matched[0] for matched in matches if index in matched})
             names = " or ".join(f'"{profiles[winner].name}"' for winner in winners)
             message = f"It never applies: every login that it matches goes to {names} first."
-            yield Concern(profile.name, "users", message)
+            yield PolicyWarning(profile.name, "users", message)
 
 
 def _loosened(profile: Profile) -> Iterator[tuple[str, str]]:

@@ -7,10 +7,10 @@ from typing import Any, Final
 
 import psycopg
 
-from pgguard.cli.run_connection import Connector
-from pgguard.cli.run_file import Unit
-from pgguard.policy.refusal import Rule
-from pgguard.session.attempt import Outcome
+from pgguard.policy.decide.refusal import Rule
+from pgguard.run.connection import Connector
+from pgguard.run.file import Unit
+from pgguard.session.record.attempt import Outcome
 
 LEDGER_PATIENCE: Final = 30.0
 LEDGER_PAUSE: Final = 0.2

@@ -6,7 +6,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from pgguard.policy.refusal import Rule
+from pgguard.policy.decide.refusal import Rule
 from pgguard.sql.facts import Kind, Statement
 
 MAX_LISTED_WRITES: Final = 100

@@ -4,10 +4,10 @@ import math
 from collections import OrderedDict
 from typing import Final
 
-from pgguard.policy.refusal import Refusal, Rule
-from pgguard.policy.rules import Rules
-from pgguard.session.attempt import Attempt, Outcome, Result
-from pgguard.session.events import Login
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.rules import Rules
+from pgguard.session.record.attempt import Attempt, Outcome, Result
+from pgguard.session.record.events import Login
 
 MAX_AGENTS: Final = 2048
 MAX_HISTORY: Final = 32

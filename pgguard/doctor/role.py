@@ -1,6 +1,6 @@
 """What a role's privileges let it do, whatever the policy says."""
 
-from pgguard.cli.doctor.findings import (
+from pgguard.doctor.findings import (
     CALLABLE,
     FUNCTIONS,
     IS_TABLE,

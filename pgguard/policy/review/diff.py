@@ -6,10 +6,10 @@ from enum import StrEnum
 from math import inf
 from typing import Any, Final
 
-from pgguard.policy.model import CHECK_FORMS, Check, Policy, Profile, file_key
-from pgguard.policy.overlap import Login, TooIntricateError, logins, reaching_beyond
-from pgguard.policy.patterns import spelled_names
-from pgguard.policy.values import spell
+from pgguard.policy.file.model import CHECK_FORMS, Check, Policy, Profile, file_key
+from pgguard.policy.file.patterns import spelled_names
+from pgguard.policy.file.values import spell
+from pgguard.policy.review.overlap import Login, TooIntricateError, logins, reaching_beyond
 
 
 class Direction(StrEnum):

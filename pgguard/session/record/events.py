@@ -5,8 +5,8 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from pgguard.policy.refusal import Rule
-from pgguard.session.attempt import Attempt, Outcome
+from pgguard.policy.decide.refusal import Rule
+from pgguard.session.record.attempt import Attempt, Outcome
 from pgguard.sql.facts import Kind, Statement
 
 BUCKET_SECONDS: Final = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from pgguard.cli.doctor.findings import Ailment, Connection, Finding, Grade, column
-from pgguard.cli.doctor.fit import examine_fit
-from pgguard.cli.doctor.role import examine_role
-from pgguard.policy.model import Policy, Profile
+from pgguard.doctor.findings import Ailment, Connection, Finding, Grade, column
+from pgguard.doctor.fit import examine_fit
+from pgguard.doctor.role import examine_role
+from pgguard.policy.file.model import Policy, Profile
 
 NO_PROFILE = Ailment(
     Grade.CRITICAL,

@@ -1,9 +1,9 @@
 """The decisions: whether a statement may run, and what it must be wrapped in."""
 
-from pgguard.policy import wording
-from pgguard.policy.refusal import Refusal
-from pgguard.policy.rules import Autocommit, Rules
-from pgguard.policy.standing import (
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.rules import Autocommit, Rules
+from pgguard.policy.decide.standing import (
     Phase,
     Standing,
     Wrapper,

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from pgguard.policy import wording
-from pgguard.policy.model import ALL_KINDS, Profile
-from pgguard.policy.name_rules import STOP, NameRules
-from pgguard.policy.patterns import QualifiedGlobs
-from pgguard.policy.refusal import Refusal, Rule
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.name_rules import STOP, NameRules
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.file.model import ALL_KINDS, Profile
+from pgguard.policy.file.patterns import QualifiedGlobs
 from pgguard.sql.facts import Kind, Statement
 
 KIND_WORDS: Final = {

@@ -8,10 +8,10 @@ exceptions are the names of built-in functions and of catalogs, which are taken 
 import re
 from typing import Final
 
-from pgguard.policy.catalogs import describes_structure, holds_other_tables_data
-from pgguard.policy.model import Profile
-from pgguard.policy.patterns import Globs, QualifiedGlobs, denying, is_exact, spelled_names
-from pgguard.policy.refusal import Refusal, Rule
+from pgguard.policy.decide.catalogs import describes_structure, holds_other_tables_data
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.file.model import Profile
+from pgguard.policy.file.patterns import Globs, QualifiedGlobs, denying, is_exact, spelled_names
 from pgguard.sql.facts import Name, Statement
 from pgguard.sql.functions import is_builtin
 

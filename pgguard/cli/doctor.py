@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 import psycopg
 
-from pgguard.cli.doctor.examination import Report, examine
-from pgguard.cli.doctor.findings import Grade
 from pgguard.cli.options import option
 from pgguard.cli.policy_output import fail, json_option, print_json, say
-from pgguard.policy.loading import PolicyError, load
+from pgguard.doctor.examination import Report, examine
+from pgguard.doctor.findings import Grade
+from pgguard.policy.file.loading import PolicyError, load
 
 CONNECT_SECONDS = 10
 MAX_SHOWN = 12

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import psycopg
 
-from pgguard.cli.doctor.findings import (
+from pgguard.doctor.findings import (
     FUNCTIONS,
     IS_TABLE,
     REACH,
@@ -20,9 +20,9 @@ from pgguard.cli.doctor.findings import (
     Grade,
     column,
 )
-from pgguard.policy.model import Profile
-from pgguard.policy.name_rules import NameRules
-from pgguard.policy.patterns import QualifiedGlobs, denying
+from pgguard.policy.decide.name_rules import NameRules
+from pgguard.policy.file.model import Profile
+from pgguard.policy.file.patterns import QualifiedGlobs, denying
 from pgguard.sql.facts import Name
 
 OBSERVING = Ailment(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, Strict, WithJsonSchema
 
-from pgguard.policy.patterns import NAME_BYTES, Globs, is_exact, split
+from pgguard.policy.file.patterns import NAME_BYTES, Globs, is_exact, split
 from pgguard.sql.functions import is_builtin
 
 MAX_ITEMS: Final = 1000

@@ -11,7 +11,7 @@ from typing import Any, Final
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from pgguard.policy.model import Check, Policy, PolicyFile, Profile, Table
+from pgguard.policy.file.model import Check, Policy, PolicyFile, Profile, Table
 
 MAX_BYTES: Final = 1024 * 1024
 MAX_REPORTED: Final = 20

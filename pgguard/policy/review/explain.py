@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Final
 
-from pgguard.policy import wording
-from pgguard.policy.model import Policy, Profile
-from pgguard.policy.overlap import TooIntricateError, cases
-from pgguard.policy.refusal import Refusal
-from pgguard.policy.rehearsal import Step, explain
-from pgguard.policy.standing import Wrapper
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.rehearsal import Step, explain
+from pgguard.policy.decide.standing import Wrapper
+from pgguard.policy.file.model import Policy, Profile
+from pgguard.policy.review.overlap import TooIntricateError, cases
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Dialect
 

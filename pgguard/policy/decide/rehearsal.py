@@ -1,11 +1,10 @@
 """Judges all the statements of a Query before any of them runs."""
 
-from pgguard.policy import wording
-from pgguard.policy.model import Profile
-from pgguard.policy.refusal import Refusal, Rule
-from pgguard.policy.rules import Rules
-from pgguard.policy.standing import Phase, Standing, Wrapper, ends_transaction
-from pgguard.policy.verdicts import (
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.rules import Rules
+from pgguard.policy.decide.standing import Phase, Standing, Wrapper, ends_transaction
+from pgguard.policy.decide.verdicts import (
     is_lone_write,
     judge,
     judge_text,
@@ -13,6 +12,7 @@ from pgguard.policy.verdicts import (
     note_start,
     wrapper_for,
 )
+from pgguard.policy.file.model import Profile
 from pgguard.sql.facts import Control, Naming, Script, Statement
 from pgguard.sql.prepared import resolve
 

@@ -7,9 +7,9 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from pgguard.policy.check_queries import one_query
-from pgguard.policy.patterns import NAME_BYTES, denying, is_exact, split
-from pgguard.policy.values import (
+from pgguard.policy.file.check_queries import one_query
+from pgguard.policy.file.patterns import NAME_BYTES, denying, is_exact, split
+from pgguard.policy.file.values import (
     Count,
     DeniedFunction,
     Duration,

@@ -1,0 +1,1 @@
+"""Runs a SQL file through the proxy as one transaction, at most once."""

@@ -1,0 +1,1 @@
+"""What is remembered of a session's work: attempts, agents and events."""

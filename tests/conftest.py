@@ -17,6 +17,7 @@ import pgguard
 from pgguard.demo.processes import forget_postgres_environment
 from support.postgres import Certificates, Database, start_server
 from support.proxy import Pool
+from support.standby import Standby
 
 settings.register_profile(
     "seeded",
@@ -78,6 +79,14 @@ def new_db(postgres, new_postgres):
             return database
 
         yield create
+
+
+@pytest.fixture
+def new_standby(new_db):
+    """Starts a `support.standby.Standby`: `new_standby(new_postgres(), synchronous=True)`."""
+    # It closes before `new_db` drops its databases, which would wait for a stopped standby.
+    with ExitStack() as servers:
+        yield lambda primary, **options: servers.enter_context(Standby(primary, **options))
 
 
 @pytest.fixture

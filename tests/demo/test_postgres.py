@@ -9,6 +9,7 @@ import pytest
 from pgguard.demo.postgres import Postgres
 from pgguard.demo.processes import LaunchError
 from support import wait_until
+from support.wire import Q, dial
 
 
 def test_roles_need_their_password(db):
@@ -56,3 +57,21 @@ def test_a_wrong_binaries_setting_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PGGUARD_PG_BIN", str(tmp_path))
     with pytest.raises(LaunchError, match=f"PGGUARD_PG_BIN is {tmp_path}, which has no initdb"):
         Postgres()
+
+
+def test_a_synchronous_standby_holds_up_commits_and_takes_over(new_postgres, new_db, new_standby):
+    db = new_db(new_postgres())
+    standby = new_standby(db.server, synchronous=True)
+    replica = standby.copy_of(db)
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+        replica.connect().execute("INSERT INTO t VALUES (0)")
+    standby.stop()
+    client = dial(db)
+    client.send(Q("INSERT INTO t VALUES (1)"))
+    wait_until(lambda: db.rows("SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+    standby.start()
+    client.read().ok()
+    db.server.crash()
+    standby.promote()
+    replica.connect().execute("INSERT INTO t VALUES (2)")
+    assert replica.ids() == [1, 2]

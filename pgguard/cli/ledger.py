@@ -28,7 +28,8 @@ def command() -> None:
 def install(dsn: str) -> None:
     """Create or upgrade the ledger. It is safe to repeat, also while agents work."""
     with connected(dsn) as connection:
-        state = "Installed" if admin.install(connection) else "Up to date:"
+        found = admin.install(connection)
+        state = {0: "Installed", admin.VERSION: "Up to date:"}.get(found, "Upgraded to")
         click.echo(f"{state} ledger version {admin.VERSION} in database {connection.info.dbname}.")
         if connection.info.parameter_status("is_superuser") != "on":
             owner = connection.info.user
@@ -47,9 +48,12 @@ def install(dsn: str) -> None:
 def prune(dsn: str, older_than: float) -> None:
     """Remove old markers."""
     with connected(dsn) as connection:
-        keys, digests = admin.prune(connection, older_than)
+        counts = admin.prune(connection, older_than)
+    keys, digests = counts.pop("keys"), counts.pop("digests")
     age = format_duration(older_than)
     click.echo(f"Removed markers older than {age}: {keys} for keys, {digests} for duplicates.")
+    for part, count in counts.items():
+        click.echo(f"Removed {part} older than {age}: {count}.")
 
 
 @contextmanager

@@ -1,15 +1,31 @@
-"""Installs and prunes the ledger, over a connection in autocommit."""
+"""Installs and prunes the ledger, over a connection in autocommit.
+
+The ledger is made of parts, each a folder that may hold these files:
+
+    format_N.sql   what format N adds. It runs once, and may lock no table that agents use.
+    functions.sql  renewed by every install, and so is any other functions*.sql, in order of name.
+    grants.sql     runs after every grant has been taken back.
+    prune.sql      one statement that deletes up to %(batch)s rows older than %(cutoff)s. It is
+                   repeated, a transaction at a time, until it deletes none.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Final
 
 from psycopg import Connection, sql
 
-VERSION: Final = 1
+VERSION: Final = 2
+HERE: Final = Path(__file__).parent
+PARTS: Final = (
+    HERE,
+    HERE / "journal",
+)
 INSTALL_LOCK: Final = int.from_bytes(b"pgguard")
 PRUNE_BATCH: Final = 5000
+NO_LEDGER: Final = "this database has no ledger: `pgguard ledger install` creates one"
 
 # The schema and everything in it, each with its owner if that is neither we nor a superuser.
 CONTENTS: Final = """
@@ -31,8 +47,8 @@ CONTENTS: Final = """
 
 DELETE_BATCH: Final = sql.SQL("""
     DELETE FROM pgguard.{table} WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM pgguard.{table} WHERE recorded_at < %s
-        ORDER BY recorded_at LIMIT %s FOR UPDATE SKIP LOCKED
+        SELECT ctid FROM pgguard.{table} WHERE recorded_at < %(cutoff)s
+        ORDER BY recorded_at LIMIT %(batch)s FOR UPDATE SKIP LOCKED
     ))
 """)
 
@@ -41,52 +57,91 @@ class LedgerError(Exception):
     """The database is in a state that pgguard must not change. The message is for the user."""
 
 
-def install(connection: Connection[Any]) -> bool:
-    """Create the ledger, or renew its functions and privileges. True if it was created.
+def install(connection: Connection[Any]) -> int:
+    """Create the ledger or bring it up to date. Returns the format that it had, or 0 for none.
 
-    Renewing locks no table, so it is safe while agents work.
+    It locks no table that agents use, so it is safe while they work.
     """
-    with _transaction(connection):
+    with transaction(connection):
         connection.execute("SELECT pg_advisory_xact_lock(%s)", [INSTALL_LOCK])
         contents = _trusted_contents(connection)
-        created = not _is_installed(connection, contents)
+        found = _version(connection, contents)
         if not contents:
             connection.execute("CREATE SCHEMA pgguard")
-        scripts = ["tables.sql"] if created else []
-        for name in [*scripts, "functions.sql", "privileges.sql"]:
-            connection.execute(Path(__file__).with_name(name).read_text(encoding="utf-8"))
-    return created
+        formats = [f"format_{version}.sql" for version in range(found + 1, VERSION + 1)]
+        for pattern in [*formats, "functions*.sql", "privileges.sql", "grants.sql"]:
+            for script in _scripts(pattern):
+                connection.execute(script.read_text(encoding="utf-8"))
+        if formats:
+            connection.execute("DELETE FROM pgguard.ledger_version")
+            connection.execute("INSERT INTO pgguard.ledger_version VALUES (%s)", [VERSION])
+    return found
 
 
-def prune(connection: Connection[Any], age: float, batch: int = PRUNE_BATCH) -> tuple[int, int]:
-    """Delete markers older than `age` seconds. Returns how many were for keys and for digests.
+def prune(connection: Connection[Any], age: float, batch: int = PRUNE_BATCH) -> dict[str, int]:
+    """Delete what is older than `age` seconds. Returns the counts of keys, digests and each part.
 
     Each batch commits by itself, so that no agent waits long and an interrupted run is not lost.
     """
-    with _transaction(connection):
-        if not _is_installed(connection, _trusted_contents(connection)):
-            raise LedgerError("this database has no ledger: `pgguard ledger install` creates one")
+    version, cutoff = begin_pruning(connection, age)
+
+    def empty(statement: sql.Composed | bytes) -> int:
+        return repeat(connection, statement, {"cutoff": cutoff, "batch": batch})
+
+    def empty_table(table: str) -> int:
+        return empty(DELETE_BATCH.format(table=sql.Identifier(table)))
+
+    empty_table("latest_digests")  # first, so that none points at a marker that is gone
+    counts = {"keys": empty_table("markers"), "digests": empty_table("digest_markers")}
+    if version == VERSION:
+        counts |= {each.parent.name: empty(each.read_bytes()) for each in _scripts("prune.sql")}
+    return counts
+
+
+def begin_pruning(connection: Connection[Any], age: float) -> tuple[int, datetime]:
+    """The ledger's format and the time `age` seconds ago, if this role can prune."""
+    with transaction(connection):
+        version = _version(connection, _trusted_contents(connection))
+        if not version:
+            raise LedgerError(NO_LEDGER)
         [(hidden,)] = connection.execute("SELECT row_security_active('pgguard.markers')")
         if hidden:
             raise LedgerError("this role cannot see the markers: connect as the ledger's owner")
         [(cutoff,)] = connection.execute("SELECT now() - make_interval(secs => %s)", [age])
+    return version, cutoff
 
-    def empty(table: str) -> int:
-        statement = DELETE_BATCH.format(table=sql.Identifier(table))
-        total = 0
-        while True:
-            with _transaction(connection):
-                deleted = connection.execute(statement, [cutoff, batch]).rowcount
-            total += deleted
-            if deleted < batch:
-                return total
 
-    empty("latest_digests")  # first, so that none points at a marker that is gone
-    return empty("markers"), empty("digest_markers")
+def repeat(
+    connection: Connection[Any], statement: sql.Composed | bytes, parameters: dict[str, object]
+) -> int:
+    """Run a statement, a transaction at a time, until it affects no row. Returns the total."""
+    total = 0
+    while True:
+        with transaction(connection):
+            affected = connection.execute(statement, parameters).rowcount
+        if not affected:
+            return total
+        total += affected
+
+
+def require_current(connection: Connection[Any]) -> None:
+    """For any role, inside `transaction`: refuse a database without a ledger of this format."""
+    [(installed,)] = connection.execute("SELECT to_regclass('pgguard.ledger_version') IS NOT NULL")
+    if not installed:
+        raise LedgerError(NO_LEDGER)
+    version = _known_version(connection)
+    if version < VERSION:
+        raise LedgerError(
+            f"the ledger has format version {version}: `pgguard ledger install` upgrades it"
+        )
+
+
+def _scripts(pattern: str) -> list[Path]:
+    return [script for part in PARTS for script in sorted(part.glob(pattern))]
 
 
 @contextmanager
-def _transaction(connection: Connection[Any]) -> Iterator[None]:
+def transaction(connection: Connection[Any]) -> Iterator[None]:
     """Whatever defaults the role or the database's owner has set."""
     with connection.transaction():
         connection.execute(
@@ -111,16 +166,20 @@ def _trusted_contents(connection: Connection[Any]) -> list[str]:
     return [description for description, _ in contents]
 
 
-def _is_installed(connection: Connection[Any], contents: list[str]) -> bool:
+def _version(connection: Connection[Any], contents: list[str]) -> int:
     if len(contents) <= 1:  # at most an empty schema
-        return False
+        return 0
     [(versioned,)] = connection.execute("SELECT to_regclass('pgguard.ledger_version') IS NOT NULL")
     if not versioned:
         raise LedgerError(f"the schema pgguard is not a ledger: it holds {contents[1]}")
+    return _known_version(connection)
+
+
+def _known_version(connection: Connection[Any]) -> int:
     [(version,)] = connection.execute("SELECT max(version) FROM pgguard.ledger_version")
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise LedgerError(
-            f"the ledger has format version {version}, and this pgguard knows only version"
+            f"the ledger has format version {version}, and this pgguard knows only versions up to"
             f" {VERSION}: use a newer pgguard"
         )
-    return True
+    return int(version)

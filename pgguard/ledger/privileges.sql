@@ -1,5 +1,5 @@
 -- ALTER DEFAULT PRIVILEGES, or a later GRANT ... ON ALL TABLES, may have opened the ledger to
--- anyone. Take every grant back, then give only what agents need.
+-- anyone. Take every grant back; each part's grants.sql then gives what is needed.
 DO $$
 DECLARE
     revocation text;
@@ -26,9 +26,3 @@ BEGIN
         EXECUTE revocation;
     END LOOP;
 END $$;
-
-GRANT USAGE ON SCHEMA pgguard TO PUBLIC;
-GRANT SELECT ON pgguard.ledger_version TO PUBLIC;
-GRANT EXECUTE ON FUNCTION
-    pgguard.claim, pgguard.claim_duplicate, pgguard.seal, pgguard.outcome
-TO PUBLIC;

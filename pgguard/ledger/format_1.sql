@@ -47,5 +47,3 @@ ALTER TABLE pgguard.digest_markers ENABLE ROW LEVEL SECURITY;
 ALTER TABLE pgguard.latest_digests ENABLE ROW LEVEL SECURITY;
 ALTER TABLE pgguard.ledger_version ENABLE ROW LEVEL SECURITY;
 CREATE POLICY readable ON pgguard.ledger_version FOR SELECT USING (true);
-
-INSERT INTO pgguard.ledger_version VALUES (1);

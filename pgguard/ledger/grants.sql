@@ -1,0 +1,5 @@
+GRANT USAGE ON SCHEMA pgguard TO PUBLIC;
+GRANT SELECT ON pgguard.ledger_version TO PUBLIC;
+GRANT EXECUTE ON FUNCTION
+    pgguard.claim, pgguard.claim_duplicate, pgguard.seal, pgguard.outcome
+TO PUBLIC;

@@ -1,0 +1,45 @@
+"""A ledger that the release wrote, and the release on today's ledger."""
+
+import psycopg
+import pytest
+
+from support import pgguard, release
+
+TABLES = ["markers", "digest_markers", "latest_digests"]
+
+
+def insert(connection, number):
+    connection.execute(
+        f"BEGIN /* pgguard key='k{number}' */; INSERT INTO t VALUES ({number}); COMMIT"
+    )
+
+
+def contents(db):
+    return [db.rows(f"SELECT * FROM pgguard.{table} ORDER BY recorded_at") for table in TABLES]
+
+
+def test_a_released_ledger_upgrades_whole_while_the_released_proxy_works(db, guard):
+    assert "version 1" in release.pgguard("ledger", "install", "--dsn", db.admin_dsn).stdout
+    proxy = guard(env=release.env(), duplicate_window="10m")
+    insert(proxy.connect(), 1)
+    working = proxy.connect()
+    working.execute("BEGIN /* pgguard key='k2' */; INSERT INTO t VALUES (2)")
+    before = contents(db)
+
+    result = pgguard("ledger", "install", "--dsn", db.admin_dsn)
+
+    assert result.stdout.startswith("Upgraded to ledger version 2")
+    assert contents(db) == before
+    working.execute("COMMIT")
+    insert(working, 3)
+    for number in (1, 2, 3):
+        with pytest.raises(psycopg.Error, match="already_applied"):
+            insert(proxy.connect(), number)
+    assert db.ids() == [1, 2, 3]
+
+
+def test_a_released_ledger_can_be_pruned_before_it_is_upgraded(db):
+    release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    db.execute("INSERT INTO pgguard.markers VALUES ('agent', 'k', 'f', 'h', '2001-01-01')")
+    assert "1 for keys" in pgguard("ledger", "prune", "--dsn", db.admin_dsn).stdout
+    assert db.column("TABLE pgguard.ledger_version") == [1]

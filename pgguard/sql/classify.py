@@ -7,16 +7,19 @@ from typing import Final
 from pgguard.sql.commands import describe_session, describe_transaction
 from pgguard.sql.contents import DML, Contents
 from pgguard.sql.definitions import describe_definition
+from pgguard.sql.destruction import restructures
 from pgguard.sql.facts import Kind, Name, Naming, Setting, Statement
 from pgguard.sql.functions import is_harmless
 from pgguard.sql.lexer import REDACTED_LENGTH
 from pgguard.sql.parser import Node, is_on, qualified, relation_name, unwrap, words
-from pgguard.sql.prepared import EXPLAIN, EXPLAIN_ANALYZE, only_planned
+from pgguard.sql.prepared import EXPLAIN, EXPLAIN_ANALYZE, only_planned, with_set_configs
 from pgguard.sql.statement_types import kind_and_command
 
 _ACCESS_SHARE: Final = 1
 _CURSOR_OPT_HOLD: Final = 0x20
 _BARE_SELECT: Final = frozenset(("targetList", "fromClause", "limitOption", "op"))
+# Elsewhere, as in a function's body, $1 is not the Bind's first value.
+_TAKE_PARAMETERS: Final = frozenset(("SelectStmt", "CallStmt", "DeclareCursorStmt", *DML))
 _SHOWN: Final = {"pgguard.receipt": "receipt", "pgguard.history": "history"}
 _SETTING_VALUE: Final = re.compile(r"(\bSET\b.*?(?:=|\bTO\b)).*", re.IGNORECASE)
 
@@ -31,6 +34,8 @@ def classify(wrapped: Node, redacted: str) -> Statement:
     if found.assigns_setting:
         redacted = _SETTING_VALUE.sub(r"\1 ?", redacted)[:REDACTED_LENGTH]
     statement = _from_contents(node_type, node, found, redacted)
+    if found.set_configs:
+        statement = with_set_configs(statement, found.set_configs, node_type in _TAKE_PARAMETERS)
     if node_type == "SelectStmt" or node_type in DML:
         return statement
     if node_type == "TransactionStmt":
@@ -68,7 +73,6 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
         hides_sql=found.hides_sql,
         escapes_read_only=found.escapes_read_only,
         setting=found.setting,
-        changes_dialect=found.changes_dialect,
         tables=tables,
         targets=found.targets(),
         functions=found.functions(),
@@ -173,6 +177,7 @@ def _describe_utility(statement: Statement, node_type: str, node: Node) -> State
             statement,
             plain=False,
             may_commit=True,
+            restructures=restructures(node_type, node),
             setting=Setting.LOCAL if statement.setting is Setting.NONE else statement.setting,
             hides_sql="DO" if node_type == "DoStmt" else statement.hides_sql,
         )

@@ -6,7 +6,7 @@ from typing import Final
 from pgguard.sql import settings
 from pgguard.sql.facts import Control, Kind, Naming, Setting, Statement
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY, key_problem, with_key
-from pgguard.sql.parser import Node
+from pgguard.sql.parser import Node, options
 
 _CONTROLS: Final = {
     "BEGIN": ("BEGIN", Control.BEGIN),
@@ -58,6 +58,7 @@ def describe_session(statement: Statement, node_type: str, node: Node) -> Statem
             setting=Setting.LASTING,
             standalone=everything,
             changes_dialect=everything,
+            settings=(settings.ALL,) if everything else (),
             naming=Naming.DEALLOCATE_ALL if everything else Naming.NONE,
         )
     return replace(statement, inert=True)  # LISTEN and UNLISTEN
@@ -76,15 +77,25 @@ def _describe_set(statement: Statement, node: Node) -> Statement:
         local = local or name.startswith("transaction")
         lifts = name != "transaction snapshot" and settings.asks_read_write(arguments)
         escape = "READ WRITE" if lifts else ""
+        names = _modes_set(name, arguments)
     else:
         lifts = settings.lifts_read_only(name, settings.argument(arguments, 0))
         escape = f"{command} {name}" if lifts else ""
+        names = (settings.ALL,) if form == "VAR_RESET_ALL" else settings.affected_by(name)
     return replace(
         statement,
         setting=Setting.LOCAL if local else Setting.LASTING,
         escapes_read_only=escape,
-        changes_dialect=form == "VAR_RESET_ALL" or settings.is_dialect(name),
+        changes_dialect=any(settings.is_dialect(each) for each in names),
+        settings=names,
     )
+
+
+def _modes_set(form: str, modes: list[Node]) -> tuple[str, ...]:
+    if form == "transaction snapshot":
+        return ()
+    prefix = "" if form == "transaction" else "default_"
+    return tuple([prefix + name for name in options(modes)])
 
 
 def _describe_key(statement: Statement, node: Node) -> Statement:

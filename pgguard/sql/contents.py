@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from pgguard.sql import settings
 from pgguard.sql.conditions import is_constant
-from pgguard.sql.facts import Name, Setting
+from pgguard.sql.facts import Name, SetConfig, Setting
 from pgguard.sql.functions import Effect, effect_of, is_builtin
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY
 from pgguard.sql.limits import MAX_DEPTH, too_deep
@@ -91,7 +91,7 @@ class Contents:
         self.hides_sql = ""
         self.escapes_read_only = ""
         self.setting = Setting.NONE
-        self.changes_dialect = False
+        self.set_configs: list[SetConfig] = []
         self.assigns_setting = False  # holds SET name = value, where a bare word is a constant
         self.key_problem = ""
         self._pending: list[tuple[Node, Scope | None, int]] = [(statement, None, 0)]
@@ -201,7 +201,10 @@ class Contents:
         elif verb != "INSERT":
             self.missing_where |= is_constant(node.get("whereClause"))
         if verb == "UPDATE" and node["relation"]["relname"] == "pg_settings":
-            self._call("pg_catalog", "set_config", {})  # which the view's rule does
+            _note(self._functions, "pg_catalog", settings.SET_CONFIG, {})
+            self.notable_calls += 1
+            self.set_configs.append(settings.pg_settings_update(node))
+            self.setting = Setting.LASTING
 
     def _column(self, node: Node) -> None:
         """x.f can call f(x) too. Nearly always it is a column, so only a known danger counts."""
@@ -228,15 +231,8 @@ class Contents:
             self.escapes_read_only = self.escapes_read_only or name
 
     def _set_config(self, arguments: list[Node]) -> None:
+        self.set_configs.append(settings.set_config_call(arguments))
         if settings.argument(arguments, 2) != "true":
             self.setting = Setting.LASTING
         elif self.setting is Setting.NONE:
             self.setting = Setting.LOCAL
-        spelled = settings.argument(arguments, 0)
-        name = (spelled or "").lower()
-        value = settings.argument(arguments, 1)
-        if settings.lifts_read_only(name, value) if name else settings.could_mean_off(value):
-            self.escapes_read_only = self.escapes_read_only or "set_config"
-        self.changes_dialect |= spelled is None or settings.is_dialect(name)
-        if name == KEY_SETTING:
-            self.key_problem = MISPLACED_KEY

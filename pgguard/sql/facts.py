@@ -58,6 +58,14 @@ class Name:
 
 
 @dataclass(frozen=True)
+class SetConfig:
+    """Two arguments of a set_config: each a constant, the n of $n, or None if it is computed."""
+
+    name: str | int | None
+    value: str | int | None
+
+
+@dataclass(frozen=True)
 class Statement:
     kind: Kind
     # The leading keywords, such as UPDATE or CREATE TABLE, for receipts and messages.
@@ -79,6 +87,11 @@ class Statement:
     counts_rows: bool = False
     copies_in: bool = False  # COPY FROM STDIN
     truncates: bool = False
+    # It may truncate, rewrite, drop, rename or redefine a relation or function that is not in
+    # `tables`. The partitions of those tables, and what a routine does inside, do not count.
+    restructures: bool = False
+    # The loss of data that its text shows, such as "drops table orders"; empty when there is none.
+    destroys: str = ""
     locks_rows: bool = False  # FOR UPDATE and its kin
     holds_cursor: bool = False  # DECLARE ... WITH HOLD, whose query runs during COMMIT
     two_phase: bool = False  # PREPARE TRANSACTION, COMMIT PREPARED, ROLLBACK PREPARED
@@ -96,6 +109,13 @@ class Statement:
     setting: Setting = Setting.NONE
     # May change client_encoding or standard_conforming_strings.
     changes_dialect: bool = False
+    # The settings that it visibly sets or resets, in lower case, but for pgguard.key.
+    # "*" stands for all of them, and "?" for one whose name is computed or not yet bound.
+    settings: tuple[str, ...] = ()
+    # The n of each $n that gives a set_config its name: see `prepared.with_bound_settings`.
+    setting_parameters: tuple[int, ...] = ()
+    # Every call of set_config, when there are such parameters.
+    set_configs: tuple[SetConfig, ...] = ()
 
     naming: Naming = Naming.NONE
     # The savepoint, prepared statement or cursor that it names.

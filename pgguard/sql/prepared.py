@@ -1,17 +1,19 @@
-"""The facts of statements that run something prepared earlier."""
+"""The facts that come only when a statement runs: what EXECUTE names, and what Bind gives."""
 
+import re
 from dataclasses import replace
 from typing import Final
 
-from pgguard.sql.facts import Kind, Name, Naming, Setting, Statement
+from pgguard.sql import settings
+from pgguard.sql.facts import Kind, Name, Naming, SetConfig, Setting, Statement
 from pgguard.sql.functions import is_harmless
-from pgguard.sql.keys import with_key
+from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY, with_key
 
 EXPLAIN: Final = "EXPLAIN"
 EXPLAIN_ANALYZE: Final = "EXPLAIN ANALYZE"
 
 UNKNOWN_PREPARED: Final = Statement(
-    Kind.WRITE, "EXECUTE", "EXECUTE", hides_sql="EXECUTE of an unknown statement"
+    Kind.WRITE, "EXECUTE", "EXECUTE", hides_sql="EXECUTE of an unknown statement", restructures=True
 )
 UNKNOWN_PORTAL: Final = Statement(Kind.READ, "FETCH", "FETCH", plain=True)
 FUNCTION_CALL: Final = Statement(
@@ -19,6 +21,49 @@ FUNCTION_CALL: Final = Statement(
 )
 
 _QUERY_KINDS: Final = (Kind.READ, Kind.WRITE, Kind.DDL)
+# What reads the same in every encoding, in both formats, and as any of the string types.
+_PLAIN_VALUE: Final = re.compile(rb"[\w$.]{1,63}")
+
+
+def with_set_configs(statement: Statement, calls: list[SetConfig], bindable: bool) -> Statement:
+    """The statement as these calls of set_config, which are all that it makes, leave it."""
+    names = settings.set_by(calls)
+    parameters = {call.name for call in calls if bindable and isinstance(call.name, int)}
+    escape = (
+        "" if statement.escapes_read_only == settings.SET_CONFIG else statement.escapes_read_only
+    )
+    if not escape and any(settings.may_lift_read_only(call) for call in calls):
+        escape = settings.SET_CONFIG
+    judged = replace(
+        statement,
+        escapes_read_only=escape,
+        changes_dialect=any(settings.is_dialect(name) for name in names),
+        settings=tuple([name for name in names if name != KEY_SETTING]),
+        setting_parameters=tuple(sorted(parameters)),
+        set_configs=tuple(calls) if parameters else (),
+    )
+    return with_key(judged, "", "", MISPLACED_KEY) if KEY_SETTING in names else judged
+
+
+def with_bound_settings(statement: Statement, values: list[bytes | None]) -> Statement:
+    """The statement judged on the names that a Bind gives to set_config.
+
+    `values` may stop short. A name that is missing, or is not a plain word, stays unknown.
+    """
+    if not statement.setting_parameters:
+        return statement
+    calls = [
+        SetConfig(_bound(call.name, values), _bound(call.value, values))
+        for call in statement.set_configs
+    ]
+    return with_set_configs(statement, calls, False)
+
+
+def _bound(operand: str | int | None, values: list[bytes | None]) -> str | None:
+    if not isinstance(operand, int):
+        return operand
+    value = values[operand - 1] if 0 < operand <= len(values) else None
+    return value.decode() if value is not None and _PLAIN_VALUE.fullmatch(value) else None
 
 
 def only_planned(statement: Statement) -> Statement:
@@ -58,6 +103,10 @@ def resolve(outer: Statement, prepared: Statement | None) -> Statement:
         escapes_read_only=inner.escapes_read_only or outer.escapes_read_only,
         setting=inner.setting if outer.setting is Setting.NONE else _longer(outer, inner),
         changes_dialect=inner.changes_dialect or outer.changes_dialect,
+        settings=tuple(dict.fromkeys(outer.settings + inner.settings)),
+        # The inner statement's $1 is EXECUTE's argument, which no Bind tells.
+        setting_parameters=(),
+        set_configs=(),
         tables=_union(outer.tables, inner.tables),
         targets=_union(outer.targets, inner.targets),
         functions=_union(outer.functions, inner.functions),

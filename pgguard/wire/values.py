@@ -5,7 +5,7 @@ A transaction with a key or a check has a dozen of these, for which construct wo
 
 from typing import Final
 
-from pgguard.wire.frames import ProtocolError
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, string_at
 
 _NULL: Final = b"\xff\xff\xff\xff"
 
@@ -19,18 +19,35 @@ def pack(values: tuple[bytes | None, ...]) -> bytes:
 
 def unpack(data: bytes, start: int) -> list[bytes | None]:
     """The values from `start` to the very end of the data."""
+    values, end = _whole_values(data, start)
+    if end != len(data) or len(values) < int.from_bytes(data[start : start + 2]):
+        raise ProtocolError("a list of values is malformed")
+    return values
+
+
+def bound(bind: bytes) -> tuple[list[int], list[bytes | None]]:
+    """A Bind's values, with the format of each. Of a Bind's head, those that are whole in it."""
+    at = HEADER_BYTES + len(string_at(bind, HEADER_BYTES)) + 1
+    at += len(string_at(bind, at)) + 1
+    end = at + 2 + 2 * int.from_bytes(bind[at : at + 2])
+    formats = [int.from_bytes(bind[each : each + 2]) for each in range(at + 2, end, 2)]
+    values, _ = _whole_values(bind, end)
+    if len(formats) <= 1:  # which then holds for all; the default is text
+        formats = (formats or [0]) * len(values)
+    return formats[: len(values)], values
+
+
+def _whole_values(data: bytes, start: int) -> tuple[list[bytes | None], int]:
+    """The values of the list at `start` that the data holds whole, and where the last one ends."""
     values: list[bytes | None] = []
     at = start + 2
     count = int.from_bytes(data[start:at])
-    while len(values) < count and at < len(data):
+    while len(values) < count:
         length = data[at : at + 4]
-        at += 4
-        if length == _NULL:
-            values.append(None)
-        else:
-            end = at + int.from_bytes(length)
-            values.append(data[at:end])
-            at = end
-    if len(values) < count or at != len(data):
-        raise ProtocolError("a list of values is malformed")
-    return values
+        null = length == _NULL
+        end = at + 4 + (0 if null else int.from_bytes(length))
+        if end > len(data):
+            break
+        values.append(None if null else data[at + 4 : end])
+        at = end
+    return values, at

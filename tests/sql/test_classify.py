@@ -12,6 +12,8 @@ from pgguard.sql.statement_types import STATEMENT_TYPES
 from support.statements import STATEMENTS
 
 UNLISTED_FACTS = {"kind", "command", "redacted", "modes", "body", "functions", "fields"}
+# These have tables of their own, in test_settings.py and test_destruction.py.
+UNLISTED_FACTS |= {"settings", "setting_parameters", "set_configs", "destroys", "restructures"}
 REASONS = {"hides_sql", "escapes_read_only", "key_problem"}
 # Nodes that are named like statements, but are only ever parts of one.
 FRAGMENTS = {"RawStmt", "PLAssignStmt", "ReplicaIdentityStmt", "ReturnStmt", "SetOperationStmt"}

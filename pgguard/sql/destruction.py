@@ -1,0 +1,95 @@
+"""What a definition destroys, and whether it can reshape more than it names."""
+
+import re
+from typing import Final
+
+from pgguard.sql.parser import Node, is_on, options, qualified, relation_name, words
+from pgguard.sql.statement_types import object_type
+
+_NAMES_SHOWN: Final = 3
+_RESTRUCTURING_WORD: Final = re.compile(
+    r"\b(?:alter|cluster|drop|execute|refresh|truncate)\b|\bcreate\b[^;]{0,200}\breplace\b",
+    re.IGNORECASE,
+)
+_ALWAYS_RESTRUCTURING: Final = frozenset(
+    (
+        "AlterExtensionStmt",
+        "AlterFunctionStmt",
+        "AlterOperatorStmt",
+        "AlterTableMoveAllStmt",
+        "DropOwnedStmt",
+        "DropdbStmt",
+    )
+)
+# To drop, rename or move one of these changes what the names in other statements stand for.
+_NAMED_BY_OTHERS: Final = frozenset(
+    ("AGGREGATE", "CAST", "EXTENSION", "FUNCTION", "OPERATOR", "PROCEDURE", "ROUTINE", "SCHEMA")
+)
+_COLUMN_LOSSES: Final = {
+    "AT_DropColumn": "drops column",
+    "AT_AlterColumnType": "changes the type of column",
+}
+
+
+def destroys(node_type: str, node: Node) -> str:
+    """Such as "drops table orders"; empty when the text shows no loss."""
+    if node_type == "TruncateStmt":
+        tables = [str(relation_name(each["RangeVar"])) for each in node["relations"]]
+        return _listed("truncates table", tables)
+    if node_type == "DropdbStmt":
+        return f"drops database {node['dbname']}"
+    if node_type == "DropOwnedStmt":
+        return "drops all that a role owns"
+    about = object_type(node)
+    if node_type == "DropStmt" and about == "SCHEMA":
+        return _listed("drops schema", words(node["objects"]))
+    if node_type == "DropStmt" and about == "TABLE":
+        tables = [str(qualified(words(each["List"]["items"]))) for each in node["objects"]]
+        return _listed("drops table", tables)
+    # A composite type's attribute is a column of every value of that type.
+    if node_type == "AlterTableStmt" and about in ("TABLE", "TYPE"):
+        return _lost_columns(node)
+    return ""
+
+
+def _lost_columns(node: Node) -> str:
+    table = relation_name(node["relation"])
+    lost: dict[str, list[str]] = {}
+    for each in node["cmds"]:
+        change = each["AlterTableCmd"]
+        if verb := _COLUMN_LOSSES.get(change["subtype"]):
+            lost.setdefault(verb, []).append(f"{table}.{change['name']}")
+    return " and ".join([_listed(verb, columns) for verb, columns in lost.items()])
+
+
+def _listed(verb: str, names: list[str]) -> str:
+    plural = "s" if len(names) > 1 else ""
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return f"{verb}{plural} {', '.join(names[:_NAMES_SHOWN])}{more}"
+
+
+def restructures(node_type: str, node: Node) -> bool:
+    if node_type in _ALWAYS_RESTRUCTURING:
+        return True
+    if node_type == "DoStmt":
+        block = options(node["args"])
+        if block.get("language", "plpgsql") != "plpgsql":
+            return True
+        return _RESTRUCTURING_WORD.search(block.get("as", "")) is not None
+    if node_type in ("CreateFunctionStmt", "DefineStmt"):
+        return "replace" in node
+    if node_type == "AlterEnumStmt":
+        return "oldVal" in node  # RENAME VALUE changes what every row with that value holds
+    if node_type == "VacuumStmt":
+        return "rels" not in node and is_on(node.get("options", []), "full")
+    if node_type == "ClusterStmt":
+        return "relation" not in node
+    if node_type == "AlterTableStmt":
+        return any(_cascades(each["AlterTableCmd"]) for each in node["cmds"])
+    if node_type in ("DropStmt", "RenameStmt", "AlterObjectSchemaStmt", "TruncateStmt"):
+        return _cascades(node) or object_type(node) in _NAMED_BY_OTHERS
+    return False
+
+
+def _cascades(node: Node) -> bool:
+    return node.get("behavior") == "DROP_CASCADE"

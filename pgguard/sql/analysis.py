@@ -42,7 +42,7 @@ def analyze(text: bytes, dialect: Dialect) -> Script:
 
 
 def analyze_shallow(text: bytes, dialect: Dialect) -> Script | None:
-    """The same answer as `analyze`, or None for a tree so deep that it needs the slow decoder."""
+    """The same answer as `analyze`, or None for a tree so deep that it belongs in a worker."""
     try:
         return _analyze(text, dialect, False)
     except RecursionError:

@@ -4,7 +4,7 @@ The tree is JSON. A field of a general type wraps its node in the type's name, a
 {"RangeVar": {...}}, and a field of one fixed type does not. Zero, false and empty are left out.
 """
 
-import re
+import sys
 from typing import Any, Final
 
 import msgspec
@@ -16,8 +16,6 @@ from pgguard.sql.limits import MAX_DEPTH, too_deep
 Node = dict[str, Any]
 
 _DECODE: Final = msgspec.json.Decoder().decode
-_STRING_OR_BRACE: Final = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|([{}])')
-_SLAB_DEPTH: Final = 100
 _DETAIL_LENGTH: Final = 200
 _PARSER_OVERFLOWS: Final = ("stack depth limit exceeded", "memory exhausted")
 _FALSE: Final = frozenset(("false", "off", "0"))
@@ -28,7 +26,7 @@ class UnreadableError(Exception):
 
 
 def parse(text: str, deep: bool) -> list[Node]:
-    """The text's statements. Unless `deep`, a tree past Python's stack is a RecursionError."""
+    """The text's statements. Unless `deep`, one past Python's usual stack is a RecursionError."""
     try:
         document: str = parse_sql_json(text)
     except ParseError as error:
@@ -42,41 +40,20 @@ def parse(text: str, deep: bool) -> list[Node]:
     except RecursionError:
         if not deep:
             raise
-        tree = _decode_in_slabs(document)
+        tree = _decode_deep(document)
     statements: list[Node] = tree.get("stmts", [])
     return statements
 
 
-def _decode_in_slabs(document: str) -> Any:
-    """Decodes a hundred levels at a time, since each Python has its own limit on recursion."""
-    slabs: list[Node] = []
-    open_slabs: list[list[str]] = [[]]
-    depth = position = 0
-    for token in _STRING_OR_BRACE.finditer(document):
-        brace = token[1]
-        if brace == "{":
-            depth += 1
-            if depth > MAX_DEPTH + _SLAB_DEPTH:
-                raise too_deep()
-            if depth % _SLAB_DEPTH == 0:
-                open_slabs[-1].append(document[position : token.start()])
-                open_slabs.append([])
-                position = token.start()
-        elif brace == "}":
-            if depth % _SLAB_DEPTH == 0:
-                parts = open_slabs.pop()
-                parts.append(document[position : token.end()])
-                position = token.end()
-                slabs.append(_decode_slab(parts, slabs))
-                open_slabs[-1].append(f"{len(slabs) - 1}.0")
-            depth -= 1
-    return _decode_slab([*open_slabs[0], document[position:]], slabs)
-
-
-def _decode_slab(parts: list[str], slabs: list[Node]) -> Any:
-    # The parser writes no JSON floats, so a float can stand for a slab already decoded.
-    decoder = msgspec.json.Decoder(float_hook=lambda number: slabs[int(float(number))])
-    return decoder.decode("".join(parts))
+def _decode_deep(document: str) -> Any:
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(usual + 2 * MAX_DEPTH)  # the decoder counts a level for each list too
+    try:
+        return _DECODE(document)
+    except RecursionError:
+        raise too_deep() from None
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 def unwrap(wrapped: Node) -> tuple[str, Node]:

@@ -46,10 +46,11 @@ def test_a_byte_order_mark_is_named():
     [
         " UNION ALL ".join(["TABLE secrets"] + ["SELECT 1"] * 4_000),
         "SELECT (TABLE secrets)" + " + 1" * 2_000,
+        "SELECT 1 WHERE " + "(a = 1 OR (b = 2 AND " * 1_000 + "(TABLE secrets)" + "))" * 1_000,
         "SELECT " + "abs(" * 1_000 + "(TABLE secrets)" + ")" * 1_000,
         "SELECT * FROM " + "(SELECT '{\"' FROM " * 500 + "secrets" + ") x" * 500,
     ],
-    ids=["union", "terms", "calls", "subqueries"],
+    ids=["union", "terms", "conditions", "calls", "subqueries"],
 )
 def test_a_deep_statement_is_read_to_the_bottom(sql):
     script = read(sql)

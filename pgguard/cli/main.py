@@ -6,7 +6,17 @@ import click
 
 from pgguard import __version__
 
-COMMANDS = ("demo", "doctor", "ledger", "policy", "run", "serve")
+COMMANDS = (
+    "agents",
+    "approvals",
+    "approvers",
+    "demo",
+    "doctor",
+    "ledger",
+    "policy",
+    "run",
+    "serve",
+)
 
 
 class LazyCommands(click.Group):

@@ -22,6 +22,7 @@ HERE: Final = Path(__file__).parent
 PARTS: Final = (
     HERE,
     HERE / "journal",
+    HERE / "approvals",
 )
 INSTALL_LOCK: Final = int.from_bytes(b"pgguard")
 PRUNE_BATCH: Final = 5000

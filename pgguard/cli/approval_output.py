@@ -1,0 +1,98 @@
+"""Prints one request for a person."""
+
+from typing import Final
+
+import click
+
+from pgguard.cli.approver_io import line, when
+from pgguard.ledger.approvals.reading import Piece, Run, Write
+from pgguard.ledger.approvals.requests import Contents, Request, Sample
+from pgguard.ledger.approvals.work import COPY_BYTES_SHOWN
+
+MAX_RUNS: Final = 20
+MAX_COPY_LINES: Final = 20
+
+
+def print_request(request: Request, contents: Contents) -> None:
+    line(f"{request.id} ({request.status}): {request.headline()}")
+    application = f" ({request.application})" if request.application else ""
+    line(f"Asked by {request.login}{application} at {when(request.created_at)}.")
+    if request.decided_by:
+        verb = "Approved" if request.approved else "Denied"
+        limit = f", up to {request.up_to:,} rows a table" if request.up_to else ""
+        note = f": {request.note}" if request.note else "."
+        line(f"{verb} by {request.decided_by} at {when(request.decided_at)}{limit}{note}")
+    if request.applied_at:
+        line(f"Applied at {when(request.applied_at)}, with the receipt {request.receipt_id}.")
+    elif request.replaced_by:
+        line(f"Replaced by {request.replaced_by}.")
+    else:
+        line(f"Expiry: {when(request.expires_at)}.")
+
+    _section("Why it stopped", request.reasons)
+    effects = [f"{table}: {action} {rows:,}" for action, rows, table in request.effects()]
+    _section("What it does", request.destroyed + effects)
+    if contents.writes is None:
+        _section("SQL", ["pgguard did not store this request, and it cannot be read. Deny it."])
+    for number, write in enumerate(contents.writes or [], 1):
+        _section(f"Statement {number}", _write(write))
+    for sample in contents.samples:
+        _section(f"Some rows of {sample.table}", _sample(sample))
+
+
+def _section(title: str, lines: list[str]) -> None:
+    if lines:
+        click.echo()
+        line(title)
+    for text in lines:
+        line(text, "  ")
+
+
+def _write(write: Write) -> list[str]:
+    lines = [f"| {text}" for text in write.text.splitlines()]
+    lines += [f"may differ ({each.ignored}): {each.text}" for each in write.sql if each.ignored]
+    if write.scope:
+        lines.append(
+            "with " + "; ".join(f"{name} = {value}" for name, value in write.scope.items())
+        )
+    if len(write.runs) > 1:
+        more = f". --json lists those after the first {MAX_RUNS}" * (len(write.runs) > MAX_RUNS)
+        lines.append(f"It runs {len(write.runs):,} times{more}.")
+    return lines + [text for run in write.runs[:MAX_RUNS] for text in _run(run)]
+
+
+def _run(run: Run) -> list[str]:
+    values = [f"${number} = {_parameter(each)}" for number, each in enumerate(run.parameters, 1)]
+    lines = [", ".join(values)] if values else []
+    if run.copy:
+        rows = run.copy.text.splitlines()
+        whole = len(rows) <= MAX_COPY_LINES and run.copy.bytes <= COPY_BYTES_SHOWN
+        lines.append(f"{run.copy.bytes:,} bytes of data{':' if whole else ', which begin:'}")
+        lines += [f"| {row}" for row in rows[:MAX_COPY_LINES]]
+    return lines
+
+
+def _parameter(value: Piece) -> str:
+    return _literal(value.text) + (f" (may differ: {value.ignored})" if value.ignored else "")
+
+
+def _literal(text: str | None) -> str:
+    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
+
+
+def _sample(sample: Sample) -> list[str]:
+    lines = []
+    for row in sample.rows if sample.columns else []:
+        before, after = row.get("before"), row.get("after")
+        parts = []
+        for name in sample.columns:
+            old, new = (before or {}).get(name), (after or {}).get(name)
+            if before is None or after is None:
+                parts.append(f"{name} = {_literal(old if after is None else new)}")
+            elif old != new:
+                parts.append(f"{name}: {_literal(old)} -> {_literal(new)}")
+            elif name in sample.key or not sample.key:
+                parts.append(f"{name} = {_literal(old)}")
+        action = "insert" if before is None else "delete" if after is None else "update"
+        lines.append(f"{action} {', '.join(parts)}")
+    return lines + ["Values that your role may not read are left out."] * sample.withheld

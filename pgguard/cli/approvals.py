@@ -1,0 +1,111 @@
+"""`pgguard approvals`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+from psycopg import Connection
+
+from pgguard.cli.approval_output import print_request
+from pgguard.cli.approver_io import connected, dsn_option, line, print_json, print_table, when
+from pgguard.cli.policy_output import json_option
+from pgguard.ledger.admin import LedgerError
+from pgguard.ledger.approvals import requests
+
+id_argument = click.argument("request_id", metavar="ID")
+note_option = click.option("--note", help="For the agent, and for the record.")
+
+
+@click.group()
+def command() -> None:
+    """Read and decide what agents have asked to do."""
+
+
+@command.command("list")
+@dsn_option
+@click.option(
+    "--status",
+    type=click.Choice([*requests.STATUSES, "all"]),
+    default="pending",
+    show_default=True,
+)
+@click.option("--user", help="Only this role's requests.")
+@click.option("--limit", type=click.IntRange(1, 10**6), default=100, show_default=True)
+@json_option
+def list_(dsn: str, status: str, user: str | None, limit: int, as_json: bool) -> None:
+    """List requests, newest first."""
+    statuses = [] if status == "all" else [status]
+    with connected(dsn, as_json) as connection:
+        found = requests.search(connection, statuses, login=user, limit=limit + 1)
+    if as_json:
+        print_json([asdict(each) for each in found[:limit]])
+    elif found:
+        rows = [(r.id, r.status, r.login, when(r.created_at), r.headline()) for r in found[:limit]]
+        print_table(["ID", "STATUS", "ROLE", "ASKED", "WORK"], rows)
+    else:
+        line(f"There are no {' '.join([*statuses, 'requests'])}.")
+    if len(found) > limit:
+        click.echo("There are more: raise --limit.", err=True)
+
+
+@command.command()
+@dsn_option
+@id_argument
+@json_option
+def show(dsn: str, request_id: str, as_json: bool) -> None:
+    """Show a request: who, why, the SQL and the rows."""
+    with connected(dsn, as_json) as connection:
+        request = _find(connection, request_id)
+        contents = requests.contents(connection, request)
+    if as_json:
+        print_json(asdict(request) | asdict(contents))
+    else:
+        print_request(request, contents)
+
+
+@command.command()
+@dsn_option
+@id_argument
+@note_option
+@click.option(
+    "--up-to",
+    type=click.IntRange(1, requests.MAX_UP_TO),
+    metavar="N",
+    help="Allow this many rows in each table, in case more match by the time it is sent again.",
+)
+@json_option
+def approve(dsn: str, request_id: str, note: str | None, up_to: int | None, as_json: bool) -> None:
+    """Let the work commit once, when the agent sends it again."""
+    _decide(dsn, request_id, True, note, up_to, as_json)
+
+
+@command.command()
+@dsn_option
+@id_argument
+@note_option
+@json_option
+def deny(dsn: str, request_id: str, note: str | None, as_json: bool) -> None:
+    """Refuse the work until its request expires."""
+    _decide(dsn, request_id, False, note, None, as_json)
+
+
+def _decide(
+    dsn: str, request_id: str, yes: bool, note: str | None, up_to: int | None, as_json: bool
+) -> None:
+    with connected(dsn, as_json) as connection:
+        requests.decide(connection, request_id, yes, note, up_to)
+        request = _find(connection, request_id)
+    until = when(request.expires_at)
+    if as_json:
+        print_json(asdict(request))
+    elif yes:
+        line(f"Approved {request.id}. It commits when {request.login} resends it, by {until}.")
+    else:
+        line(f"Denied {request.id}. The same work is refused until {until}.")
+
+
+def _find(connection: Connection[Any], request_id: str) -> requests.Request:
+    request = requests.find(connection, request_id)
+    if request is None:
+        raise LedgerError(f"there is no request {request_id} in this database")
+    return request

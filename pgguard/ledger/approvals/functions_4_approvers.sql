@@ -1,0 +1,180 @@
+-- What approvers call. Each function checks the caller itself.
+
+-- Newest first. A null argument selects everything. `before` is the id that ended the last page.
+CREATE OR REPLACE FUNCTION pgguard.list_approvals(
+    only_id text, statuses text[], only_login text, before text, most int
+) RETURNS TABLE (
+    id text, status text, login text, application text,
+    created_at timestamptz, expires_at timestamptz,
+    reasons jsonb, changes jsonb, destroyed jsonb,
+    approved boolean, decided_by text, decided_at timestamptz, note text, up_to bigint,
+    applied_at timestamptz, receipt_id text, replaced_by text
+) LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    edge constant timestamptz :=
+        (SELECT r.created_at FROM pgguard.approval_requests AS r WHERE r.id = before);
+BEGIN
+    PERFORM pgguard.require_approver();
+    RETURN QUERY
+    SELECT r.id, s.status, r.login, r.application, r.created_at, r.expires_at,
+        r.reasons, r.changes, r.destroyed, r.approved, r.decided_by, r.decided_at, r.note, r.up_to,
+        CASE s.status WHEN 'applied' THEN u.used_at END,
+        CASE s.status WHEN 'applied' THEN u.receipt_id END,
+        r.replaced_by
+    FROM pgguard.approval_requests AS r
+    LEFT JOIN pgguard.approval_uses AS u USING (ticket),
+    pgguard.approval_status(r, u.request) AS s (status)
+    WHERE (only_id IS NULL OR r.id = only_id)
+        AND (only_login IS NULL OR r.login = only_login)
+        AND (before IS NULL OR (r.created_at, r.id) < (edge, before))
+        AND (statuses IS NULL OR s.status = ANY (statuses))
+        AND (statuses IS DISTINCT FROM '{pending}' OR (r.approved IS NULL AND r.expires_at > now()))
+    ORDER BY r.created_at DESC, r.id DESC
+    LIMIT most;
+END $$;
+
+-- The columns of a table that the login role could read for itself, in every row.
+CREATE OR REPLACE FUNCTION pgguard.sample_columns(table_name text, OUT columns text[], OUT key text[])
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(array_agg(a.attname::text ORDER BY a.attnum), '{}'),
+        coalesce(array_agg(a.attname::text) FILTER (WHERE a.attnum = ANY (k.conkey)), '{}')
+    FROM pg_class AS c
+    JOIN pg_namespace AS n ON n.oid = c.relnamespace
+    JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+    JOIN pg_roles AS me ON me.rolname = session_user
+    LEFT JOIN pg_constraint AS k ON k.conrelid = c.oid AND k.contype = 'p'
+    WHERE table_name = format('%I.%I', n.nspname, c.relname)
+        AND has_schema_privilege(me.oid, n.oid, 'USAGE')
+        AND has_column_privilege(me.oid, c.oid, a.attnum, 'SELECT')
+        AND (
+            NOT c.relrowsecurity OR me.rolsuper OR me.rolbypassrls
+            OR (NOT c.relforcerowsecurity AND pg_has_role(me.oid, c.relowner, 'USAGE'))
+        )
+$$;
+
+-- A sample is {"public.orders": [{"before": {"id": "1", ...}, "after": null}, ...], ...}. This gives
+-- each table's visible columns and key, and its rows with the values of those columns alone.
+CREATE OR REPLACE FUNCTION pgguard.visible_sample(sample jsonb) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'table', t.key, 'columns', visible.columns, 'key', visible.key,
+        'withheld', EXISTS (
+            SELECT FROM jsonb_path_query(t.value, 'strict $[*].* ? (@.type() == "object")', '{}', true)
+                AS image,
+            jsonb_object_keys(image) AS name
+            WHERE name <> ALL (visible.columns)
+        ),
+        'rows', (
+            SELECT coalesce(jsonb_agg((
+                SELECT jsonb_object_agg(side, (
+                    SELECT coalesce(jsonb_object_agg(name, change->side->>name), '{}')
+                    FROM unnest(visible.columns) AS name WHERE change->side ? name
+                ))
+                FROM unnest('{before,after}'::text[]) AS side
+                WHERE jsonb_typeof(change->side) = 'object'
+            )), '[]')
+            FROM jsonb_path_query(t.value, 'strict $[*]', '{}', true) AS change
+        )
+    ) ORDER BY t.key), '[]')
+    FROM jsonb_each(CASE jsonb_typeof(sample) WHEN 'object' THEN sample END) AS t,
+    pgguard.sample_columns(t.key) AS visible
+$$;
+
+CREATE OR REPLACE FUNCTION pgguard.read_approval(id text)
+RETURNS TABLE (work text, ignored text, sample jsonb)
+LANGUAGE plpgsql ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgguard.require_approver();
+    RETURN QUERY
+    SELECT r.work, r.ignored, pgguard.visible_sample(r.sample)
+    FROM pgguard.approval_requests AS r WHERE r.id = read_approval.id;
+END $$;
+
+-- The row's lock makes the second of two people see the first one's decision.
+CREATE OR REPLACE FUNCTION pgguard.decide_approval(
+    id text, approve boolean, note text, up_to bigint
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r pgguard.approval_requests;
+    status text;
+    shown numeric;
+BEGIN
+    PERFORM pgguard.require_approver(), pgguard.require_read_committed();
+    IF approve IS NULL OR length(note) > 2000 OR (up_to IS NOT NULL AND NOT approve) THEN
+        RAISE invalid_parameter_value USING MESSAGE =
+            'a decision is yes or no, with a note of at most 2,000 characters, and up_to only if yes';
+    END IF;
+
+    SELECT * INTO r FROM pgguard.approval_requests AS q WHERE q.id = decide_approval.id FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE no_data_found USING MESSAGE = format('there is no request %s in this database', id);
+    ELSIF r.login = session_user::text THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'nobody decides their own request: ask another approver';
+    ELSIF r.approved IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+            '%s has already %s this request',
+            r.decided_by, CASE WHEN r.approved THEN 'approved' ELSE 'denied' END
+        );
+    END IF;
+    status := (SELECT a.status FROM pgguard.approval(id) AS a);
+    IF status <> 'pending' THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('this request is %s, so there is nothing to decide', status);
+    END IF;
+    shown := (SELECT coalesce(max(t.changed), 0) FROM pgguard.rows_by_table(r.changes) AS t);
+    IF up_to < shown THEN
+        RAISE invalid_parameter_value USING MESSAGE = format(
+            'the work already changes %s rows in one table, so it could not commit under a limit'
+            ' of %s: raise the limit, or deny the request', shown, up_to
+        );
+    END IF;
+
+    UPDATE pgguard.approval_requests AS q
+    SET approved = approve, decided_by = session_user, decided_at = clock_timestamp(),
+        note = nullif(decide_approval.note, ''), up_to = decide_approval.up_to
+    WHERE q.id = r.id;
+END $$;
+
+-- For approvers, and for a monitoring role, which learns nothing else.
+CREATE OR REPLACE FUNCTION pgguard.approvals_waiting(OUT requests bigint, OUT oldest_seconds float8)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role(session_user, 'pg_read_all_stats', 'USAGE') THEN
+        PERFORM pgguard.require_approver();
+    END IF;
+    SELECT count(*), coalesce(extract(epoch FROM clock_timestamp() - min(r.created_at)), 0)
+    INTO requests, oldest_seconds
+    FROM pgguard.approval_requests AS r LEFT JOIN pgguard.approval_uses AS u USING (ticket)
+    WHERE r.approved IS NULL AND r.expires_at > now()
+        AND pgguard.approval_status(r, u.request) = 'pending';
+END $$;
+
+CREATE OR REPLACE FUNCTION pgguard.list_approvers() RETURNS SETOF pgguard.approvers
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role(session_user, current_user, 'USAGE') THEN  -- not the ledger's owner
+        PERFORM pgguard.require_approver();
+    END IF;
+    RETURN QUERY SELECT * FROM pgguard.approvers ORDER BY name;
+END $$;
+
+-- Only the record: the stop switch itself runs with the caller's own privileges.
+CREATE OR REPLACE FUNCTION pgguard.record_agent_action(login text, action text, note text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgguard.require_approver(), pgguard.check_size('role name', login, 1024);
+    IF length(note) > 2000 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a note holds at most 2,000 characters';
+    END IF;
+    INSERT INTO pgguard.agent_actions
+    VALUES (login, action, nullif(note, ''), session_user, clock_timestamp());
+END $$;
+
+CREATE OR REPLACE FUNCTION pgguard.list_agent_actions() RETURNS SETOF pgguard.agent_actions
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgguard.require_approver();
+    RETURN QUERY SELECT * FROM pgguard.agent_actions;
+END $$;

@@ -1,0 +1,28 @@
+import pytest
+
+from pgguard.ledger.approvals import approvers
+from support.approvals import Asker
+
+
+@pytest.fixture
+def asker(db):
+    """Installs the ledger, and opens an `Asker` on each call."""
+    db.install_ledger()
+    return lambda *user, **parameters: Asker(db.connect(*user, **parameters))
+
+
+@pytest.fixture
+def new_approver(db, asker):
+    def create(attributes=""):
+        role = db.create_role(attributes)
+        with db.server.connect(db.name) as owner:
+            approvers.add(owner, role)
+        return db.connect(role)
+
+    return create
+
+
+@pytest.fixture
+def approver(new_approver):
+    """The connection of a role that may decide, and has no other privilege."""
+    return new_approver()

@@ -23,6 +23,7 @@ services:
       test: [CMD, pg_isready, --host=127.0.0.1]
       interval: 2s
       retries: 30
+    restart: unless-stopped
     networks: [database]
 
   ledger:

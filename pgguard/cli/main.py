@@ -20,7 +20,7 @@ COMMANDS = (
 
 
 class LazyCommands(click.Group):
-    """Imports only the command that is asked for, so that the proxy never loads a driver."""
+    """Imports only the command that is asked for, so that each starts quickly."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)

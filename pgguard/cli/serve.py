@@ -10,10 +10,12 @@ import uvloop
 
 from pgguard.cli.options import option
 from pgguard.policy.file.loading import PolicyError
+from pgguard.proxy.probes import parse_login
 from pgguard.proxy.server import Proxy
 from pgguard.proxy.settings import Address, SettingError, Settings
-from pgguard.proxy.upstream import Upstream, check_host
+from pgguard.proxy.upstream import Upstream
 from pgguard.telemetry import logs
+from pgguard.wire.conninfo import check_host
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 BAD_USAGE = 2
@@ -44,7 +46,14 @@ class Seconds(click.FloatRange):
     required=True,
     type=Upstream,
     metavar="URL",
-    help="The server, as postgresql://HOST:PORT, with sslmode and sslrootcert as in libpq.",
+    help="The server, as postgresql://HOST:PORT. Several hosts, sslmode, sslrootcert and "
+    "target_session_attrs are as in libpq.",
+)
+@option(
+    "--probe-dsn",
+    type=parse_login,
+    metavar="DSN",
+    help="A login with no privileges, as 'user=NAME', with which to tell a primary from a standby.",
 )
 @option(
     "--listen", default="127.0.0.1:6433", type=_address, metavar="HOST:PORT", help="For clients."

@@ -38,7 +38,9 @@ def examine(connection: Connection, policy: Policy | None) -> Report:
     [(user, role, database)] = connection.execute(
         "SELECT session_user, quote_ident(session_user), current_database()"
     )
-    profile = policy.match(user, database) if policy else None
+    # The proxy sees only the startup packet, whose names a pooler may map to others.
+    asked = connection.info
+    profile = policy.match(asked.user, asked.dbname) if policy else None
     findings = examine_role(connection, role)
     if not any(column(connection, LEDGER_QUERY)):
         findings += _no_ledger(profile).among([database], role)

@@ -9,7 +9,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size
 
@@ -33,6 +33,7 @@ class Channel:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
         self.unread = b""
+        self.route: tuple[int, Any] | None = None  # where it was dialled, if it was
         sock.setblocking(False)
         if sock.family != socket.AF_UNIX:
             with suppress(OSError):  # it may have been reset already; the first read will say so
@@ -47,6 +48,16 @@ class Channel:
 
     async def peek(self) -> bytes:
         return await self._when_ready(lambda: self.socket.recv(1, socket.MSG_PEEK))
+
+    def has_spoken(self) -> bool:
+        """A readable socket is no proof, since TLS has messages of its own."""
+        try:
+            self.unread = self.unread or self.socket.recv(_READ_BYTES)
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return False
+        except OSError as error:
+            raise Disconnected(self, str(error)) from None
+        return True
 
     async def read(self, count: int) -> bytes:
         while len(self.unread) < count:
@@ -119,3 +130,21 @@ class Channel:
             await ready.wait()
         finally:
             (loop.remove_writer if writing else loop.remove_reader)(descriptor)
+
+
+async def first_to_speak(*channels: Channel) -> Channel:
+    """The first of them that has sent something, or has closed."""
+    loop = asyncio.get_running_loop()
+    while True:
+        for channel in channels:
+            if channel.has_spoken():
+                return channel
+        ready = asyncio.Event()
+        descriptors = [channel.socket.fileno() for channel in channels]
+        for descriptor in descriptors:
+            loop.add_reader(descriptor, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            for descriptor in descriptors:
+                loop.remove_reader(descriptor)

@@ -5,7 +5,7 @@ import ssl
 from dataclasses import dataclass
 
 from pgguard.proxy.channel import Channel
-from pgguard.proxy.upstream import ALPN
+from pgguard.proxy.trust import ALPN
 from pgguard.sql.keys import KEY_SETTING, key_problem
 from pgguard.wire.errors import CONSTRAINT, Error
 from pgguard.wire.frames import ProtocolError

@@ -1,175 +1,212 @@
-"""Logs a client in to the server with the client's own credentials. pgguard keeps none."""
+"""Logs a client in to the first of an upstream's hosts that answers and is of the wanted kind."""
 
 import asyncio
-import ssl
 from dataclasses import dataclass, field
 
-from scramp import ScramClient, ScramException
-from scramp.utils import saslprep
-
-from pgguard.proxy.channel import Channel
-from pgguard.proxy.gate import Ticket
-from pgguard.proxy.greeting import Rejected, reject
-from pgguard.proxy.upstream import Upstream
-from pgguard.wire import backend, frontend
+from pgguard.proxy.authentication import Authenticator, turned_away
+from pgguard.proxy.channel import Channel, Disconnected
+from pgguard.proxy.greeting import Greeting, Rejected, reject
+from pgguard.proxy.host import Host, Unreachable
+from pgguard.proxy.upstream import Role, Upstream
+from pgguard.wire import frontend, tags, values
 from pgguard.wire.errors import Error
-from pgguard.wire.frames import ProtocolError
-from pgguard.wire.startup import Startup
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame
 
 MAX_LOGIN_MESSAGES = 1000
-_BOUND_SCRAM = b"SCRAM-SHA-256-PLUS"
-_NEEDS_NO_ANSWER = (backend.AUTHENTICATION_OK, backend.AUTHENTICATION_SASL_FINAL)
+MAX_FAULT_LENGTH = 200
+CANNOT_CONNECT_NOW = "57P03"
 _NO_HBA_ENTRY = "28000"
+_READ_ONLY = b"default_transaction_read_only"
+_ASK_ROLE = frame(
+    tags.QUERY,
+    b"SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')\0",
+)
 
 
 @dataclass
 class Welcome:
-    """What the server said once it had admitted the client."""
+    """What a server said once it had admitted the client."""
 
+    host: Host
+    server: Channel
     messages: bytes = b""  # for the client, up to but without ReadyForQuery
     parameters: dict[bytes, bytes] = field(default_factory=dict)
     cancel_key: bytes = b""
 
 
 class LoginExchange:
-    def __init__(self, client: Channel, ticket: Ticket, needs_password: bool) -> None:
-        self.server: Channel | None = None
+    def __init__(self, client: Channel, greeting: Greeting, authenticator: Authenticator) -> None:
         self._client = client
-        self._ticket = ticket
-        self._needs_password = needs_password
-        self._welcome = Welcome()
+        self._greeting = greeting
+        self._authenticator = authenticator
+        self._host: Host | None = None
+        self._server: Channel | None = None
+        self._has_begun = False  # a server has answered, so the protocol's version is settled
 
-    async def run(self, upstream: Upstream, startup: Startup) -> Welcome:
-        server, message = await self._start(upstream, startup)
-        welcome = self._welcome
+    async def run(self, upstream: Upstream) -> Welcome:
+        """Raises Rejected."""
+        try:
+            return await self._choose(upstream)
+        except BaseException as error:
+            self._hang_up()
+            if isinstance(error, Disconnected) and error.channel is not self._client:
+                raise _unreachable(f"{self._host}: {error}") from None
+            raise
+
+    async def _choose(self, upstream: Upstream) -> Welcome:
+        who = self._greeting.user, self._greeting.database
+        others = list(upstream.candidates(who))
+        causes: list[str] = []
+        refusal: Rejected | None = None
+        while others:
+            host = self._host = others.pop(0)
+            try:
+                server, message = await self._start(host, not others)
+            except (Unreachable, Disconnected) as error:
+                if isinstance(error, Unreachable):  # what one client sent may have caused the other
+                    host.found_down(str(error))
+                causes.append(f"{host}: {error}")
+                continue
+            if message[:1] == b"E" and Error.parse(message).sqlstate == CANNOT_CONNECT_NOW:
+                refusal = turned_away(message)
+                host.found_down(fault_in(refusal.error))
+                causes.append(f"{host}: {host.fault}")
+                continue
+            welcome = await self._log_in(Welcome(host, server), message)
+            role = await self._role(upstream, welcome)
+            if role is None or upstream.suits(role) or self._settles(upstream, others):
+                welcome.messages = self._authenticator.unsent + welcome.messages
+                return welcome
+            self._hang_up(frontend.Terminate.build())
+            causes.append(f"{host} is {role}")
+            refusal = _wrong_kind(upstream, causes, "")
+            if others and not self._authenticator.can_repeat():
+                advice = f" Connect again, and pgguard will try {others[0]}."
+                raise _wrong_kind(upstream, causes, advice)
+            if upstream.target == "prefer-standby":
+                others.append(host)  # to come back to, if no other is a standby
+        if refusal is not None and refusal.reason == "no_suitable_host":
+            raise _wrong_kind(upstream, causes, "")
+        raise refusal or _unreachable("; ".join(causes))
+
+    def _settles(self, upstream: Upstream, others: list[Host]) -> bool:
+        """Whether to stay with a primary although a standby is preferred."""
+        if upstream.target != "prefer-standby":
+            return False
+        has_hope = any(not host.fault and host.standby is not False for host in others)
+        return not (has_hope and self._authenticator.can_repeat())
+
+    async def _start(self, host: Host, is_last: bool) -> tuple[Channel, bytes]:
+        """Like libpq, try the other kind of connection if pg_hba.conf rejects the first."""
+        refusal = b""
+        tried: list[bool] = []
+        for with_tls in host.tls_attempts:
+            if with_tls in tried:
+                break
+            self._hang_up()
+            self._server = server = await host.connect(with_tls)
+            tried.append(server.tls is not None)
+            await server.write(self._greeting.startup.build())
+            message = await (server.read_message() if is_last else _read_soon(host, server))
+            offer = b""
+            if message[:1] == b"v":  # an older protocol is offered before pg_hba.conf is read
+                offer, message = message, await server.read_message()
+            if message[:1] != b"E" and not self._has_begun:
+                self._has_begun = True
+                self._authenticator.unsent = offer
+            if message[:1] != b"E" or Error.parse(message).sqlstate != _NO_HBA_ENTRY:
+                return server, message
+            refusal = refusal or message
+        raise turned_away(refusal)
+
+    async def _log_in(self, welcome: Welcome, message: bytes) -> Welcome:
+        server = welcome.server
         for _ in range(MAX_LOGIN_MESSAGES):
             tag = message[:1]
             if tag == b"Z":
                 return welcome
             if tag == b"E":
                 # Without AuthenticationOk, libpq would take it for a failed login and try again.
-                await self._client.write(welcome.messages)
-                raise _turned_away(message)
+                await self._client.write(self._authenticator.unsent + welcome.messages)
+                raise turned_away(message)
             if tag == b"R":
-                await self._authenticate(server, message)
+                welcome.messages += await self._authenticator.answer(server, message)
             else:
-                self._note(tag, message)
+                _note(welcome, tag, message)
             message = await server.read_message()
         raise ProtocolError("the login did not end")
 
-    async def _start(self, upstream: Upstream, startup: Startup) -> tuple[Channel, bytes]:
-        """Like libpq, try the other kind of connection if pg_hba.conf rejects the first."""
-        refusal = b""
-        tried: list[bool] = []
-        for with_tls in upstream.tls_attempts:
-            if with_tls in tried:
-                break
-            if self.server is not None:
-                self.server.close()
-            self.server = server = await upstream.connect(with_tls)
-            tried.append(server.tls is not None)
-            await server.write(startup.build())
-            message = await server.read_message()
-            self._welcome.messages = b""
-            if message[:1] == b"v":  # an older protocol is offered before pg_hba.conf is read
-                self._welcome.messages = message
-                message = await server.read_message()
-            if message[:1] != b"E" or Error.parse(message).sqlstate != _NO_HBA_ENTRY:
-                return server, message
-            refusal = refusal or message
-        raise _turned_away(refusal)
+    async def _role(self, upstream: Upstream, welcome: Welcome) -> Role | None:
+        """None if the server has not said, and it does not matter."""
+        standby = welcome.parameters.get(b"in_hot_standby")
+        read_only = welcome.parameters.get(_READ_ONLY)
+        if standby is not None and read_only is not None:
+            role = Role(standby == b"on", b"on" in (standby, read_only))
+        elif upstream.target == "any":
+            welcome.host.found_up()
+            return None
+        else:
+            role = await _ask_role(welcome.server)
+        greeting = self._greeting
+        asked = b" ".join([*greeting.startup.parameters, *greeting.startup.parameters.values()])
+        is_own_choice = _READ_ONLY in asked.lower().replace(b"-", b"_")
+        upstream.learn(
+            welcome.host, None if is_own_choice else (greeting.user, greeting.database), role
+        )
+        return role
 
-    def _note(self, tag: bytes, message: bytes) -> None:
-        welcome = self._welcome
-        if tag == b"S":
-            status = backend.ParameterStatus.parse(message)
-            welcome.parameters[status.name] = status.value
-        elif tag == b"K":
-            welcome.cancel_key = backend.BackendKeyData.parse(message).key
-        elif tag != b"N":
-            raise ProtocolError("the server does not speak the Postgres protocol")
-        welcome.messages += message
-
-    async def _authenticate(self, server: Channel, message: bytes) -> None:
-        request = backend.Authentication.parse(message)
-        if request.method in _NEEDS_NO_ANSWER:
-            if self._needs_password:
-                raise reject(
-                    "passwordless",
-                    "28000",
-                    "Postgres would admit this login with no password, because it sees the "
-                    "proxy's address and not the client's. Require a password in pg_hba.conf, "
-                    "or start pgguard with --allow-passwordless-clients.",
-                )
-            self._welcome.messages += message
-            return
-        self._needs_password = False
-        mechanisms = request.data.split(b"\0")
-        if request.method == backend.AUTHENTICATION_SASL and _BOUND_SCRAM in mechanisms:
-            if self._client.tls is not None and server.tls is not None:
-                await self._run_scram(server, server.tls)
-                return
-            # The client could not bind to the server's TLS session, and would reject the offer.
-            offer = b"\0".join(name for name in mechanisms if name != _BOUND_SCRAM)
-            message = backend.Authentication.build(method=request.method, data=offer)
-        await server.write(await self._ask_client(message))
-
-    async def _ask_client(self, request: bytes) -> bytes:
-        with self._ticket.awaiting_client():
-            await self._client.write(self._welcome.messages + request)
-            self._welcome.messages = b""
-            answer = await self._client.read_message()
-        if answer[:1] != b"p":
-            raise ProtocolError("a password was expected")
-        return answer
-
-    async def _run_scram(self, server: Channel, tls: ssl.SSLSocket) -> None:
-        """SCRAM cannot be relayed between two TLS sessions: it is built to detect just that."""
-        ask = backend.Authentication.build(method=backend.AUTHENTICATION_CLEARTEXT, data=b"")
-        password = frontend.Password.parse(await self._ask_client(ask)).password
-        try:
-            binding = ("tls-server-end-point", tls)
-            scram = ScramClient([_BOUND_SCRAM.decode()], "user", "", binding)
-            scram.password = _normalise(password)
-            first = scram.get_client_first().encode()
-            await server.write(
-                frontend.SaslInitialResponse.build(
-                    mechanism=_BOUND_SCRAM, length=len(first), data=first
-                )
-            )
-            challenge = await _read_sasl(server, backend.AUTHENTICATION_SASL_CONTINUE)
-            await asyncio.to_thread(scram.set_server_first, challenge)
-            proof = await asyncio.to_thread(scram.get_client_final)
-            await server.write(frontend.SaslResponse.build(data=proof.encode()))
-            scram.set_server_final(await _read_sasl(server, backend.AUTHENTICATION_SASL_FINAL))
-        except (ScramException, UnicodeError):
-            raise reject(
-                "authentication_failed",
-                "28P01",
-                "SCRAM with the server failed: its certificate cannot be used for channel "
-                "binding, or it did not prove that it knows the password",
-            ) from None
+    def _hang_up(self, last_words: bytes = b"") -> None:
+        if self._server is not None:
+            self._server.close(last_words)
+            self._server = None
 
 
-def _normalise(password: bytes) -> bytes:
-    """Postgres uses a password that SASLprep rejects as it is, where scramp would refuse it."""
+def fault_in(error: Error) -> str:
+    """Only for 57P03, which comes before any client's text could have entered the message."""
+    return error.message.decode(errors="replace")[:MAX_FAULT_LENGTH]
+
+
+async def _read_soon(host: Host, server: Channel) -> bytes:
+    """The kernel accepts connections for a server that hangs."""
     try:
-        return str(saslprep(password.decode())).encode() or password
-    except (ScramException, UnicodeError):
-        return password
+        async with asyncio.timeout(host.patience):
+            return await server.read_message()
+    except TimeoutError:
+        raise host.silence() from None
 
 
-async def _read_sasl(server: Channel, method: int) -> str:
-    message = await server.read_message()
-    if message[:1] == b"E":
-        raise _turned_away(message)
-    request = backend.Authentication.parse(message)
-    if request.method != method:
-        raise ProtocolError("the server left SCRAM unfinished")
-    return str(request.data.decode())
+def _note(welcome: Welcome, tag: bytes, message: bytes) -> None:
+    if tag == b"S":
+        # A login has some fifteen of these, for which construct would cost a third of it.
+        fields = message[HEADER_BYTES:].split(b"\0")
+        if len(fields) != 3 or fields[2]:
+            raise ProtocolError("a ParameterStatus message is malformed")
+        welcome.parameters[fields[0]] = fields[1]
+    elif tag == b"K":
+        welcome.cancel_key = message[HEADER_BYTES:]
+    elif tag != b"N":
+        raise ProtocolError("the server does not speak the Postgres protocol")
+    welcome.messages += message
 
 
-def _turned_away(message: bytes) -> Rejected:
-    error = Error.parse(message)
-    reason = "authentication_failed" if error.sqlstate.startswith("28") else "refused_by_server"
-    return Rejected(reason, error)
+async def _ask_role(server: Channel) -> Role:
+    """As libpq does behind a pooler that does not report it."""
+    await server.write(_ASK_ROLE)
+    row: list[bytes | None] = []
+    while (message := await server.read_message())[:1] != b"Z":
+        if message[:1] == b"E":
+            raise turned_away(message)
+        if message[:1] == b"D":
+            row = values.unpack(message, HEADER_BYTES)
+    if len(row) != 2:
+        raise ProtocolError("the server did not say whether it is a standby")
+    return Role(row[0] == b"t", row[1] == b"on")
+
+
+def _unreachable(causes: str) -> Rejected:
+    return reject("upstream_unreachable", "08006", f"cannot reach Postgres at {causes}")
+
+
+def _wrong_kind(upstream: Upstream, causes: list[str], advice: str) -> Rejected:
+    text = f"target_session_attrs is {upstream.target}, but {'; '.join(causes)}.{advice}"
+    return reject("no_suitable_host", CANNOT_CONNECT_NOW, text)

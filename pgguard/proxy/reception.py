@@ -5,7 +5,6 @@ import ipaddress
 import secrets
 import socket
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
 
@@ -14,13 +13,15 @@ import structlog
 from pgguard.policy.decide.rules import Rules
 from pgguard.proxy import clock
 from pgguard.proxy.analyst import Analyst
+from pgguard.proxy.authentication import Authenticator
+from pgguard.proxy.cancels import Cancels
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.gate import Gate, Ticket
 from pgguard.proxy.greeting import Rejected, read_first_packet, reject, understand
 from pgguard.proxy.login import LoginExchange, Welcome
 from pgguard.proxy.relay import Errands, Relay
 from pgguard.proxy.settings import Settings
-from pgguard.proxy.upstream import Unreachable
+from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.machine import Session
 from pgguard.session.record.events import Login
 from pgguard.session.state import Services
@@ -37,7 +38,9 @@ log = structlog.get_logger()
 
 
 class Reception:
-    def __init__(self, settings: Settings, services: Services, telemetry: Telemetry) -> None:
+    def __init__(
+        self, settings: Settings, services: Services, telemetry: Telemetry, upstreams: Upstreams
+    ) -> None:
         self.tls = settings.load_certificate()
         self.relays: set[Relay] = set()
         self.tasks: set[asyncio.Task[None]] = set()  # logins, cancels and analyses
@@ -45,6 +48,8 @@ class Reception:
         self._settings = settings
         self._services = services
         self._telemetry = telemetry
+        self._upstreams = upstreams
+        self._cancels = Cancels(upstreams)
         self._gate = Gate()
         self._draining = False
         # A closed session's socket stays open while the last of its replies go out.
@@ -64,10 +69,11 @@ class Reception:
             return False
         return all(sock.fileno() < 0 for sock in self._client_sockets)
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+        return task
 
     async def _receive(self, client: Channel, address: str) -> None:
         try:
@@ -77,8 +83,7 @@ class Reception:
                     await self._log_in(client, address, packet, ticket)
                     return
                 await self._gate.await_turn(ticket)
-                with suppress(Unreachable):
-                    await self._settings.upstream.cancel(packet)
+                await self._cancels.sender(packet)
             client.close()
         except asyncio.CancelledError:
             client.close(reject("", "57P01", "the proxy is shutting down").error.build())
@@ -94,15 +99,10 @@ class Reception:
             return error
         if isinstance(error, Disconnected) and error.channel is client:
             return None  # a port check, or psql on its way to ask for the password
-        if isinstance(error, Unreachable | Disconnected):
-            if isinstance(error, Unreachable):  # what one client sent may have caused the other
-                self._telemetry.upstream_checked(False)
-            text = f"cannot reach Postgres at {self._settings.upstream}: {error}"
-            return reject("upstream_unreachable", "08006", text)
         if isinstance(error, ProtocolError):
             return reject("protocol_error", "08P01", f"protocol error: {error}")
         if isinstance(error, TimeoutError):
-            text = f"the login to {self._settings.upstream} was not completed in time"
+            text = "the login to Postgres was not completed in time"
             return reject("login_timeout", "08P01", text)
         log.error("session_crashed", exc_info=error)
         return reject("internal_error", "XX000", "an internal error closed this connection")
@@ -121,23 +121,21 @@ class Reception:
             greeting.application_name,
             address,
         )
-        self._admit(login)
+        upstream = self._upstreams.of(self._admit(login).name)
         await self._gate.await_turn(ticket)
-        needs_password = not settings.allow_passwordless_clients and not _is_loopback(address)
-        exchange = LoginExchange(client, ticket, needs_password)
+        is_local = _is_loopback(address)
+        needs_password = not settings.allow_passwordless_clients and not is_local
+        authenticator = Authenticator(client, ticket, is_local, needs_password)
+        welcome = await LoginExchange(client, greeting, authenticator).run(upstream)
         try:
-            welcome = await exchange.run(settings.upstream, greeting.startup)
-            self._telemetry.upstream_checked(True)
             rules = self._admit(login)
-        except BaseException:
-            if exchange.server is not None:
-                exchange.server.close()
+        except Rejected:
+            welcome.server.close()
             raise
-        assert exchange.server is not None
         session = Session(
             self._services, login, rules, welcome.parameters, greeting.key, clock.now()
         )
-        self._open(session, client, exchange.server, welcome)
+        self._open(session, client, welcome)
 
     def _admit(self, login: Login) -> Rules:
         """Asked before the server is troubled, and again after, as both answers can change."""
@@ -150,12 +148,14 @@ class Reception:
             raise reject("too_many_sessions", "53300", text)
         return rules
 
-    def _open(self, session: Session, client: Channel, server: Channel, welcome: Welcome) -> None:
+    def _open(self, session: Session, client: Channel, welcome: Welcome) -> None:
+        server = welcome.server
+        self._cancels.issued(welcome.cancel_key, welcome.host, server.route)
         session.state.to_client.insert(0, welcome.messages)
         errands = Errands(
-            lambda text, dialect, done: self._spawn(self._analyse(text, dialect, done)),
+            self._start_analysis,
             partial(self._start_cancel, Cancel(welcome.cancel_key)),
-            self._on_closed,
+            partial(self._on_closed, welcome.cancel_key),
         )
         relay = Relay(asyncio.get_running_loop(), session, client.socket, server.socket, errands)
         self.relays.add(relay)
@@ -165,18 +165,19 @@ class Reception:
         if self._draining:
             _drain_when_grown(relay)
 
+    def _start_analysis(
+        self, text: bytes, dialect: Dialect, done: Callable[[Script], None]
+    ) -> None:
+        self._spawn(self._analyse(text, dialect, done))
+
     async def _analyse(self, text: bytes, dialect: Dialect, done: Callable[[Script], None]) -> None:
         done(await self.analyst.analyse(text, dialect))
 
     def _start_cancel(self, request: Cancel, done: Callable[[], None]) -> None:
-        self._spawn(self._cancel(request, done))
+        self._spawn(self._cancels.sender(request)).add_done_callback(lambda _: done())
 
-    async def _cancel(self, request: Cancel, done: Callable[[], None]) -> None:
-        with suppress(Unreachable):  # the session's own deadline deals with that
-            await self._settings.upstream.cancel(request)
-        done()
-
-    def _on_closed(self, relay: Relay) -> None:
+    def _on_closed(self, cancel_key: bytes, relay: Relay) -> None:
+        self._cancels.forget(cancel_key)
         self.relays.discard(relay)
         session = relay.session
         vitals = session.state.vitals

@@ -16,12 +16,12 @@ from pgguard.proxy.listener import Listener
 from pgguard.proxy.reception import Reception
 from pgguard.proxy.resets import keep_sweeping
 from pgguard.proxy.settings import Address, SettingError, Settings
-from pgguard.proxy.upstream import Unreachable
+from pgguard.proxy.upstream import ignored_variables
+from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.failures import CONFIRM_SECONDS
 from pgguard.session.state import Services
 from pgguard.telemetry.hub import Telemetry
 
-PROBE_SECONDS = 5.0
 _POLL_SECONDS = 0.02
 
 log = structlog.get_logger()
@@ -37,10 +37,11 @@ class Proxy:
             text = f"cannot open the audit log {settings.audit_log}: {error.strerror}"
             raise SettingError(text) from None
         self._services = Services(self._policy, self._telemetry)
-        self._reception = Reception(settings, self._services, self._telemetry)
+        self._upstreams = Upstreams(settings.upstream, settings.probe_dsn, self._telemetry)
+        self._upstreams.adopt(self._policy)
+        self._reception = Reception(settings, self._services, self._telemetry, self._upstreams)
         self._stopping = asyncio.Event()
         self._hurried = False
-        self._probe_failure = ""
 
     async def run(self) -> None:
         settings = self._settings
@@ -52,7 +53,9 @@ class Proxy:
         try:
             metrics = await self._start_metrics()
             self._telemetry.policy_loaded(self._policy)
-            await self._probe()
+            for variable in ignored_variables():
+                log.warning("libpq_variable_ignored", variable=variable)
+            await self._upstreams.probe()
             # A full collection would otherwise walk every imported module, and stall all sessions.
             gc.freeze()
             # Last, since on a shared port a start that then failed would drop its share of clients.
@@ -66,7 +69,7 @@ class Proxy:
                 upstream=str(settings.upstream),
                 version=__version__,
             )
-            probing = asyncio.create_task(self._keep_probing())
+            probing = asyncio.create_task(self._upstreams.keep_probing())
             await self._stopping.wait()
             probing.cancel()
             await self._drain(listener)
@@ -83,24 +86,6 @@ class Proxy:
             raise SettingError(f"cannot serve metrics on {wanted}: {error.strerror}") from None
         return Address(wanted.host, port)
 
-    async def _probe(self) -> None:
-        upstream = self._settings.upstream
-        try:
-            await upstream.probe()
-        except Unreachable as error:
-            if str(error) != self._probe_failure:
-                log.warning("probe_failed", upstream=str(upstream), cause=str(error))
-            self._probe_failure = str(error)
-            self._telemetry.upstream_checked(False)
-        else:
-            self._probe_failure = ""
-            self._telemetry.upstream_checked(True)
-
-    async def _keep_probing(self) -> None:
-        while True:
-            await asyncio.sleep(PROBE_SECONDS)
-            await self._probe()
-
     def _reload(self) -> None:
         """The policy and the certificates are independent: a fault in one holds back only it."""
         settings = self._settings
@@ -110,15 +95,14 @@ class Proxy:
             self._reception.tls = settings.load_certificate()
         except SettingError as error:
             faults.append(str(error))
-        try:
-            settings.upstream.tls = settings.upstream.load_roots()
-        except ValueError as error:
-            faults.append(str(error))
+        faults += self._upstreams.reload_trust()
         try:
             self._policy = load(settings.policy)
         except PolicyError as error:
             faults.append(str(error))
         else:
+            self._upstreams.adopt(self._policy)
+            self._upstreams.report()
             self._services.adopt(self._policy)
             self._telemetry.policy_loaded(self._policy)
         if faults:

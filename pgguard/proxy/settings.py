@@ -4,7 +4,8 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgguard.proxy.upstream import ALPN, Upstream
+from pgguard.proxy.trust import ALPN
+from pgguard.proxy.upstream import Upstream
 
 
 class SettingError(Exception):
@@ -23,6 +24,7 @@ class Address:
 @dataclass(frozen=True)
 class Settings:
     upstream: Upstream
+    probe_dsn: dict[str, str] | None
     listen: Address
     metrics: Address
     policy: Path | None

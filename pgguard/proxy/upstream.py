@@ -1,168 +1,150 @@
-"""The server: its URL, and new connections to it."""
+"""The servers that one URL names, and which of them a login should go to."""
 
-import asyncio
-import ipaddress
-import socket
-import ssl
-from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+import os
+from typing import NamedTuple
 
-from pgguard.proxy.channel import Channel, Disconnected
-from pgguard.wire.frames import ProtocolError
-from pgguard.wire.startup import Cancel, Negotiation
+from pgguard.proxy import clock
+from pgguard.proxy.host import Host
+from pgguard.telemetry.health import HostHealth, UpstreamHealth
+from pgguard.wire.conninfo import VARIABLES, check_option, parse_url
 
-ALPN = "postgresql"
-CONNECT_SECONDS = 5.0
-# Whether to ask for TLS on the first connection and, if the server rejects that, on a second.
-TLS_ATTEMPTS = {
-    "disable": (False,),
-    "allow": (False, True),
-    "prefer": (True, False),
-    "require": (True,),
-    "verify-ca": (True,),
-    "verify-full": (True,),
-}
-_OPTIONS = ("host", "port", "sslmode", "sslrootcert")
+# How long a login's word on a server's role can hold the replica unready. An unready replica gets
+# no logins, and so would never hear of a promotion.
+ROLE_SECONDS = 15.0
+MAX_READ_ONLY_LOGINS = 1000
+# libpq would enforce these on the connection, and pgguard does not.
+IGNORED_VARIABLES = (
+    "PGCHANNELBINDING",
+    "PGGSSENCMODE",
+    "PGREQUIREAUTH",
+    "PGREQUIREPEER",
+    "PGSERVICE",
+    "PGSSLCERT",
+    "PGSSLCERTMODE",
+    "PGSSLMAXPROTOCOLVERSION",
+)
+_UNFIT_STATE = {"read-write": "standby", "primary": "standby", "standby": "primary"}
 
-
-class Unreachable(Exception):
-    pass
+Who = tuple[str, str]  # a user and a database
 
 
-def check_host(host: str) -> None:
-    try:
-        host.encode("idna")  # as the resolver will
-    except UnicodeError:
-        raise ValueError("its host name is not valid") from None
+class Role(NamedTuple):
+    """What a login found. A role or a database can be read-only by default on a primary."""
+
+    standby: bool
+    read_only: bool
+
+    def __str__(self) -> str:
+        return "a standby" if self.standby else "read-only" if self.read_only else "a primary"
 
 
 class Upstream:
     def __init__(self, url: str) -> None:
         """Raises ValueError, which never quotes the URL: it might hold a password."""
-        parts = urlsplit(url)
-        if parts.scheme not in ("postgresql", "postgres"):
-            raise ValueError("write it as postgresql://HOST:PORT")
-        if "@" in parts.netloc or parts.path.strip("/"):
-            raise ValueError("leave out the user, password and database: clients bring their own")
-        # To libpq a plus sign is not a space.
-        options = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
-        if unknown := options.keys() - _OPTIONS:
-            raise ValueError(f"unknown option {min(unknown)!r}; it takes {', '.join(_OPTIONS)}")
-        self.host = options.get("host") or unquote(parts.hostname or "")
-        port = options.get("port") or parts.netloc.rpartition("]")[2].partition(":")[2] or "5432"
-        if not self.host or "," in self.host or not port.isdecimal() or not 0 < int(port) < 65536:
-            raise ValueError("it needs one host, and a port from 1 to 65535")
-        self.port = int(port)
-        self._root = options.get("sslrootcert", "")
-        self._mode = options.get("sslmode", "verify-full" if self._root == "system" else "prefer")
-        if self._mode not in TLS_ATTEMPTS:
-            raise ValueError(f"sslmode must be one of {', '.join(TLS_ATTEMPTS)}")
-        if self._root == "system" and self._mode != "verify-full":
+        parsed = parse_url(url)
+        options = _from_environment(parsed.options) | parsed.options
+        is_system = options.get("sslrootcert") == "system"
+        options.setdefault("sslmode", "verify-full" if is_system else "prefer")
+        if is_system and options["sslmode"] != "verify-full":
             raise ValueError("sslrootcert=system needs sslmode=verify-full")
-        self._is_local = self.host.startswith("/")
-        if not self._is_local:
-            check_host(self.host)
-        self.tls_attempts = (False,) if self._is_local else TLS_ATTEMPTS[self._mode]
-        self.tls = self.load_roots()
+        self.url = url
+        self.target = options.get("target_session_attrs", "any")
+        self.hosts = [Host(name, port, options) for name, port in parsed.hosts]
+        self._read_only_at: dict[tuple[Host, Who], float] = {}
 
     def __str__(self) -> str:
-        if self._is_local:
-            return f"{self.host}/.s.PGSQL.{self.port}"
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return ",".join(map(str, self.hosts))
 
-    def load_roots(self) -> ssl.SSLContext:
-        """As in libpq, a root certificate that exists is used whatever the mode."""
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.minimum_version = ssl.TLSVersion.TLSv1_2
-        context.set_alpn_protocols([ALPN])
-        context.check_hostname = self._mode == "verify-full"
-        root = Path(self._root or "~/.postgresql/root.crt")
-        try:
-            if self._root == "system":
-                context.load_default_certs()
-            else:
-                context.load_verify_locations(root.expanduser())
-        except (OSError, RuntimeError) as error:
-            if self._root or self._mode.startswith("verify"):
-                raise ValueError(f"cannot read the root certificate {root}: {error}") from None
-            context.verify_mode = ssl.CERT_NONE
-        return context
+    def reload_trust(self) -> None:
+        """Raises ValueError, and then changes nothing."""
+        for host, context in [(host, host.load_trust()) for host in self.hosts]:
+            host.tls = context
 
-    async def connect(self, with_tls: bool) -> Channel:
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                return await self._open_secured() if with_tls else await self._open()
-        except TimeoutError:
-            raise Unreachable(f"no answer in {CONNECT_SECONDS:g}s") from None
-        except (OSError, Disconnected, ProtocolError) as error:
-            raise Unreachable(str(error)) from None
+    def suits(self, role: Role) -> bool:
+        match self.target:
+            case "read-write":
+                return not role.read_only
+            case "read-only":
+                return role.read_only
+            case "primary":
+                return not role.standby
+            case "standby" | "prefer-standby":
+                return role.standby
+        return True
 
-    async def probe(self) -> None:
-        """Raises Unreachable. Where every login needs TLS, so does this."""
-        (await self.connect(all(self.tls_attempts))).close()
+    def learn(self, host: Host, who: Who | None, role: Role) -> None:
+        """`who` is None where the client chose its own default, which says nothing of the host."""
+        host.found_up(role.standby)
+        if who is not None and self.target in ("read-write", "read-only"):
+            self._read_only_at.pop((host, who), None)
+            if role.read_only and not role.standby:
+                self._read_only_at[host, who] = clock.now()
+                if len(self._read_only_at) > MAX_READ_ONLY_LOGINS:
+                    del self._read_only_at[next(iter(self._read_only_at))]
 
-    async def cancel(self, request: Cancel) -> None:
-        """Returns when the server has acted on it, which it shows by closing the connection."""
-        channel = await self.connect(self.tls_attempts[0])
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                await channel.write(request.build())
-                await channel.read(1)
-        except (TimeoutError, Disconnected):
-            pass
-        finally:
-            channel.close()
+    def candidates(self, who: Who) -> list[Host]:
+        """Every host, the likeliest first. What is known may be stale, so none is left out."""
+        if len(self.hosts) == 1:
+            return self.hosts
+        return sorted(self.hosts, key=lambda host: self._rank(host, who))
 
-    async def _open_secured(self) -> Channel:
-        is_optional = False in self.tls_attempts
-        channel = await self._open()
-        try:
-            await channel.write(Negotiation.TLS.value)
-            answer = await channel.read(1)
-            if answer == b"S":
-                await channel.start_tls(self.tls, self.host)
-            elif answer != b"N":
-                raise ProtocolError("it did not answer the request for TLS")
-            elif not is_optional:
-                raise ProtocolError(f"it does not offer TLS, and sslmode is {self._mode}")
-        except BaseException as error:
-            channel.close()
-            if not (is_optional and isinstance(error, Disconnected)):
-                raise
-            return await self._open()
-        return channel
+    def _rank(self, host: Host, who: Who) -> tuple[int, float]:
+        if host.fault:
+            return 3, 0
+        if self.target == "any":
+            return 0, 0
+        if host.standby is None:
+            return 1, 0
+        read_only_at = self._read_only_at.get((host, who), 0.0)
+        if self.suits(Role(host.standby, host.standby or bool(read_only_at))):
+            return 0, 0
+        return 2, read_only_at or host.role_seen  # the oldest news first
 
-    async def _open(self) -> Channel:
-        failure = OSError("its name has no address")
-        addresses = await self._addresses()
-        for family, address in addresses:
+    def health(self, serves_writers: bool) -> UpstreamHealth:
+        hosts = [HostHealth(str(host), _state(host), host.fault) for host in self.hosts]
+        up = [host for host in self.hosts if not host.fault]
+        if not up:
+            causes = "; ".join(f"{host}: {host.fault}" for host in self.hosts)
+            return UpstreamHealth(str(self), hosts, False, f"Postgres is unreachable ({causes})")
+        if self.target == "any":
+            wrong = up[:1] if serves_writers and up[0].standby else []
+            reason = "the policy lets agents write"
+        else:
+            states = {_state(host) for host in up}
+            wrong = up if states == {_UNFIT_STATE.get(self.target)} else []
+            reason = f"target_session_attrs is {self.target}"
+        if not wrong:
+            return UpstreamHealth(str(self), hosts, True, "")
+        where = ",".join(map(str, wrong))
+        role = "a standby" if wrong[0].standby else "a primary"
+        if all(clock.now() - host.role_seen < ROLE_SECONDS for host in wrong):
+            return UpstreamHealth(
+                str(self), hosts, False, f"Postgres at {where} is {role}, and {reason}"
+            )
+        problem = f"Postgres at {where} was {role} at the last login, and {reason}"
+        return UpstreamHealth(str(self), hosts, True, problem)
+
+
+def ignored_variables() -> list[str]:
+    lenient = ("", "disable", "allow", "prefer")
+    return [name for name in IGNORED_VARIABLES if os.environ.get(name, "") not in lenient]
+
+
+def _from_environment(given: dict[str, str]) -> dict[str, str]:
+    options = {}
+    if os.environ.get("PGREQUIRESSL", "").startswith("1"):
+        options["sslmode"] = "require"
+    for name, variable in VARIABLES.items():
+        if name not in given and (value := os.environ.get(variable)):
             try:
-                # An address that stays silent must leave time for the others.
-                async with asyncio.timeout(CONNECT_SECONDS / len(addresses)):
-                    return await _dial(family, address)
-            except OSError as error:
-                failure = error
-        raise failure
-
-    async def _addresses(self) -> list[tuple[int, Any]]:
-        """Looked up anew each time, so that a failover by DNS takes effect."""
-        if self._is_local:
-            return [(socket.AF_UNIX, str(self))]
-        try:
-            version = ipaddress.ip_address(self.host).version
-        except ValueError:
-            loop = asyncio.get_running_loop()
-            found = await loop.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
-            return [(family, address) for family, _, _, _, address in found]
-        return [(socket.AF_INET if version == 4 else socket.AF_INET6, (self.host, self.port))]
+                check_option(name, value)
+            except ValueError as error:
+                raise ValueError(f"{variable}: {error}") from None
+            options[name] = value
+    return options
 
 
-async def _dial(family: int, address: Any) -> Channel:
-    channel = Channel(socket.socket(family))
-    try:
-        await asyncio.get_running_loop().sock_connect(channel.socket, address)
-    except BaseException:
-        channel.close()
-        raise
-    return channel
+def _state(host: Host) -> str:
+    if host.fault:
+        return "down"
+    return "up" if host.standby is None else "standby" if host.standby else "primary"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
 
 from pgguard.policy.file.model import Policy
 from pgguard.telemetry.audit import AuditLog
@@ -14,6 +14,7 @@ REJECTIONS: Final = (
     "internal_error",
     "login_timeout",
     "no_profile",
+    "no_suitable_host",
     "passwordless",
     "plaintext",
     "protocol_error",
@@ -24,6 +25,23 @@ REJECTIONS: Final = (
 )
 
 
+class HostHealth(NamedTuple):
+    name: str
+    state: str  # primary, standby, up (and either of those) or down
+    cause: str  # of its being down
+
+
+class UpstreamHealth(NamedTuple):
+    name: str
+    hosts: list[HostHealth]
+    usable: bool
+    problem: str
+
+    @property
+    def reachable(self) -> bool:
+        return any(host.state != "down" for host in self.hosts)
+
+
 @dataclass
 class Health:
     started: float
@@ -32,13 +50,21 @@ class Health:
     policy_loaded: float = 0.0
     reload_failing: bool = False
     reload_failures: int = 0
-    reachable: bool | None = None  # None until the first check
+    upstreams: list[UpstreamHealth] = field(default_factory=list)  # empty until the first check
+    probe_login_fails_at: list[str] = field(default_factory=list)
     draining: bool = False
     rejections: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(REJECTIONS, 0)))
 
     def unready_because(self) -> str | None:
         if self.draining:
             return "draining"
-        if self.reachable is None:
+        if not self.upstreams:
             return "Postgres has not been checked yet"
-        return None if self.reachable else "Postgres is unreachable"
+        # Taking the replica out for one server's sake would cut off the others' agents too.
+        if any(upstream.usable for upstream in self.upstreams):
+            return None
+        return "; ".join(upstream.problem for upstream in self.upstreams)
+
+    @property
+    def reachable(self) -> bool:
+        return bool(self.upstreams) and all(upstream.reachable for upstream in self.upstreams)

@@ -13,7 +13,7 @@ from pgguard.session.record.events import Observer, Recovery, Totals, Vitals
 from pgguard.sql.facts import Statement
 from pgguard.telemetry import web
 from pgguard.telemetry.audit import AuditLog
-from pgguard.telemetry.health import Health
+from pgguard.telemetry.health import Health, UpstreamHealth
 from pgguard.telemetry.metrics import exposition
 from pgguard.telemetry.names import agent
 from pgguard.telemetry.roster import Roster
@@ -70,12 +70,18 @@ class Telemetry(Observer):
         self._health.reload_failures += 1
         log.error("reload_failed", message=message)
 
-    def upstream_checked(self, reachable: bool) -> None:
-        if not reachable and self._health.reachable is not False:
-            log.error("upstream_unreachable")
-        elif reachable and self._health.reachable is False:
-            log.info("upstream_reachable")
-        self._health.reachable = reachable
+    def upstreams_checked(self, upstreams: list[UpstreamHealth], login_fails_at: list[str]) -> None:
+        lost = {each.name for each in self._health.upstreams if not each.reachable}
+        for upstream in upstreams:
+            if not upstream.reachable and upstream.name not in lost:
+                log.error("upstream_unreachable", upstream=upstream.name)
+            elif upstream.reachable and upstream.name in lost:
+                log.info("upstream_reachable", upstream=upstream.name)
+        known = {host for upstream in self._health.upstreams for host in upstream.hosts}
+        for host in {host for upstream in upstreams for host in upstream.hosts} - known:
+            log.info("host_state", host=host.name, state=host.state, cause=host.cause or None)
+        self._health.upstreams = upstreams
+        self._health.probe_login_fails_at = login_fails_at
 
     def connection_rejected(self, reason: str) -> None:
         self._health.rejections[reason] += 1

@@ -74,7 +74,23 @@ def replica(health: Health, omitted: int) -> Iterator[Family]:
         yield gauge("policy_info", "The policy in force.", 1, hash=health.policy.hash)
     yield gauge("last_reload_successful", "0 after a failed reload.", not health.reload_failing)
     yield counter("reload_failures", "Reloads that kept the old files.", health.reload_failures)
-    yield gauge("upstream_reachable", "1 if Postgres last answered.", bool(health.reachable))
+    yield gauge("upstream_reachable", "1 if Postgres last took logins.", health.reachable)
+    usable: dict[str, bool] = {}
+    for upstream in health.upstreams:  # two URLs can name the same hosts
+        usable[upstream.name] = usable.get(upstream.name, True) and upstream.usable
+    yield Family(
+        "upstream_usable",
+        "gauge",
+        "1 if a host of the right kind takes logins.",
+        [Point(value, {"upstream": name}) for name, value in usable.items()],
+    )
+    hosts = {host.name: host.state for upstream in health.upstreams for host in upstream.hosts}
+    yield Family(
+        "upstream_host_state",
+        "gauge",
+        "What a host was last found to be.",
+        [Point(1, {"host": name, "state": state}) for name, state in hosts.items()],
+    )
     yield gauge("draining", "1 once shutdown has begun.", health.draining)
     yield gauge("sessions_omitted", "Sessions left out of the per-session series.", omitted)
     yield Family(

@@ -11,7 +11,7 @@ from pgguard.policy.review.sentences import describe
 from pgguard.session.record.attempt import Outcome, timestamp
 from pgguard.session.record.events import Login
 from pgguard.telemetry.audit import to_json
-from pgguard.telemetry.health import Health
+from pgguard.telemetry.health import Health, UpstreamHealth
 from pgguard.telemetry.names import agent
 from pgguard.telemetry.roster import Roster, Sighting
 
@@ -55,6 +55,7 @@ class Status:
             "started_at": timestamp(health.started),
             "ready": health.unready_because() is None,
             "problems": problems(health),
+            "upstreams": [upstream_entry(upstream) for upstream in health.upstreams],
             "totals": self.totals(),
             "policy_hash": health.policy and health.policy.hash,
             "policy_loaded_at": timestamp(health.policy_loaded),
@@ -76,7 +77,16 @@ class Status:
 def problems(health: Health) -> list[str]:
     audit = health.audit
     found = [
-        health.unready_because(),
+        health.draining and "draining",
+        not health.upstreams and "Postgres has not been checked yet",
+        *(upstream.problem or None for upstream in health.upstreams),
+        *(
+            f"Postgres at {host.name} is down ({host.cause})"
+            for upstream in health.upstreams
+            for host in upstream.hosts
+            if host.cause and upstream.reachable
+        ),
+        *(f"the login of --probe-dsn fails at {host}" for host in health.probe_login_fails_at),
         health.reload_failing and "the last reload failed, so the previous files are in force",
         audit and audit.failing and "the audit log cannot be written",
         audit and audit.dropped and f"the audit log has lost {audit.dropped} lines",
@@ -91,6 +101,14 @@ def array(key: str, entries: Iterator[dict[str, object]]) -> Iterator[bytes]:
         yield (separator + ",".join(map(to_json, piece))).encode()
         separator = ","
     yield b"]"
+
+
+def upstream_entry(upstream: UpstreamHealth) -> dict[str, object]:
+    hosts = [
+        {"host": host.name, "state": host.state, "cause": host.cause or None}
+        for host in upstream.hosts
+    ]
+    return {"upstream": upstream.name, "usable": upstream.usable, "hosts": hosts}
 
 
 def profile_entry(profile: Profile) -> dict[str, object]:

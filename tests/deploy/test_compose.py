@@ -70,6 +70,14 @@ def test_the_stack_guards_its_database(services, new_postgres, serve):
     assert balances == [(400,), (100,)]
     wait_until(lambda: '"outcome":"committed"' in proxy.log.read_text(), "the audit line")
 
+    # `docker compose kill` would mark the container as stopped by hand. In it, pgguard is pid 1.
+    documented = (ROOT / "docs/deployment.md").read_text()
+    script = re.search(r"reload with `docker compose exec pgguard sh -c '(.*) 1'`", documented)[1]
+    assert 'ENTRYPOINT ["pgguard"]' in (ROOT / "Dockerfile").read_text()
+    assert not services["pgguard"].get("init")
+    assert run("sh", "-c", f"{script} {proxy.child.process.pid}").returncode == 0
+    wait_until(lambda: proxy.log.read_text().count('"policy_loaded"') == 2, "the reload")
+
 
 def test_only_pgguard_leads_to_postgres_and_nothing_is_published_beyond_loopback(services):
     (network,) = services["postgres"]["networks"]

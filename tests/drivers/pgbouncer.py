@@ -13,6 +13,7 @@ from support import program, wait_until
 CONFIG = """
 [databases]
 * = host={host} port={server_port}
+alias = host={host} port={server_port} dbname=bank
 
 [pgbouncer]
 listen_addr = {host}

@@ -1,9 +1,13 @@
 import json
 
+import psycopg
 import pytest
+import tomli_w
 from click.testing import CliRunner
+from drivers.pgbouncer import start_pgbouncer
 
 from pgguard.cli.main import main
+from support import wait_until
 from support.proxy import policy_toml
 
 
@@ -167,3 +171,17 @@ def test_a_login_that_fails_exits_2_without_showing_the_password(db):
         result = CliRunner().invoke(main, ["doctor", "--dsn", dsn])
         assert result.exit_code == 2
         assert "hunter2" not in result.output
+
+
+def test_behind_a_poolers_alias_the_profile_is_the_one_that_the_proxy_picks(db, guard, tmp_path):
+    profiles = [{"name": name, "databases": [name]} for name in ("bank", "alias")]
+    policy = tomli_w.dumps({"version": 1, "profile": profiles})
+    with start_pgbouncer(db.server, "session") as port:
+        proxy = guard(policy, upstream=f"postgresql://127.0.0.1:{port}")
+        psycopg.connect(db.server.dsn("alias", "agent", proxy.port)).close()
+        (opened,) = wait_until(lambda: proxy.events("session_opened"))
+        arguments = ["--dsn", db.server.dsn("alias", "agent", port), "--policy", proxy.policy_file]
+        report = json.loads(
+            CliRunner().invoke(main, ["doctor", "--json", *map(str, arguments)]).stdout
+        )
+    assert (report["database"], report["profile"], opened["profile"]) == ("bank", "alias", "alias")

@@ -1,8 +1,14 @@
+import fcntl
+import socket
+import sys
+from contextlib import suppress
+
 import pytest
 
 from support.postgres import start_server
 from support.proxy import Guard, Process, policy_toml
 
+SIOCGIFADDR = 0x8915
 HBA = [
     "host all by_md5 127.0.0.1/32 md5",
     "host all by_password 127.0.0.1/32 password",
@@ -64,3 +70,22 @@ def serve(processes, tmp_path_factory):
 def either(certificates):
     """The flags of a proxy that takes clients with TLS and without."""
     return (*certificates.flags, "--allow-plaintext-clients")
+
+
+@pytest.fixture
+def own_address():
+    """An address of this machine that is not loopback."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        for _, name in socket.if_nameindex() if sys.platform == "linux" else ():
+            with suppress(OSError):
+                answer = fcntl.ioctl(probe, SIOCGIFADDR, name.encode().ljust(40, b"\0"))
+                if answer[20] != 127:
+                    return socket.inet_ntoa(answer[20:24])
+    return pytest.skip("this machine has only loopback addresses")
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        yield unheard.getsockname()[1]

@@ -1,30 +1,22 @@
 """Logging in with the client's own credentials, and the logins that pgguard turns away."""
 
-import fcntl
-import socket
-import sys
-from contextlib import suppress
+import hmac
+import re
+from base64 import b64decode, b64encode
+from hashlib import pbkdf2_hmac, sha256
 
 import psycopg
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from proxy.common import SERVER_TLS, fall_asleep, knock, last_words, rejections, turned_away
 
-from support import psql, wait_until, wire
+from pgguard.proxy.scram import prepare
+from support import program, psql, run, wait_until, wire
 from support.wire import dial
 
-SIOCGIFADDR = 0x8915
-
-
-@pytest.fixture
-def own_address():
-    """An address of this machine that is not loopback."""
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex() if sys.platform == "linux" else ():
-            with suppress(OSError):
-                answer = fcntl.ioctl(probe, SIOCGIFADDR, name.encode().ljust(40, b"\0"))
-                if answer[20] != 127:
-                    return socket.inet_ntoa(answer[20:24])
-    return pytest.skip("this machine has only loopback addresses")
+# Spaces, characters that map to nothing, right-to-left ones, and ones that normalising changes.
+AWKWARD = "a1 \u200b\u00a0\u00ad\u05d0\u0627\u0340\u2122\ufb1d\u2135\U0002f868\u1d2c"
 
 
 @pytest.mark.parametrize("server_tls", [False, True], ids=["plain_server", "tls_server"])
@@ -64,12 +56,52 @@ def test_a_login_shows_what_postgres_shows_and_three_parameters_more(db, guard):
     assert added.keys() == {"pgguard.version", "pgguard.session", "pgguard.mode"}
 
 
-@pytest.mark.parametrize("password", ["żółw ½", "x" * 900, "tab\there", "\U0001f422"])
+@pytest.mark.parametrize("password", ["żółw ½", "x" * 900, "\t", "\U0001f422", "a\u200bb"])
 def test_any_text_is_a_password_with_tls_on_both_sides(tls_db, serve, certificates, password):
     role = tls_db.create_role()
     tls_db.execute(f"ALTER ROLE {role} PASSWORD '{password}'")
     connection = serve(tls_db, *certificates.flags).connect(role, password=password)
     assert connection.execute(SERVER_TLS).fetchone() == (True,)
+
+
+@settings(max_examples=150)
+@given(
+    st.text(
+        st.sampled_from(AWKWARD) | st.characters(min_codepoint=1, codec="utf-8"),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_a_password_is_prepared_as_libpq_prepares_it(db, password):
+    connection = db.execute("").connection.pgconn
+    verifier = connection.encrypt_password(password.encode(), b"agent", b"scram-sha-256")
+    _, rounds, salt, stored, _ = re.split(b"[$:]", verifier)
+    salted = pbkdf2_hmac("sha256", prepare(password.encode()), b64decode(salt), int(rounds))
+    assert sha256(hmac.digest(salted, b"Client Key", "sha256")).digest() == b64decode(stored)
+
+
+def test_a_password_with_few_iterations_works_with_tls_on_both_sides(tls_db, serve, certificates):
+    salt = b"sixteen bytes..."
+    salted = pbkdf2_hmac("sha256", b"hasty", salt, 1)
+    stored = sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    parts = (
+        b64encode(x).decode() for x in (salt, stored, hmac.digest(salted, b"Server Key", "sha256"))
+    )
+    role = tls_db.create_role()
+    tls_db.execute("ALTER ROLE {} PASSWORD 'SCRAM-SHA-256$1:{}${}:{}'".format(role, *parts))
+    for endpoint in tls_db, serve(tls_db, *certificates.flags):
+        assert endpoint.connect(role, password="hasty").execute(SERVER_TLS).fetchone() == (True,)
+
+
+def test_a_certificate_that_allows_no_channel_binding_works(
+    new_postgres, new_db, guard, certificates, tmp_path
+):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = ["req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=localhost"]
+    run(program("openssl"), *request, "-out", cert, "-keyout", key, check=True)
+    proxy = guard(db=new_db(new_postgres(tls=(cert, key))), flags=certificates.flags)
+    assert proxy.connect().execute(SERVER_TLS).fetchone() == (True,)
+    assert turned_away(proxy.dsn, tls=True, password="wrong").sqlstate == "28P01"
 
 
 @pytest.mark.parametrize("password", ["", b"\xff"], ids=["empty", "not_utf8"])

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from proxy.common import SERVER_TLS, fall_asleep, turned_away
 
-from pgguard.proxy import upstream
-from pgguard.proxy.upstream import Unreachable, Upstream
+from pgguard.proxy import host
+from pgguard.proxy.host import Unreachable
+from pgguard.proxy.probes import probe
+from pgguard.proxy.upstream import Upstream
 from support import wait_until, wire
 from support.link import TO_SERVER, Link
 from support.postgres import Certificates
@@ -38,16 +40,9 @@ def names(monkeypatch):
     return found
 
 
-@pytest.fixture
-def closed_port():
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        yield unheard.getsockname()[1]
-
-
 async def first_attempt(url):
     """Whether it is encrypted, and its port."""
-    server = Upstream(url)
+    (server,) = Upstream(url).hosts
     with closing(await server.connect(server.tls_attempts[0])) as channel:
         return channel.tls is not None, channel.socket.getpeername()[1]
 
@@ -136,7 +131,9 @@ def test_a_server_that_cannot_be_verified_is_not_ready_until_its_root_is_reloade
 async def test_a_probe_leaves_nothing_in_the_log_of_postgres(tls_db, mode):
     server = tls_db.server
     start = server.log_file.stat().st_size
-    await Upstream(f"{server.url}?sslmode={mode}").probe()
+    (probed,) = Upstream(f"{server.url}?sslmode={mode}").hosts
+    await probe(probed)
+    assert not probed.fault
     tls_db.connect().execute("SELECT pg_sleep(0.1)")
     lines = server.log_file.read_bytes()[start:].splitlines()
     assert [line for line in lines if b"checkpoint" not in line] == []
@@ -157,6 +154,9 @@ def test_a_unix_socket_carries_logins_and_cancels(db, guard):
         ("postgresql://[::1]:6000/", "[::1]:6000"),
         ("postgresql://%2Frun%2FPg:6000", "/run/Pg/.s.PGSQL.6000"),
         ("postgresql://?host=/run/pg&port=6000", "/run/pg/.s.PGSQL.6000"),
+        ("postgresql://?host=/my pg", "/my pg/.s.PGSQL.5432"),
+        ("postgresql://a:6000,b,[::1]:7000/", "a:6000,b:5432,[::1]:7000"),
+        ("postgresql://?host=a,b&port=6000", "a:6000,b:6000"),
     ],
 )
 def test_the_forms_of_the_url(url, address):
@@ -182,13 +182,13 @@ def test_a_server_lost_during_one_login_fails_only_that_login(db, guard):
 
 
 async def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(upstream, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(host, "CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(Unreachable, match="answer"):
         await first_attempt(f"postgresql://127.0.0.1:{mute.getsockname()[1]}")
 
 
 async def test_the_name_is_resolved_anew_for_each_connection(postgres, varied_postgres, names):
-    server = Upstream("postgresql://primary.test")
+    (server,) = Upstream("postgresql://primary.test").hosts
     for port in postgres.port, varied_postgres.port:
         names[:] = [("127.0.0.1", port)]
         with closing(await server.connect(False)) as channel:

@@ -1,23 +1,27 @@
 import json
 
 from pgguard.policy.file.loading import load
+from pgguard.telemetry.health import HostHealth, UpstreamHealth
+
+UP = UpstreamHealth("a:1", [HostHealth("a:1", "up", "")], True, "")
+DOWN = UpstreamHealth("b:1", [HostHealth("b:1", "down", "no")], False, "Postgres is unreachable")
 
 
 async def test_readiness_says_why_it_fails_while_health_holds(rig):
     assert await rig.get("/readyz") == (503, "not ready: Postgres has not been checked yet\n")
-    rig.telemetry.upstream_checked(True)
+    rig.telemetry.upstreams_checked([UP], [])
     assert await rig.get("/readyz") == (200, "ready\n")
-    rig.telemetry.upstream_checked(False)
+    rig.telemetry.upstreams_checked([DOWN], [])
     assert await rig.get("/readyz") == (503, "not ready: Postgres is unreachable\n")
     assert await rig.value("pgguard_upstream_reachable") == 0
-    rig.telemetry.upstream_checked(True)
+    rig.telemetry.upstreams_checked([UP], [])
     rig.telemetry.draining = True
     assert await rig.get("/readyz") == (503, "not ready: draining\n")
     assert await rig.get("/healthz") == (200, "ok\n")
 
 
 async def test_a_failed_reload_shows_until_one_succeeds(rig):
-    rig.telemetry.upstream_checked(True)
+    rig.telemetry.upstreams_checked([UP], [])
     rig.telemetry.reload_failed("bad value 'from the file'")
     assert await rig.value("pgguard_last_reload_successful") == 0
     _, text = await rig.get("/status.json")

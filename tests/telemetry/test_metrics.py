@@ -3,6 +3,7 @@ import re
 import psycopg
 import pytest
 
+from pgguard.proxy.upstream import Upstream
 from support import ROOT, wait_until
 
 
@@ -72,6 +73,7 @@ def test_a_failed_login_creates_no_label_value(guard):
 
 
 async def test_the_reference_lists_exactly_what_is_exported(rig):
+    rig.telemetry.upstreams_checked([Upstream("postgresql://db").health(True)], [])
     rig.open()
     _, text = await rig.get("/metrics")
     exported = {}

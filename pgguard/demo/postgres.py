@@ -67,8 +67,9 @@ class Postgres(AbstractContextManager["Postgres"]):
         self._data = self.folder / "data"
         self._settings = {**SETTINGS, "unix_socket_directories": self.folder, **(settings or {})}
         try:
-            self._hand_over(self.folder)
-            self._create(hba, tls)
+            self._initialise(hba, tls)
+            self._start_on_free_port()
+            self._set_password("ALTER", SUPERUSER, "")
         except BaseException:
             self.close()
             raise
@@ -145,17 +146,13 @@ class Postgres(AbstractContextManager["Postgres"]):
         self.crash()
         self._folder.remove()
 
-    def _create(self, hba: Sequence[str], tls: tuple[Path, Path] | None) -> None:
-        self._initialise(hba, tls)
-        self._start_on_free_port()
-        self._set_password("ALTER", SUPERUSER, "")
-
     def _initialise(self, hba: Sequence[str], tls: tuple[Path, Path] | None) -> None:
+        self._hand_over(self.folder)
         flags = ["--no-sync", "--encoding=UTF8", "--locale=C", "--auth=reject"]
         if self._run("initdb", "-D", self._data, "-U", SUPERUSER, *flags).wait() != 0:
             raise self._failure("initdb failed")
         # Only this account and root can enter the folder that holds the socket.
-        rules = [f"local all,replication {SUPERUSER} trust", *hba]
+        rules = [f"local all {SUPERUSER} trust", *hba]
         rules += ["local all all scram-sha-256", "host all all 127.0.0.0/8 scram-sha-256"]
         (self._data / "pg_hba.conf").write_text("\n".join(rules) + "\n")
         if tls:

@@ -22,6 +22,8 @@ class Standby(Postgres):
         self._synchronous = False
         shared = {name: value for name, value in primary._settings.items() if "socket" not in name}
         super().__init__(settings={**shared, "wal_retrieve_retry_interval": "50ms"})
+        _configure(self, "synchronous_standby_names", "")
+        wait_until(self._sync_state, "the standby to stream")
         if synchronous:
             self._synchronous = True
             self._make_primary_wait_for(self.name)
@@ -51,19 +53,23 @@ class Standby(Postgres):
             self._make_primary_wait_for("")
         self._synchronous = False
 
-    def _create(self, hba, tls):
+    def _initialise(self, hba, tls):
         self.name = f"standby_{self.folder.stat().st_ino}"
+        self._hand_over(self.folder)
         self._passwords = self.primary._passwords
         source = f"host={self.primary.folder} port={self.primary.port} user={SUPERUSER}"
         flags = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        with (self.primary._data / "pg_hba.conf").open("a") as rules:
+            print(f"local replication {SUPERUSER} trust", file=rules)
         # Without this, a checkpoint can remove what a stopped standby still needs.
         _configure(self.primary, "wal_keep_size", "1GB")
+        wait_until(lambda: _value(self.primary, "SHOW wal_keep_size") == "1GB", "the reload")
         source += f" application_name={self.name}"
         if self._run("pg_basebackup", "-D", self._data, "-d", source, *flags).wait() != 0:
             raise self._failure("pg_basebackup failed")
-        self._start_on_free_port()
-        _configure(self, "synchronous_standby_names", "")
-        wait_until(self._sync_state, "the standby to stream")
+
+    def _set_password(self, verb, role, attributes):
+        """Its roles are the primary's."""
 
     def _sync_state(self):
         mine = f"application_name = '{self.name}' AND state = 'streaming'"

@@ -21,6 +21,7 @@ from pgguard.sql.limits import (
     TooLargeError,
 )
 from pgguard.sql.parser import Node, UnreadableError, parse
+from pgguard.sql.versions import respell
 
 __all__ = ["analyze", "analyze_shallow", "guess", "oversize"]
 
@@ -61,7 +62,7 @@ def _analyze(text: bytes, dialect: Dialect, deep: bool) -> Script:
     except TooLargeError as excess:
         problem = Problem(True, str(excess))
     except UnreadableError as error:
-        problem = Problem(False, error.args[0], error.args[1])
+        problem = Problem(False, *error.args)
     except (LookupError, TypeError, ValueError, AttributeError):
         # Fail closed on a tree whose form the classifier does not expect.
         problem = Problem(False, "the statement has a form that pgguard cannot judge")
@@ -73,28 +74,40 @@ def _read(text: bytes, dialect: Dialect, deep: bool) -> Script:
     utf8 = decoded.encode()
     if not dialect.standard_strings:
         _refuse_backslashes(utf8)
-    trees = _parse_long(utf8, deep) if len(utf8) > LONG_TEXT else parse(decoded, deep)
+    trees, ends = _parse(decoded, utf8, dialect.version, deep)
     if not trees:
         return _without_statements(utf8)
     if len(trees) > MAX_STATEMENTS:
         raise TooLargeError(f"the text holds more than {MAX_STATEMENTS:,} statements")
     if len(trees) == 1:
-        statement = _statement(trees[0], utf8)
+        statement = _statement(trees[0], utf8, dialect.version)
         _check_names(len(statement.tables) + len(statement.functions))
         return Script((statement,))
-    ends = [tree.get("stmt_location", 0) + tree["stmt_len"] + 1 for tree in trees[:-1]]
-    statements = _statements(trees, utf8, [*ends, len(utf8)])
+    statements = _statements(trees, utf8, [*ends, len(utf8)], dialect.version)
     return Script(statements, (*_client_offsets(ends, utf8, text), len(text)))
 
 
-def _parse_long(utf8: bytes, deep: bool) -> list[Node]:
-    thinned = thin(utf8).decode()
+def _parse(decoded: str, utf8: bytes, version: int, deep: bool) -> tuple[list[Node], list[int]]:
+    """The trees, and the byte after the semicolon of each but the last."""
+    spelled = thin(utf8) if len(utf8) > LONG_TEXT else utf8
+    respelling = respell(spelled, version)
+    if respelling is not None:
+        spelled = respelling.text
+    text = decoded if spelled is utf8 else spelled.decode()
     try:
-        return parse(thinned, deep)
+        trees = parse(text, deep)
     except UnreadableError as error:
-        reason, position = error.args  # a blanked character may have become several spaces
-        before = utf8[: len(thinned[: position - 1].encode())]
-        raise UnreadableError(reason, len(before.decode()) + 1) from None
+        if spelled is utf8:
+            raise
+        reason, position, hint = error.args
+        offset = len(text[: position - 1].encode())
+        if respelling is not None:
+            offset = respelling.original(offset)
+        raise UnreadableError(reason, len(utf8[:offset].decode()) + 1, hint) from None
+    semicolons: list[int] = [tree.get("stmt_location", 0) + tree["stmt_len"] for tree in trees[:-1]]
+    if respelling is not None:
+        semicolons = [respelling.original(each) for each in semicolons]
+    return trees, [each + 1 for each in semicolons]
 
 
 def _decode(text: bytes, encoding: str) -> str:
@@ -132,8 +145,8 @@ def _without_statements(utf8: bytes) -> Script:
     return Script((with_key(keyed, "", "", "the key comment has no statement to go with"),))
 
 
-def _statement(tree: Node, piece: bytes) -> Statement:
-    statement = with_key_comments(classify(tree["stmt"], lexer.redact(piece)), piece)
+def _statement(tree: Node, piece: bytes, version: int) -> Statement:
+    statement = with_key_comments(classify(tree["stmt"], lexer.redact(piece), version), piece)
     if statement.body is not None:
         body = replace(statement.body, origin=lexer.fingerprint(piece))
         return replace(statement, body=body)
@@ -143,13 +156,15 @@ def _statement(tree: Node, piece: bytes) -> Statement:
     return statement
 
 
-def _statements(trees: list[Node], utf8: bytes, ends: list[int]) -> tuple[Statement, ...]:
+def _statements(
+    trees: list[Node], utf8: bytes, ends: list[int], version: int
+) -> tuple[Statement, ...]:
     """Equal statements become one object, which keeps the pickle small."""
     statements: list[Statement] = []
     distinct: dict[Statement, Statement] = {}
     start = names = 0
     for tree, end in zip(trees, ends, strict=True):
-        statement = _statement(tree, utf8[start:end])
+        statement = _statement(tree, utf8[start:end], version)
         start = end
         shared = distinct.setdefault(statement, statement)
         statements.append(shared)

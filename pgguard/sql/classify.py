@@ -8,7 +8,7 @@ from pgguard.sql.commands import describe_session, describe_transaction
 from pgguard.sql.contents import DML, Contents
 from pgguard.sql.definitions import describe_definition
 from pgguard.sql.destruction import restructures
-from pgguard.sql.facts import Kind, Name, Naming, Setting, Statement
+from pgguard.sql.facts import NEWEST_VERSION, Kind, Name, Naming, Setting, Statement
 from pgguard.sql.functions import is_harmless
 from pgguard.sql.lexer import REDACTED_LENGTH
 from pgguard.sql.parser import Node, is_on, qualified, relation_name, unwrap, words
@@ -24,13 +24,13 @@ _SHOWN: Final = {"pgguard.receipt": "receipt", "pgguard.history": "history"}
 _SETTING_VALUE: Final = re.compile(r"(\bSET\b.*?(?:=|\bTO\b)).*", re.IGNORECASE)
 
 
-def classify(wrapped: Node, redacted: str) -> Statement:
+def classify(wrapped: Node, redacted: str, version: int = NEWEST_VERSION) -> Statement:
     node_type, node = unwrap(wrapped)
     if node_type == "ExplainStmt":
-        return _describe_explain(classify(node["query"], redacted), node)
+        return _describe_explain(classify(node["query"], redacted, version), node)
     if node_type == "PrepareStmt":
-        return _describe_prepare(classify(node["query"], redacted), node)
-    found = Contents(wrapped)
+        return _describe_prepare(classify(node["query"], redacted, version), node)
+    found = Contents(wrapped, version)
     if found.assigns_setting:
         redacted = _SETTING_VALUE.sub(r"\1 ?", redacted)[:REDACTED_LENGTH]
     statement = _from_contents(node_type, node, found, redacted)
@@ -76,13 +76,14 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
         tables=tables,
         targets=found.targets(),
         functions=found.functions(),
+        namesakes=tuple(sorted(found.namesakes)),
         fields=tuple(sorted(found.fields)),
-        routine=_routine(node_type, node) if only_calls else None,
+        routine=_routine(node_type, node, found) if only_calls else None,
         key_problem=found.key_problem,
     )
 
 
-def _routine(node_type: str, node: Node) -> Name | None:
+def _routine(node_type: str, node: Node, found: Contents) -> Name | None:
     """The routine of CALL f(), SELECT f() or SELECT ... FROM f()."""
     call = None
     if node_type == "CallStmt":
@@ -97,7 +98,7 @@ def _routine(node_type: str, node: Node) -> Name | None:
     if call is None:
         return None
     routine = qualified(words(call["funcname"]))
-    return None if is_harmless(routine) else routine
+    return None if is_harmless(routine) and routine.name not in found.namesakes else routine
 
 
 def _describe_explain(inner: Statement, node: Node) -> Statement:
@@ -129,6 +130,7 @@ def _describe_prepare(body: Statement, node: Node) -> Statement:
         body=body,
         tables=body.tables,
         functions=body.functions,
+        namesakes=body.namesakes,
         fields=body.fields,
     )
 

@@ -5,7 +5,7 @@ from typing import Any, Final
 from pgguard.sql import settings
 from pgguard.sql.conditions import is_constant
 from pgguard.sql.facts import Name, SetConfig, Setting
-from pgguard.sql.functions import Effect, effect_of, is_builtin
+from pgguard.sql.functions import Effect, effect_of, is_builtin, is_namesake
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY
 from pgguard.sql.limits import MAX_DEPTH, too_deep
 from pgguard.sql.parser import Node, words
@@ -28,6 +28,7 @@ _NEW_SYNTAX: Final = {
     "MergeSupportFunc": "merge_action",
 }
 _DANGERS: Final = (Effect.LASTING, Effect.LOCKS, Effect.RUNS_SQL, Effect.READS_TABLES)
+_WORSE_THAN_UNKNOWN: Final = (Effect.LASTING, Effect.RUNS_SQL, Effect.READS_TABLES)
 _NOTABLE: Final = frozenset(
     (
         *_QUERIES,
@@ -77,10 +78,12 @@ def _note(found: dict[tuple[str, str], int], schema: str, name: str, node: Node)
 
 
 class Contents:
-    def __init__(self, statement: Node) -> None:
+    def __init__(self, statement: Node, version: int) -> None:
+        self._version = version
         self._tables: dict[tuple[str, str], int] = {}
         self._targets: dict[tuple[str, str], int] = {}
         self._functions: dict[tuple[str, str], int] = {}
+        self.namesakes: set[str] = set()
         self.fields: set[str] = set()
         self.changes: list[str] = []  # the verb of each INSERT, UPDATE, DELETE and MERGE
         self.creates_table = False  # SELECT INTO
@@ -218,17 +221,29 @@ class Contents:
     def _call(self, schema: str, name: str, node: Node) -> None:
         _note(self._functions, schema, name, node)
         effect = effect_of(schema, name)
+        if not schema and self._is_namesake(name, node):
+            self.namesakes.add(name)
+            if effect not in _WORSE_THAN_UNKNOWN:
+                effect = Effect.UNKNOWN
         if effect is Effect.HARMLESS:
             return
         self.notable_calls += 1
         if effect is Effect.SETS:
             self._set_config(node.get("args", []))
-        if effect in (Effect.UNKNOWN, Effect.LASTING, Effect.RUNS_SQL, Effect.READS_TABLES):
+        if effect is Effect.UNKNOWN or effect in _WORSE_THAN_UNKNOWN:
             self.may_write = True
         if effect in (Effect.RUNS_SQL, Effect.READS_TABLES):
             self.hides_sql = self.hides_sql or name
         if effect in (Effect.LASTING, Effect.LOCKS, Effect.RUNS_SQL):
             self.escapes_read_only = self.escapes_read_only or name
+
+    def _is_namesake(self, name: str, call: Node) -> bool:
+        if "funcname" not in call:  # x.f
+            return is_namesake(name, 1, False, self._version)
+        arguments: list[Node] = call.get("args", [])
+        count = len(arguments) + (len(call["agg_order"]) if "agg_within_group" in call else 0)
+        string = len(arguments) > 0 and "sval" in arguments[0].get("A_Const", {})
+        return is_namesake(name, count, string, self._version)
 
     def _set_config(self, arguments: list[Node]) -> None:
         self.set_configs.append(settings.set_config_call(arguments))

@@ -1,6 +1,11 @@
 """Postgres's client encodings as Python codecs."""
 
+import codecs
 from typing import Final
+
+from pgguard.sql.characters import PREFIX, find_codec
+
+codecs.register(find_codec)
 
 # Left out, so that only ASCII is readable in them: those that Python lacks (EUC_TW,
 # MULE_INTERNAL), SHIFT_JIS_2004, where Python and Postgres disagree on which bytes are a backslash,
@@ -14,14 +19,14 @@ CODECS: Final = {
     "BIG5": "cp950",
     "EUC_CN": "gb2312",
     "EUC_JIS_2004": "euc_jis_2004",
-    "EUC_JP": "euc_jp",
-    "EUC_KR": "cp949",
+    "EUC_JP": f"{PREFIX}euc_jp",
+    "EUC_KR": f"{PREFIX}cp949",
     "GB18030": "gb18030",
     "GBK": "gbk",
     "KOI8R": "koi8_r",
     "KOI8U": "koi8_u",
     "SJIS": "cp932",
-    "UHC": "cp949",
+    "UHC": f"{PREFIX}cp949",
     **{f"ISO_8859_{part}": f"iso8859_{part}" for part in (5, 6, 7, 8)},
     **{
         f"LATIN{number}": f"iso8859_{part}"

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum
+from typing import Final
+
+# The major versions of Postgres whose built-in functions and keywords are known.
+OLDEST_VERSION: Final = 14
+NEWEST_VERSION: Final = 18
 
 
 class Kind(StrEnum):
@@ -128,6 +133,8 @@ class Statement:
     tables: tuple[Name, ...] = ()  # every table named, at any depth
     targets: tuple[Name, ...] = ()  # those that it changes
     functions: tuple[Name, ...] = ()  # every function and procedure called
+    # Bare names among those that a built-in has too, but not with these arguments in this version.
+    namesakes: tuple[str, ...] = ()
     # The last part of every dotted column name, since `t.f` can also be a call of f(t).
     fields: tuple[str, ...] = ()
     # The one routine that it calls, when it does nothing else.
@@ -150,6 +157,7 @@ class Problem:
     too_large: bool
     detail: str  # for the client alone: it may quote the text
     position: int = 0  # in characters from 1; 0 when there is none
+    hint: str = ""  # Postgres's own, for a syntax error
 
 
 @dataclass(frozen=True)
@@ -168,7 +176,8 @@ class Script:
 
 @dataclass(frozen=True)
 class Dialect:
-    """The session settings that decide how the server reads text."""
+    """What decides how the server reads text."""
 
     encoding: str = "UTF8"  # as ParameterStatus reports client_encoding
     standard_strings: bool = True
+    version: int = NEWEST_VERSION  # from `versions.major_version`

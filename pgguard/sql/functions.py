@@ -4,7 +4,7 @@ from enum import Enum
 from importlib.resources import files
 from typing import Final
 
-from pgguard.sql.facts import Name
+from pgguard.sql.facts import NEWEST_VERSION, OLDEST_VERSION, Name
 
 
 class Effect(Enum):
@@ -18,13 +18,42 @@ class Effect(Enum):
     RUNS_SQL = "runs_sql"  # that its arguments hold
 
 
-def _load_builtins() -> dict[str, Effect]:
+# Long lists of constants are cut short before parsing, so no more arguments than this are counted.
+MOST_COUNTED: Final = 4
+
+
+class Form:
+    """One way to call a built-in, as the header of builtins.txt describes it."""
+
+    def __init__(self, spelled: str) -> None:
+        arguments, _, versions = spelled.partition("@")
+        oldest, _, newest = versions.partition("-")
+        self._fewest = int(arguments[0])
+        self._most = MOST_COUNTED if "+" in arguments else self._fewest
+        self._takes_number = "n" in arguments
+        self._oldest = int(oldest or OLDEST_VERSION)
+        self._newest = int(newest or NEWEST_VERSION)
+
+    def fits(self, arguments: int, starts_with_string: bool, version: int) -> bool:
+        return (
+            self._fewest <= min(arguments, MOST_COUNTED) <= self._most
+            and self._oldest <= version <= self._newest
+            and not (starts_with_string and self._takes_number)
+        )
+
+
+def _load_builtins() -> list[list[str]]:
     lines = files("pgguard.sql").joinpath("builtins.txt").read_text("ascii").splitlines()
-    entries = [line.split() for line in lines if not line.startswith("#")]
-    return {name: Effect(effect) for name, effect in entries}
+    return [line.split() for line in lines if not line.startswith("#")]
 
 
-_BUILTINS: Final = _load_builtins()
+def _forms_by_name() -> dict[str, list[Form]]:
+    return {line[0]: [Form(each) for each in line[2:]] for line in _load_builtins() if line[2:]}
+
+
+_IN_CATALOG: Final = {line[0]: Effect(line[1]) for line in _load_builtins()}
+# Those that people call by name. The rest serve operators, types, indexes and aggregates.
+_FORMS: Final = _forms_by_name()
 
 # Extensions that ship with Postgres. They can be installed in any schema.
 _CONTRIB: Final = {
@@ -59,8 +88,8 @@ _CONTRIB: Final = {
 
 
 def effect_of(schema: str, name: str) -> Effect:
-    builtin = _BUILTINS.get(name)
-    if builtin is not None and schema in ("", "pg_catalog"):
+    builtin = _IN_CATALOG.get(name)
+    if builtin is not None and (schema == "pg_catalog" or (not schema and name in _FORMS)):
         return builtin
     if schema == "pgguard" and name == "outcome":  # the ledger's look-up, which only reads
         return Effect.HARMLESS
@@ -74,5 +103,16 @@ def is_harmless(function: Name) -> bool:
 
 
 def is_builtin(name: str) -> bool:
-    """Whether pg_catalog has a function of this name."""
-    return name in _BUILTINS
+    """Whether a call of this name, with no schema, is as a rule taken for Postgres's own."""
+    return name in _FORMS
+
+
+def is_namesake(name: str, arguments: int, starts_with_string: bool, version: int) -> bool:
+    """Whether a call with no schema has a built-in's name, and yet is likely another function."""
+    forms = _FORMS.get(name)
+    if forms is None:
+        return False
+    for form in forms:  # noqa: SIM110
+        if form.fits(arguments, starts_with_string, version):
+            return False
+    return True

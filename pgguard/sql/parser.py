@@ -11,6 +11,7 @@ import msgspec
 from pglast.parser import ParseError, parse_sql_json
 
 from pgguard.sql.facts import Name
+from pgguard.sql.hints import hint_for
 from pgguard.sql.limits import MAX_DEPTH, too_deep
 
 Node = dict[str, Any]
@@ -22,7 +23,7 @@ _FALSE: Final = frozenset(("false", "off", "0"))
 
 
 class UnreadableError(Exception):
-    """The text cannot be read with certainty. Its arguments are the reason and the position."""
+    """The text cannot be read with certainty. Its arguments: reason, position and any hint."""
 
 
 def parse(text: str, deep: bool) -> list[Node]:
@@ -34,7 +35,8 @@ def parse(text: str, deep: bool) -> list[Node]:
         if message.startswith(_PARSER_OVERFLOWS):
             raise too_deep() from None
         position = len(text) if index is None else index
-        raise UnreadableError(message[:_DETAIL_LENGTH], position + 1) from None
+        hint = hint_for(message, text[position : position + 2])
+        raise UnreadableError(message[:_DETAIL_LENGTH], position + 1, hint) from None
     try:
         tree = _DECODE(document)
     except RecursionError:

@@ -68,7 +68,9 @@ def _bound(operand: str | int | None, values: list[bytes | None]) -> str | None:
 
 def only_planned(statement: Statement) -> Statement:
     """EXPLAIN without ANALYZE. The planner may call a function that claims not to be volatile."""
-    harmless = not statement.hides_sql and all(is_harmless(each) for each in statement.functions)
+    harmless = not (statement.hides_sql or statement.namesakes) and all(
+        is_harmless(each) for each in statement.functions
+    )
     return Statement(
         Kind.READ,
         EXPLAIN,
@@ -78,6 +80,7 @@ def only_planned(statement: Statement) -> Statement:
         hides_sql=statement.hides_sql,
         tables=statement.tables,
         functions=statement.functions,
+        namesakes=statement.namesakes,
         fields=statement.fields,
     )
 
@@ -110,6 +113,7 @@ def resolve(outer: Statement, prepared: Statement | None) -> Statement:
         tables=_union(outer.tables, inner.tables),
         targets=_union(outer.targets, inner.targets),
         functions=_union(outer.functions, inner.functions),
+        namesakes=outer.namesakes + inner.namesakes,
         fields=outer.fields + inner.fields,
         routine=inner.routine if bare and outer.plain else None,
     )

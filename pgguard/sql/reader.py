@@ -3,7 +3,7 @@
 from typing import Final
 
 from pgguard.sql.analysis import analyze_shallow, oversize
-from pgguard.sql.facts import Dialect, Script
+from pgguard.sql.facts import NEWEST_VERSION, OLDEST_VERSION, Dialect, Script
 from pgguard.sql.guessing import guess_from_head
 from pgguard.sql.limits import MAX_SQL_BYTES
 from pgguard.sql.shape import holds_for_shape, shape_of
@@ -29,26 +29,43 @@ def too_large(head: bytes, size: int) -> Script:
     return guess_from_head(head, oversize(size))
 
 
+class _Cache:
+    """The Scripts of one version of the server."""
+
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.by_text: dict[bytes, Script] = {}
+        self.by_shape: dict[bytes, Script] = {}
+        self.by_dialect: dict[tuple[bytes, str, bool], Script] = {}
+
+    def clear(self) -> None:
+        self.by_text.clear()
+        self.by_shape.clear()
+        self.by_dialect.clear()
+
+
 class Reader:
     """One for each process. Texts of one shape get the very same Script object."""
 
     def __init__(self, cache_bytes: int = CACHE_BYTES) -> None:
         self._cache_bytes = cache_bytes
         self._used = 0
-        self._by_text: dict[bytes, Script] = {}
-        self._by_shape: dict[bytes, Script] = {}
-        self._by_dialect: dict[tuple[bytes, str, bool], Script] = {}
+        # A pooler may have servers of several versions behind it.
+        self._caches = {each: _Cache(each) for each in range(OLDEST_VERSION, NEWEST_VERSION + 1)}
+        self._cache = self._caches[NEWEST_VERSION]
 
     def read(self, text: bytes, dialect: Dialect) -> Script | None:
         """The text's Script, or None when it takes `analyze` in a worker process."""
         if len(text) > INLINE_BYTES:
             return None
-        script = self._by_text.get(text)
+        if self._cache.version != dialect.version:
+            self._cache = self._caches[dialect.version]
+        script = self._cache.by_text.get(text)
         if script is not None:
             return script
         shape = shape_of(text, dialect.encoding == "UTF8")
         if shape is not None:
-            script = self._by_shape.get(shape)
+            script = self._cache.by_shape.get(shape)
             if script is not None:
                 return script
         return self._read_uncommon(text, dialect, shape)
@@ -56,8 +73,8 @@ class Reader:
     def _read_uncommon(self, text: bytes, dialect: Dialect, shape: bytes | None) -> Script | None:
         sensitive = is_sensitive(text)
         in_dialect = (text, dialect.encoding, dialect.standard_strings)
-        if sensitive and in_dialect in self._by_dialect:
-            return self._by_dialect[in_dialect]
+        if sensitive and in_dialect in self._cache.by_dialect:
+            return self._cache.by_dialect[in_dialect]
         if text.count(b";") > INLINE_SEMICOLONS:
             return None
         script = analyze_shallow(text, dialect)
@@ -65,11 +82,11 @@ class Reader:
             return None
         self._make_room(text, script)
         if sensitive:
-            self._by_dialect[in_dialect] = script
+            self._cache.by_dialect[in_dialect] = script
         else:
-            self._by_text[text] = script
+            self._cache.by_text[text] = script
         if shape is not None and holds_for_shape(script, shape):
-            self._by_shape[shape] = script
+            self._cache.by_shape[shape] = script
         return script
 
     def _make_room(self, text: bytes, script: Script) -> None:
@@ -80,8 +97,7 @@ class Reader:
             names += len(statement.fields)
             size += _STATEMENT_BYTES + 4 * len(statement.redacted) + _NAME_BYTES * names
         if self._used + size > self._cache_bytes:
-            self._by_text.clear()
-            self._by_shape.clear()
-            self._by_dialect.clear()
+            for cache in self._caches.values():
+                cache.clear()
             self._used = 0
         self._used += size

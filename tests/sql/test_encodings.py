@@ -64,3 +64,24 @@ def test_each_codec_splits_text_into_characters_as_the_server_does(db):
         accepted = [text for text in theirs if text is not None]
         assert accepted, encoding
         assert [text for text in accepted if len(text) != 2 or text.isascii()] == [], encoding
+
+
+@pytest.mark.parametrize("encoding", ["BIG5", "EUC_CN", "EUC_JP", "EUC_KR", "GBK", "SJIS", "UHC"])
+def test_every_character_that_the_server_reads_can_be_read_and_written(db, encoding):
+    db.execute(
+        """
+        CREATE FUNCTION round_trip(point int, encoding name) RETURNS bytea LANGUAGE plpgsql AS $$
+        DECLARE raw bytea;
+        BEGIN raw := convert_to(chr(point), encoding);
+        PERFORM convert_from(raw, encoding); RETURN raw;
+        EXCEPTION WHEN data_exception THEN RETURN NULL; END $$
+        """
+    )
+    # The symbols, and a sample of the rest.
+    points = "generate_series(128, 65533) p WHERE p BETWEEN 8192 AND 13311 OR p %% 7 = 0"
+    query = f"SELECT round_trip(p, %s) FROM {points} AND p NOT BETWEEN 55296 AND 57343"
+    written = [raw for raw in db.column(query, [encoding]) if raw]
+    assert len(written) > 1_000
+    text = b"".join(written).decode(codec(encoding))
+    assert len(text) == len(written)
+    assert text.encode(codec(encoding)).decode(codec(encoding)) == text

@@ -10,6 +10,7 @@ COMMANDS = (
     "agents",
     "approvals",
     "approvers",
+    "audit",
     "demo",
     "doctor",
     "ledger",

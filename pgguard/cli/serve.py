@@ -15,6 +15,7 @@ from pgguard.proxy.server import Proxy
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import Upstream
 from pgguard.telemetry import logs
+from pgguard.telemetry.chain import read_key
 from pgguard.wire.conninfo import check_host
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -67,6 +68,9 @@ class Seconds(click.FloatRange):
 )
 @option("--policy", type=FILE, help="The policy file. Without one, the defaults apply to all.")
 @option("--audit-log", metavar="FILE", help="Append a line for each attempt; - is standard output.")
+@option(
+    "--audit-key", type=read_key, metavar="FILE", help="Chain its lines with a hash under this key."
+)
 @option("--tls-cert", type=FILE, help="The certificate shown to clients, in PEM.")
 @option("--tls-key", type=FILE, help="Its private key, in PEM.")
 @option("--allow-plaintext-clients", is_flag=True, help="Admit clients without TLS even so.")
@@ -105,6 +109,8 @@ def command(log_level: str, log_format: str, **flags: Any) -> None:
     settings = Settings(**flags)
     if (settings.tls_cert is None) != (settings.tls_key is None):
         raise click.UsageError("--tls-cert and --tls-key go together")
+    if settings.audit_key and settings.audit_log is None:
+        raise click.UsageError("--audit-key needs --audit-log")
     logs.configure(log_level, log_format)
     try:
         uvloop.run(_serve(settings))

@@ -32,10 +32,10 @@ class Proxy:
         self._settings = settings
         self._policy = load(settings.policy)
         try:
-            self._telemetry = Telemetry(settings.audit_log, clock.now)
+            self._telemetry = Telemetry(settings.audit_log, clock.now, settings.audit_key)
         except OSError as error:
-            text = f"cannot open the audit log {settings.audit_log}: {error.strerror}"
-            raise SettingError(text) from None
+            path = error.filename or settings.audit_log
+            raise SettingError(f"cannot open the audit log {path}: {error.strerror}") from None
         self._services = Services(self._policy, self._telemetry)
         self._upstreams = Upstreams(settings.upstream, settings.probe_dsn, self._telemetry)
         self._upstreams.adopt(self._policy)

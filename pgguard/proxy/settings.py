@@ -29,6 +29,7 @@ class Settings:
     metrics: Address
     policy: Path | None
     audit_log: str | None
+    audit_key: bytes | None
     tls_cert: Path | None
     tls_key: Path | None
     allow_plaintext_clients: bool

@@ -5,12 +5,14 @@ import json
 import os
 import stat
 import time
-from typing import Final
+from pathlib import Path
+from typing import Final, NamedTuple
 
 import structlog
 
 from pgguard.session.record.attempt import Attempt, timestamp
 from pgguard.session.record.events import Vitals
+from pgguard.telemetry.chain import Chain
 from pgguard.telemetry.names import agent
 from pgguard.telemetry.spool import Spool
 
@@ -23,11 +25,21 @@ to_json: Final = json.JSONEncoder(separators=(",", ":"), check_circular=False).e
 
 
 class AuditLog(Spool):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, key: bytes | None = None) -> None:
         self.path = path
         self.failing = False
         self._reopen_wanted = False
-        super().__init__(STDOUT if path == "-" else open_for_append(path))
+        opened = Opened(STDOUT, None, False) if path == "-" else open_for_append(path)
+        home = None if opened.was_empty is None else Path(path)
+        self._chain = None if key is None else Chain(key, home)
+        self._head_failing = False
+        super().__init__(opened.descriptor)
+        for first in self._opening(opened):
+            self.put(first)
+
+    def is_behind(self) -> bool:
+        """Whether a new line would have to wait for a fault to clear, or be lost."""
+        return self.failing or self._gap > 0
 
     def record(self, vitals: Vitals, attempt: Attempt) -> None:
         self.put(line("attempt", describe(vitals, attempt)))
@@ -37,8 +49,12 @@ class AuditLog(Spool):
 
     def close(self) -> None:
         """Blocks for up to CLOSE_SECONDS."""
+        if self._chain is not None:
+            self.put(line("chain_closed", {"at": timestamp(time.time())}))
         unwritten = self.flush(CLOSE_SECONDS)
         self.stop()
+        if self._chain is not None:
+            log.info("audit_chain_closed", **self._chain.position._asdict())
         if unwritten:
             log.error("audit_log_incomplete", path=self.path, lines=unwritten)
 
@@ -48,20 +64,57 @@ class AuditLog(Spool):
     def gap_began(self) -> None:
         log.error("audit_log_dropping_lines", path=self.path)
 
-    def switch_file(self) -> bool:
+    def switch_file(self) -> list[bytes] | None:
         if not self._reopen_wanted:
-            return False
+            return None
         self._reopen_wanted = False
         try:
-            descriptor = open_for_append(self.path)
+            opened = None if self._is_in_place() else open_for_append(self.path)
         except OSError as error:
             self.write_errors += 1
             log.error("audit_log_reopen_failed", path=self.path, cause=error.strerror)
-            return False
-        previous, self.descriptor = self.descriptor, descriptor
-        os.close(previous)
+            return None
         log.info("audit_log_reopened", path=self.path)
-        return True
+        if opened is None:
+            return None
+        previous, self.descriptor = self.descriptor, opened.descriptor
+        os.close(previous)
+        return self._opening(opened)
+
+    def _is_in_place(self) -> bool:
+        try:
+            return os.path.samestat(Path(self.path).stat(), os.fstat(self.descriptor))
+        except OSError:
+            return False
+
+    def _opening(self, opened: "Opened") -> list[bytes]:
+        """It shows that nothing was cut from the top of a file."""
+        if self._chain is None:
+            return []
+        follows = self._chain.follows if self._chain.position.number == 0 else None
+        fields: dict[str, object] = {
+            "at": timestamp(time.time()),
+            "follows": follows and follows._asdict(),
+            "file_was_empty": opened.was_empty,
+            "after_torn_line": opened.was_torn,
+        }
+        return [line("chain_opened", fields)]
+
+    def finish(self, lines: list[bytes]) -> list[bytes]:
+        return lines if self._chain is None else self._chain.seal(lines)
+
+    def written(self, line: bytes) -> None:
+        if self._chain is None:
+            return
+        try:
+            self._chain.advance(line)
+        except OSError as error:
+            self.write_errors += 1
+            if not self._head_failing:
+                log.error("audit_head_write_failed", path=self.path, cause=error.strerror)
+            self._head_failing = True
+        else:
+            self._head_failing = False
 
     def write_ended(self, error: OSError | None) -> None:
         if error is not None and not self.failing:
@@ -71,16 +124,25 @@ class AuditLog(Spool):
         self.failing = error is not None
 
 
-def open_for_append(path: str) -> int:
+class Opened(NamedTuple):
+    descriptor: int
+    was_empty: bool | None  # None for what is not a regular file
+    was_torn: bool
+
+
+def open_for_append(path: str) -> Opened:
     # O_NONBLOCK makes a named pipe with no reader an error, where open would wait for ever.
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
     try:
-        if ends_in_torn_line(path, os.fstat(descriptor)):
+        status = os.fstat(descriptor)
+        if was_torn := ends_in_torn_line(path, status):
             os.write(descriptor, b"\n")
     except OSError:
         os.close(descriptor)
         raise
-    return descriptor
+    return Opened(
+        descriptor, not status.st_size if stat.S_ISREG(status.st_mode) else None, was_torn
+    )
 
 
 def ends_in_torn_line(path: str, status: os.stat_result) -> bool:

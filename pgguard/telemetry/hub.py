@@ -23,10 +23,12 @@ log = structlog.get_logger()
 
 
 class Telemetry(Observer):
-    def __init__(self, audit_log: str | None, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, audit_log: str | None, clock: Callable[[], float], audit_key: bytes | None = None
+    ) -> None:
         super().__init__()
         self._clock = clock
-        self._audit = None if audit_log is None else AuditLog(audit_log)
+        self._audit = None if audit_log is None else AuditLog(audit_log, audit_key)
         self.wants_attempts = self._audit is not None
         self._health = Health(clock(), self._audit)
         self._roster = Roster()

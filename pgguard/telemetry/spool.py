@@ -37,12 +37,22 @@ class Spool:
     def gap_began(self) -> None:
         """Called by `put` at the first of a run of dropped lines."""
 
-    def switch_file(self) -> bool:
-        """The thread's chance, before each write, to change `descriptor`. True if it did."""
-        return False
+    def switch_file(self) -> list[bytes] | None:
+        """The thread's chance, before each write, to change `descriptor`.
+
+        If it does, it returns the lines that the new file is to begin with.
+        """
+        return None
+
+    def finish(self, lines: list[bytes]) -> list[bytes]:
+        """The thread's chance to change lines. Those that a switch leaves unwritten come again."""
+        return lines
+
+    def written(self, line: bytes) -> None:
+        """Called by the thread with the last whole line that a write held."""
 
     def write_ended(self, error: OSError | None) -> None:
-        """Called by the thread after each write."""
+        """Called by the thread after each failed write, and after each batch."""
 
     def put(self, line: bytes) -> None:
         with self._changed:
@@ -83,28 +93,37 @@ class Spool:
                 if gap:
                     lines.append(self.gap_line(gap))
                 self._in_hand = len(lines)
-            self.switch_file()
+            lines[:0] = self.switch_file() or ()
             if lines:
-                self._write(b"".join(lines))
+                self._write(lines)
                 with self._changed:
                     self._changed.notify_all()
                 time.sleep(BATCH_SECONDS)
 
-    def _write(self, batch: bytes) -> None:
-        done = 0
+    def _write(self, lines: list[bytes]) -> None:
+        finished = self.finish(lines)
+        batch = b"".join(finished)
+        done = whole = 0
         while done < len(batch) and not self._stopped:
-            if self.switch_file():
-                done = batch.rfind(b"\n", 0, done) + 1  # the new file gets the whole line
+            if (opening := self.switch_file()) is not None:
+                lines = opening + lines[whole:]  # the new file gets the whole line
+                finished = self.finish(lines)
+                batch = b"".join(finished)
+                done = whole = 0
             try:
                 written = write_some(self.descriptor, batch, done)
             except OSError as error:
                 self.write_errors += 1
                 self.write_ended(error)
                 time.sleep(RETRY_SECONDS)
-            else:
+                continue
+            if ended := batch.count(b"\n", done, done + written):
+                whole += ended
+                self.written(finished[min(whole, len(finished)) - 1])
+            done += written
+            if done == len(batch):
                 self.write_ended(None)
-                self._in_hand -= batch.count(b"\n", done, done + written)
-                done += written
+            self._in_hand = max(len(lines) - whole, 0)  # an item of a text log can be several lines
 
 
 def write_some(descriptor: int, batch: bytes, start: int) -> int:

@@ -19,6 +19,7 @@ VALUES = {
     "--metrics": "localhost:2",
     "--policy": "policy.toml",
     "--audit-log": "-",
+    "--audit-key": str(ROOT / "pgguard/__main__.py"),
     "--tls-cert": "cert.pem",
     "--tls-key": "key.pem",
     "--allow-plaintext-clients": None,
@@ -102,6 +103,9 @@ def test_a_flag_wins_over_its_variable(monkeypatch):
         ("--drain-grace", "-1", "range"),
         ("--drain-delay", "5s", "not a valid"),
         ("--log-level", "loud", "not one of"),
+        ("--audit-key", "missing.key", "cannot read missing.key"),
+        ("--audit-key", "/dev/null", "must hold 16 to 4096 bytes"),
+        ("--audit-key", VALUES["--audit-key"], "needs --audit-log"),
         ("--tls-cert", "cert.pem", "go together"),
     ],
 )

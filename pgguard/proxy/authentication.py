@@ -6,7 +6,7 @@ import ssl
 from scramp import ScramException
 
 from pgguard.proxy import scram
-from pgguard.proxy.channel import Channel, first_to_speak
+from pgguard.proxy.channel import Channel
 from pgguard.proxy.gate import Ticket
 from pgguard.proxy.greeting import Rejected, reject
 from pgguard.wire import backend, frontend
@@ -78,24 +78,24 @@ class Authenticator:
 
     async def _continue_gss(self, server: Channel, request: bytes) -> None:
         """Nothing marks the last token, to which the client has no answer."""
-        with self._ticket.awaiting_client():
-            await self._tell(request)
-            if await first_to_speak(server, self._client) is server:
-                return
-            answer = await self._hear()
-        await server.write(answer)
+        await self._tell(request)
+        if await server.speaks_before(self._client):
+            self._ticket.heard_client()
+        else:
+            await server.write(await self._hear())
 
     async def _ask(self, request: bytes) -> bytes:
-        with self._ticket.awaiting_client():
-            await self._tell(request)
-            return await self._hear()
+        await self._tell(request)
+        return await self._hear()
 
     async def _tell(self, request: bytes) -> None:
+        self._ticket.await_client()
         unsent, self.unsent = self.unsent, b""
         await self._client.write(unsent + request)
 
     async def _hear(self) -> bytes:
         answer = await self._client.read_message()
+        self._ticket.heard_client()
         if answer[:1] != b"p":
             raise ProtocolError("a password was expected")
         return answer

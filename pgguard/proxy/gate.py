@@ -6,8 +6,8 @@ waiting login goes first, and one whose client has stalled gives up its place.
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 MAX_LOGINS = 2048
 MAX_SERVER_LOGINS = 32
@@ -18,20 +18,17 @@ _SWEEP_SECONDS = 0.25
 class Ticket:
     def __init__(self, timeout: asyncio.Timeout) -> None:
         self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
         self._patience = STALL_SECONDS
         self.stalls_at = math.inf
-        self.turn = asyncio.Event()
 
-    @contextmanager
-    def awaiting_client(self) -> Iterator[None]:
-        """Only this time counts as stalling: a slow server is not the client's fault."""
-        loop = asyncio.get_running_loop()
-        self.stalls_at = loop.time() + self._patience
-        try:
-            yield
-        finally:
-            self._patience = self.stalls_at - loop.time()
-            self.stalls_at = math.inf
+    def await_client(self) -> None:
+        """Only the time from here to `heard_client` counts: a slow server is not its fault."""
+        self.stalls_at = self._loop.time() + self._patience
+
+    def heard_client(self) -> None:
+        self._patience = self.stalls_at - self._loop.time()
+        self.stalls_at = math.inf
 
     def end_by(self, deadline: float) -> None:
         if not self._timeout.expired():
@@ -45,7 +42,7 @@ class Gate:
     def __init__(self) -> None:
         # Dictionaries, for their order of arrival.
         self._logins: dict[Ticket, None] = {}
-        self._waiting: dict[Ticket, None] = {}
+        self._waiting: dict[Ticket, asyncio.Event] = {}
         self._admitted: set[Ticket] = set()
         self._sweeping = False
         self._closes_at = math.inf
@@ -76,16 +73,18 @@ class Gate:
                 self._admit()
 
     async def await_turn(self, ticket: Ticket) -> None:
-        self._waiting[ticket] = None
-        self._admit()
+        if len(self._admitted) < MAX_SERVER_LOGINS:  # and so nobody is waiting
+            self._admitted.add(ticket)
+            return
+        turn = self._waiting[ticket] = asyncio.Event()
         if not self._sweeping:
             self._sweep()
-        await ticket.turn.wait()
+        await turn.wait()
 
     def _admit(self) -> None:
         while self._waiting and len(self._admitted) < MAX_SERVER_LOGINS:
-            ticket, _ = self._waiting.popitem()
-            ticket.turn.set()
+            ticket, turn = self._waiting.popitem()
+            turn.set()
             self._admitted.add(ticket)
 
     def _sweep(self) -> None:

@@ -19,6 +19,8 @@ from pgguard.wire.startup import (
 )
 
 NAME_BYTES = 63  # Postgres reads no more of a user, database or application name
+_KEY_NAME = KEY_SETTING.encode()
+_NEGOTIATIONS = frozenset(Negotiation)
 _OFF = (b"0", b"off", b"false", b"no")
 # Postgres splits `options` at spaces, unless a backslash precedes them.
 _WORD = re.compile(rb"(?:\\.|[^\s\\])+", re.DOTALL)
@@ -48,7 +50,7 @@ class Greeting:
 
 
 async def read_first_packet(client: Channel, tls: ssl.SSLContext | None) -> Startup | Cancel:
-    offered = set(Negotiation)
+    offered = set(_NEGOTIATIONS)
     if tls is not None and await client.peek() == TLS_HANDSHAKE:
         await client.start_tls(tls)
         if client.tls is None or client.tls.selected_alpn_protocol() != ALPN:
@@ -95,7 +97,9 @@ def _name(value: bytes) -> str:
 
 def _take_key(parameters: dict[bytes, bytes]) -> str:
     """Remove the DSN's key, which a pooler behind pgguard would reject, and return it."""
-    names = [name for name in parameters if name.lower() == KEY_SETTING.encode()]
+    names = [name for name in parameters if name.lower() == _KEY_NAME]
+    if not names and b"options" not in parameters:
+        return ""
     keys = {parameters.pop(name) for name in names}
     kept: list[bytes] = []
     words = _WORD.findall(parameters.get(b"options", b""))

@@ -148,10 +148,9 @@ class Host:
 
 
 async def _dial(route: Route) -> Channel:
-    channel = Channel(socket.socket(route[0]))
-    channel.route = route
+    channel = Channel(socket.socket(route[0]), is_tcp=route[0] != socket.AF_UNIX)
     try:
-        await asyncio.get_running_loop().sock_connect(channel.socket, route[1])
+        await channel.connect(route)
     except BaseException:
         channel.close()
         raise

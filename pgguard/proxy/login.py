@@ -133,20 +133,20 @@ class LoginExchange:
                 welcome.messages += await self._authenticator.answer(server, message)
             else:
                 _note(welcome, tag, message)
-            message = await server.read_message()
+            message = server.take_message() or await server.read_message()
         raise ProtocolError("the login did not end")
 
     async def _role(self, upstream: Upstream, welcome: Welcome) -> Role | None:
-        """None if the server has not said, and it does not matter."""
+        """None where any will do."""
         standby = welcome.parameters.get(b"in_hot_standby")
-        read_only = welcome.parameters.get(_READ_ONLY)
-        if standby is not None and read_only is not None:
-            role = Role(standby == b"on", b"on" in (standby, read_only))
-        elif upstream.target == "any":
-            welcome.host.found_up()
+        if upstream.target == "any":
+            welcome.host.found_up(None if standby is None else standby == b"on")
             return None
-        else:
+        read_only = welcome.parameters.get(_READ_ONLY)
+        if standby is None or read_only is None:
             role = await _ask_role(welcome.server)
+        else:
+            role = Role(standby == b"on", b"on" in (standby, read_only))
         greeting = self._greeting
         asked = b" ".join([*greeting.startup.parameters, *greeting.startup.parameters.values()])
         is_own_choice = _READ_ONLY in asked.lower().replace(b"-", b"_")
@@ -177,7 +177,7 @@ async def _read_soon(host: Host, server: Channel) -> bytes:
 
 def _note(welcome: Welcome, tag: bytes, message: bytes) -> None:
     if tag == b"S":
-        # A login has some fifteen of these, for which construct would cost a third of it.
+        # A login has some fifteen of these, for which construct would cost a fifth of it.
         fields = message[HEADER_BYTES:].split(b"\0")
         if len(fields) != 3 or fields[2]:
             raise ProtocolError("a ParameterStatus message is malformed")

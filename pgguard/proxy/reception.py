@@ -5,7 +5,7 @@ import ipaddress
 import secrets
 import socket
 from collections.abc import Callable, Coroutine
-from functools import partial
+from functools import lru_cache, partial
 from weakref import WeakSet
 
 import structlog
@@ -157,7 +157,9 @@ class Reception:
             partial(self._start_cancel, Cancel(welcome.cancel_key)),
             partial(self._on_closed, welcome.cancel_key),
         )
-        relay = Relay(asyncio.get_running_loop(), session, client.socket, server.socket, errands)
+        relay = Relay(
+            asyncio.get_running_loop(), session, client.release(), server.release(), errands
+        )
         self.relays.add(relay)
         self._client_sockets.add(client.socket)
         self._telemetry.session_opened(session.state.vitals)
@@ -191,6 +193,7 @@ def _drain_when_grown(relay: Relay) -> None:
     asyncio.get_running_loop().call_later(max(wait, 0), relay.drain)
 
 
+@lru_cache(maxsize=1024)
 def _is_loopback(address: str) -> bool:
     parsed = ipaddress.ip_address(address)
     return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback

@@ -116,7 +116,8 @@ async def test_a_slow_server_is_not_held_against_the_client(monkeypatch):
         turn = asyncio.create_task(entrance.await_turn(waiting))
         loop = asyncio.get_running_loop()
         monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + 2 * gate.STALL_SECONDS)
-        with slow.awaiting_client():
-            await asyncio.sleep(0.3)  # a sweep passes
+        slow.await_client()
+        await asyncio.sleep(0.3)  # a sweep passes
+        slow.heard_client()
         assert not turn.done()
         turn.cancel()

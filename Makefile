@@ -32,7 +32,7 @@ bench: installed
 	$(WITH_POSTGRES) "$(VENV)/python" -m bench $(FLAGS)
 
 torture: installed
-	TORTURE_PROGRAMS=20000 TORTURE_FAULTS=500 TORTURE_SOAK_SECONDS=600 \
+	TORTURE_PROGRAMS=20000 TORTURE_FAULTS=500 TORTURE_UNDOS=5000 TORTURE_SOAK_SECONDS=600 \
 		TORTURE_SOAK_CONNECTIONS=100000 $(PYTEST) -s tests/torture
 	for target in startup frontend backend key session; do \
 		PYTHONPATH=.:tests "$(VENV)/python" -P -m fuzz.run $$target 600 || exit; \

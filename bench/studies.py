@@ -9,6 +9,7 @@ from statistics import median, quantiles
 from threading import Event
 from urllib.request import ProxyHandler, build_opener
 
+from bench.journal import undoing, watching
 from bench.report import Spread, duration, table
 from bench.rig import SESSIONS, Rig, Target
 from bench.usage import cpu_seconds, peak_resident_bytes, resident_bytes
@@ -150,4 +151,10 @@ def stalls(rig: Rig) -> str:
     )
 
 
-STUDIES = {"memory": memory, "scaling": scaling, "stalls": stalls}
+STUDIES = {
+    "memory": memory,
+    "scaling": scaling,
+    "stalls": stalls,
+    "watching": watching,
+    "undoing": undoing,
+}

@@ -12,7 +12,7 @@ from support import ROOT
 LAYERS = [
     ["cli"],
     ["demo"],
-    ["doctor", "run"],
+    ["doctor", "run", "undo"],
     ["proxy"],
     ["telemetry"],
     ["session"],

@@ -9,6 +9,7 @@ import psycopg
 
 from pgguard.cli.options import option
 from pgguard.ledger import admin
+from pgguard.ledger.journal.pruning import prune_rows
 from pgguard.policy.file.values import format_duration, parse_duration
 
 CONNECT_TIMEOUT: Final = 10
@@ -20,7 +21,7 @@ dsn_option = option(
 
 @click.group()
 def command() -> None:
-    """Manage the ledger, which keys and duplicate_window need in each database."""
+    """Manage the ledger, which holds each database's keys, approvals and journal."""
 
 
 @command.command()
@@ -45,22 +46,44 @@ def install(dsn: str) -> None:
     metavar="DURATION",
     help="Such as 12h or 90d. Work whose marker is gone can be applied again.",
 )
-def prune(dsn: str, older_than: float) -> None:
-    """Remove old markers."""
+@option(
+    "--journal-older-than",
+    type=parse_duration,
+    default="7d",
+    metavar="DURATION",
+    help="Work whose rows are gone from the journal cannot be undone.",
+)
+def prune(dsn: str, older_than: float, journal_older_than: float) -> None:
+    """Remove old markers, and old rows from the journal."""
     with connected(dsn) as connection:
+        transactions, rows = prune_rows(connection, journal_older_than)
         counts = admin.prune(connection, older_than)
     keys, digests = counts.pop("keys"), counts.pop("digests")
     age = format_duration(older_than)
     click.echo(f"Removed markers older than {age}: {keys} for keys, {digests} for duplicates.")
+    counts.pop("journal", None)  # records that only said that their rows were gone
     for part, count in counts.items():
         click.echo(f"Removed {part} older than {age}: {count}.")
+    click.echo(
+        f"Removed the journal's rows older than {format_duration(journal_older_than)}: {rows}."
+        f" Transactions that can no longer be undone: {transactions}."
+    )
 
 
 @contextmanager
 def connected(dsn: str) -> Iterator[psycopg.Connection[Any]]:
     try:
+        psycopg.conninfo.conninfo_to_dict(dsn)
+    except psycopg.ProgrammingError:
+        # libpq's message would quote the DSN, password and all.
+        raise click.UsageError("--dsn is not a postgresql:// URL or a key=value string") from None
+    try:
         with psycopg.connect(
-            dsn, autocommit=True, prepare_threshold=None, connect_timeout=CONNECT_TIMEOUT
+            dsn,
+            autocommit=True,
+            prepare_threshold=None,
+            connect_timeout=CONNECT_TIMEOUT,
+            client_encoding="UTF8",
         ) as connection:
             yield connection
     except (psycopg.Error, admin.LedgerError) as error:

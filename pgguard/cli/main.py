@@ -13,10 +13,12 @@ COMMANDS = (
     "audit",
     "demo",
     "doctor",
+    "journal",
     "ledger",
     "policy",
     "run",
     "serve",
+    "undo",
 )
 
 

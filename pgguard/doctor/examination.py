@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pgguard.doctor.findings import Ailment, Connection, Finding, Grade, column
 from pgguard.doctor.fit import examine_fit
+from pgguard.doctor.journal import examine_journal
 from pgguard.doctor.role import examine_role
 from pgguard.policy.file.model import Policy, Profile
 
@@ -44,6 +45,7 @@ def examine(connection: Connection, policy: Policy | None) -> Report:
     findings = examine_role(connection, role)
     if not any(column(connection, LEDGER_QUERY)):
         findings += _no_ledger(profile).among([database], role)
+    findings += examine_journal(connection, role, database, getattr(profile, "journal", None))
     if profile:
         findings += examine_fit(connection, role, profile)
     elif policy:

@@ -10,6 +10,7 @@ def _setting(name, default):
 SEED = _setting("SEED", 1)
 PROGRAMS = _setting("PROGRAMS", 600)
 FAULTS = _setting("FAULTS", 24)
+UNDOS = _setting("UNDOS", 60)
 SOAK_SECONDS = _setting("SOAK_SECONDS", 0)
 SOAK_CONNECTIONS = _setting("SOAK_CONNECTIONS", 200)
 SHRINK = _setting("SHRINK", 0)

@@ -1,0 +1,98 @@
+"""What watching costs those who do not use the journal, and how an undo grows."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import median
+
+from psycopg import RawCursor
+
+from bench.report import Spread, duration, table
+from bench.rig import NAME, Rig
+from pgguard.ledger import journal_calls
+from pgguard.ledger.journal import watching as triggers
+from pgguard.undo import history, runner
+from pgguard.undo.model import State
+
+UNDO_ROUNDS = 3
+UNDO_ROWS = 10_000
+WORK = {
+    "UPDATE": "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid <= $1",
+    "DELETE": "DELETE FROM pgbench_accounts WHERE aid <= $1",
+}
+
+
+@contextmanager
+def watched(rig: Rig) -> Iterator[None]:
+    """pgbench's tables have the journal's trigger."""
+    _change(rig, triggers.Table.to_watch)
+    try:
+        yield
+    finally:
+        _change(rig, triggers.Table.to_unwatch)
+        rig.server.execute("TRUNCATE pgguard.journal_rows, pgguard.journal_transactions", NAME)
+
+
+def _change(rig: Rig, statements: Callable[[triggers.Table], list[str]]) -> None:
+    with rig.server.connect(NAME) as connection:
+        for each in triggers.status(connection)[0]:
+            if each.name.startswith("public.pgbench_"):
+                if problem := triggers.change(connection, statements(each), lock_timeout=30):
+                    raise RuntimeError(f"{each.name}: {problem}")
+
+
+def _tpcb(rig: Rig, protocol: str) -> float:
+    flags = [f"--protocol={protocol}", "--client=16", f"--time={rig.seconds}"]
+    report = rig.pgbench(rig.server.dsn(NAME, NAME), *flags)
+    return float(re.findall(r"tps = ([\d.]+)", report)[0])
+
+
+def watching(rig: Rig) -> str:
+    rows = []
+    for protocol in ("simple", "prepared"):
+        plain, triggered = [], []
+        for number in range(rig.rounds):
+            for is_watched in (False, True) if number % 2 else (True, False):
+                if is_watched:
+                    with watched(rig):
+                        triggered.append(_tpcb(rig, protocol))
+                else:
+                    plain.append(_tpcb(rig, protocol))
+        ratio = Spread.of([some / none for some, none in zip(triggered, plain, strict=True)])
+        rates = [f"{median(each):,.0f}" for each in (plain, triggered)]
+        rows.append([f"TPC-B, {protocol}", *rates, str(ratio)])
+    return table(
+        "Transactions a second, straight to Postgres", ["", "Unwatched", "Watched", "Ratio"], rows
+    )
+
+
+def _time_to_undo(rig: Rig, statement: str, rows: int) -> float:
+    receipt_id = f"bench-{time.monotonic_ns()}"
+    with rig.server.connect(NAME) as connection:
+        with connection.transaction():
+            cursor = RawCursor(connection)
+            cursor.execute(journal_calls.START)
+            cursor.execute(statement, [rows])
+            cursor.execute(journal_calls.SUMMARY, [receipt_id])
+            cursor.execute(journal_calls.SEAL, ["{}", None])
+        started = time.perf_counter()
+        result = runner.apply(connection, [history.find(connection, receipt_id)])
+        elapsed = time.perf_counter() - started
+        if result.state is not State.UNDONE:
+            raise RuntimeError(f"the undo failed: {result.conflicts}")
+        connection.execute("VACUUM pgbench_accounts")
+    return elapsed
+
+
+def undoing(rig: Rig) -> str:
+    count, rows = rig.sized(UNDO_ROWS), []
+    with watched(rig):
+        for title, statement in WORK.items():
+            small, large = [], []
+            for _ in range(min(rig.rounds, UNDO_ROUNDS)):
+                small.append(_time_to_undo(rig, statement, count))
+                large.append(_time_to_undo(rig, statement, 10 * count))
+            ratio = Spread.of([more / less for more, less in zip(large, small, strict=True)])
+            rows.append([title, *(duration(median(each)) for each in (small, large)), str(ratio)])
+    return table("Time to undo", ["", f"{count:,} rows", f"{10 * count:,} rows", "Ratio"], rows)

@@ -1,0 +1,72 @@
+"""Whether the journal would record what a role can change."""
+
+from typing import Final
+
+from pgguard.doctor.findings import (
+    REACH,
+    RELATIONS,
+    USER_SCHEMA,
+    WRITABLE,
+    Ailment,
+    Connection,
+    Finding,
+    Grade,
+    column,
+)
+from pgguard.ledger.journal.watching import State, list_tables
+
+JOURNAL_MISSING = Ailment(
+    Grade.CRITICAL,
+    "journal_missing",
+    "The profile has journal = true, but the database's ledger has no journal, so its writes will "
+    "be refused.",
+    "Run `pgguard ledger install --dsn DSN`, then `pgguard journal watch --dsn DSN PATTERN`.",
+)
+UNWATCHED = Ailment(
+    Grade.WARNING,
+    "unwatched_tables",
+    "The role can change these tables, directly or by a cascade, but they are not watched. Work "
+    "that changes one cannot be undone.",
+    "Run `pgguard journal watch --dsn DSN PATTERN` as their owner.",
+)
+BROKEN = Ailment(
+    Grade.WARNING,
+    "journal_trigger_broken",
+    "The journal's trigger on these tables is disabled or has been altered, so they count as "
+    "unwatched.",
+    "Run `pgguard journal watch --dsn DSN PATTERN` again.",
+)
+INSTALLED: Final = """
+    SELECT has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(oid, 'EXECUTE')
+    FROM pg_proc WHERE pronamespace = to_regnamespace('pgguard') AND proname = 'journal_trigger'
+"""
+CHANGEABLE: Final = f"""
+    {REACH}, edges (parent, child) AS (
+        SELECT inhparent, inhrelid FROM pg_inherits
+        UNION ALL
+        SELECT confrelid, conrelid FROM pg_constraint
+        WHERE contype = 'f' AND (confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r'))
+    ), changeable (oid) AS (
+        SELECT c.oid FROM {RELATIONS} WHERE {USER_SCHEMA} AND c.relkind IN ('r', 'p') AND {WRITABLE}
+        UNION
+        SELECT child FROM changeable JOIN edges ON parent = changeable.oid
+    )
+    SELECT oid FROM changeable
+"""
+
+
+def examine_journal(
+    connection: Connection, role: str, database: str, journaled: bool | None
+) -> list[Finding]:
+    """`journaled` is the profile's setting. With no profile, a watched table shows the intent."""
+    if journaled is False:
+        return []
+    if not any(column(connection, INSTALLED)):
+        return JOURNAL_MISSING.among([database] if journaled else [], role)
+    tables = list_tables(connection)
+    if not journaled and all(table.state is State.UNWATCHED for table in tables):
+        return []
+    changeable = set(column(connection, CHANGEABLE))
+    unwatched = [t.name for t in tables if t.state is State.UNWATCHED and t.oid in changeable]
+    broken = [table.name for table in tables if table.state is State.BROKEN]
+    return UNWATCHED.among(unwatched, role) + BROKEN.among(broken, role)

@@ -1,0 +1,116 @@
+-- What the catalogs and the lock manager say about the tables that this transaction wrote.
+
+-- Changes with a dump and restore, after which tables and columns are known by name alone. It is
+-- called immutable so that a connection reads the control file once.
+CREATE OR REPLACE FUNCTION pgguard.journal_origin() RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN concat((pg_control_system()).system_identifier, ':', 'pgguard.journal_rows'::regclass::oid);
+END $$;
+
+-- Whether a table has the journal's trigger, once and as `pgguard journal watch` makes it.
+CREATE OR REPLACE FUNCTION pgguard.journal_trigger(relation oid)
+RETURNS TABLE (present boolean, working boolean) LANGUAGE sql STABLE AS $$
+    SELECT count(*) > 0, count(*) = 1 AND bool_and(
+        (tgenabled = 'A' OR tgenabled = 'O' AND current_setting('session_replication_role') <> 'replica')
+        AND tgtype = 29 AND tgconstraint = 0 AND cardinality(tgattr::int2[]) = 0
+        AND pg_get_triggerdef(oid) LIKE '% FOR EACH ROW WHEN ((current_setting(''pgguard.journal''::text,'
+            ' true) IS NOT NULL)) EXECUTE FUNCTION pgguard.journal_record()'
+    ) IS TRUE
+    FROM pg_trigger WHERE tgrelid = relation AND tgfoid = 'pgguard.journal_record'::regproc
+$$;
+
+-- Above READ COMMITTED, queries see the catalogs as they were when the transaction began. True if
+-- another has since committed a change to the table's columns or triggers.
+CREATE OR REPLACE FUNCTION pgguard.journal_is_stale(relation oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    me constant xid8 := pg_current_xact_id_if_assigned();
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM (
+            SELECT xmax FROM pg_class WHERE oid = relation
+            UNION ALL SELECT xmax FROM pg_attribute WHERE attrelid = relation
+            UNION ALL SELECT xmax FROM pg_trigger WHERE tgrelid = relation
+        ) AS versions (replaced_by)
+        WHERE CASE WHEN replaced_by <> '0' THEN
+            pg_xact_status((me::text::bigint + age(me::xid) - age(replaced_by))::text::xid8) = 'committed'
+        END
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION pgguard.journal_base_type(type oid) RETURNS oid
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT CASE typtype WHEN 'd' THEN pgguard.journal_base_type(typbasetype) ELSE oid END
+        FROM pg_type WHERE oid = type
+    );
+END $$;
+
+-- Each lasting table that this transaction has locked for writing, and each other relation that it
+-- has locked strongly enough to alter. `kind` is null for one that it has dropped. `counted` is false
+-- only if surely no row changed, since Postgres's counters also hold earlier transactions.
+CREATE OR REPLACE FUNCTION pgguard.journal_tables() RETURNS TABLE (
+    oid oid, name text, kind "char", watched boolean, altered boolean, silenced boolean,
+    counted boolean, columns text[], types text[], numbers int2[], key int[], hidden int[]
+) LANGUAGE sql STABLE AS $$
+    SELECT held.oid, held.oid::regclass::text, c.relkind,
+        (SELECT working FROM pgguard.journal_trigger(held.oid)),
+        held.strongly OR c.oid IS NULL
+            OR NOT pgguard.reads_committed() AND pgguard.journal_is_stale(held.oid),
+        held.silenced,
+        c.relkind = 'f' OR NOT current_setting('track_counts')::boolean
+            OR pg_stat_get_xact_tuples_inserted(held.oid) + pg_stat_get_xact_tuples_updated(held.oid)
+                + pg_stat_get_xact_tuples_deleted(held.oid) > 0,
+        a.columns, a.types, a.numbers,
+        ARRAY(
+            SELECT array_position(a.numbers, unnest(indkey[0:indnkeyatts - 1]))
+            FROM pg_index WHERE indrelid = held.oid AND indisprimary
+        ),
+        CASE
+            WHEN NOT c.relrowsecurity
+                AND has_table_privilege(pgguard.journal_caller(), c.oid, 'SELECT')
+                AND has_schema_privilege(pgguard.journal_caller(), c.relnamespace, 'USAGE')
+            THEN '{}' ELSE pgguard.journal_hidden(held.oid, a.columns)
+        END
+    FROM (
+        SELECT coalesce(relation, objid) AS oid,
+            bool_or(mode IN ('ShareRowExclusiveLock', 'AccessExclusiveLock')) AS strongly,
+            bool_or(locktype = 'advisory') AS silenced
+        FROM pg_locks
+        WHERE pid = pg_backend_pid() AND (
+            locktype = 'relation' AND relation >= 16384
+                AND mode IN ('RowExclusiveLock', 'ShareRowExclusiveLock', 'AccessExclusiveLock')
+            OR locktype = 'advisory' AND classid = pgguard.journal_gap() AND objsubid = 2
+        )
+        GROUP BY 1
+    ) AS held
+    -- OFFSET keeps this a lookup, whatever the size of the schema.
+    LEFT JOIN LATERAL (
+        SELECT oid, relkind, relpersistence, relnamespace, relrowsecurity
+        FROM pg_class WHERE oid = held.oid OFFSET 0
+    ) AS c ON true
+    CROSS JOIN LATERAL (
+        SELECT coalesce(array_agg(attname::text), '{}') AS columns,
+            coalesce(array_agg(format_type(atttypid, atttypmod)), '{}') AS types,
+            coalesce(array_agg(attnum), '{}') AS numbers
+        FROM (
+            SELECT attname, atttypid, atttypmod, attnum FROM pg_attribute
+            WHERE attrelid = held.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+        ) AS ordered
+    ) AS a
+    WHERE c.oid IS NULL OR c.relpersistence <> 't' AND c.relnamespace <> 'pgguard'::regnamespace
+        AND (c.relkind IN ('r', 'f') OR held.strongly AND c.relkind <> 't')
+$$;
+
+-- Their layouts by oid, as pgguard.journal_net() and pgguard.journal_sample_of() take them.
+CREATE OR REPLACE FUNCTION pgguard.journal_layouts(trusted boolean) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(oid, jsonb_build_object(
+            'name', name, 'columns', columns, 'key', key, 'hidden', hidden)), '{}')
+        FROM pgguard.journal_tables() WHERE watched AND (trusted OR NOT altered)
+    );
+END $$;

@@ -1,0 +1,11 @@
+-- A record outlives its rows, and goes when the markers do, so that an undo can say "pruned".
+WITH old AS (
+    SELECT holder, login, recorded_at FROM pgguard.journal_transactions
+    WHERE recorded_at < %(cutoff)s AND pruned
+    ORDER BY recorded_at LIMIT %(batch)s FOR UPDATE SKIP LOCKED
+), horizons AS (
+    INSERT INTO pgguard.journal_horizons AS h
+    SELECT login, max(recorded_at) FROM old GROUP BY login ORDER BY login
+    ON CONFLICT (login) DO UPDATE SET recorded_at = greatest(h.recorded_at, excluded.recorded_at)
+)
+DELETE FROM pgguard.journal_transactions WHERE holder = ANY (ARRAY(SELECT holder FROM old))

@@ -1,0 +1,116 @@
+"""Which tables have the journal's trigger, and the statements that add and remove it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Final
+
+from psycopg import Connection, errors
+
+from pgguard.ledger import admin
+
+LOCK_TIMEOUT: Final = 2.0
+TRIGGER: Final = "pgguard_journal"
+
+# Every table that holds rows itself, with its own name and those of its ancestors.
+TABLES: Final = """
+    SELECT c.oid, c.oid::regclass::text, t.present, t.working,
+        EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary),
+        ARRAY(
+            SELECT quote_ident(tgname) FROM pg_trigger
+            WHERE tgrelid = c.oid AND tgfoid = 'pgguard.journal_record'::regproc
+        ),
+        ARRAY(
+            WITH RECURSIVE lineage (oid) AS (
+                SELECT c.oid
+                UNION
+                SELECT inhparent FROM lineage JOIN pg_inherits ON inhrelid = lineage.oid
+            )
+            SELECT ARRAY[nspname::text, relname::text]
+            FROM lineage JOIN pg_class AS a USING (oid)
+            JOIN pg_namespace AS s ON s.oid = a.relnamespace
+        )
+    FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace,
+        pgguard.journal_trigger(c.oid) AS t
+    WHERE c.relkind = 'r' AND n.nspname !~ '^pg_'
+        AND n.nspname NOT IN ('information_schema', 'pgguard')
+    ORDER BY n.nspname, c.relname
+"""
+CONTENTS: Final = """
+    SELECT pg_total_relation_size('pgguard.journal_rows')
+        + pg_total_relation_size('pgguard.journal_transactions')
+"""
+
+
+class State(StrEnum):
+    WATCHED = "watched"
+    UNWATCHED = "unwatched"
+    BROKEN = "broken"  # its trigger is disabled, or is not as we make it
+
+
+@dataclass(frozen=True)
+class Table:
+    oid: int
+    name: str  # qualified, and quoted for SQL
+    state: State
+    has_key: bool
+    triggers: list[str]
+    lineage: list[list[str]]  # schema and name, of itself and of each ancestor
+
+    def to_watch(self) -> list[str]:
+        if self.state is State.WATCHED:
+            return []
+        return [
+            *self.to_unwatch(),
+            f"CREATE TRIGGER {TRIGGER} AFTER INSERT OR UPDATE OR DELETE ON {self.name} FOR EACH ROW"
+            " WHEN (pg_catalog.current_setting('pgguard.journal', true) IS NOT NULL)"
+            " EXECUTE FUNCTION pgguard.journal_record()",
+            # So that session_replication_role does not silence it.
+            f"ALTER TABLE ONLY {self.name} ENABLE ALWAYS TRIGGER {TRIGGER}",
+        ]
+
+    def to_unwatch(self) -> list[str]:
+        return [f"DROP TRIGGER IF EXISTS {trigger} ON {self.name}" for trigger in self.triggers]
+
+
+def list_tables(connection: Connection[Any]) -> list[Table]:
+    """Inside a transaction whose search_path is pg_catalog."""
+    connection.execute("SET LOCAL quote_all_identifiers = off; SET LOCAL jit = off")
+    return [
+        Table(oid, name, _state(present, working), *rest)
+        for oid, name, present, working, *rest in connection.execute(TABLES)
+    ]
+
+
+def _state(present: bool, working: bool) -> State:
+    return State.WATCHED if working else State.BROKEN if present else State.UNWATCHED
+
+
+def status(connection: Connection[Any]) -> tuple[list[Table], int]:
+    """Every table, and the bytes that the journal takes."""
+    with admin.transaction(connection):
+        admin.require_current(connection)
+        [(size,)] = connection.execute(CONTENTS)
+        return list_tables(connection), size
+
+
+def change(
+    connection: Connection[Any], statements: Iterable[str], lock_timeout: float = LOCK_TIMEOUT
+) -> str | None:
+    """Run one table's statements in a transaction of their own. Returns what stopped them.
+
+    Writers queue behind a statement that waits for its lock, so it does not wait long.
+    """
+    try:
+        with admin.transaction(connection):
+            milliseconds = str(max(1, round(lock_timeout * 1000)))
+            connection.execute("SELECT set_config('lock_timeout', %s, true)", [milliseconds])
+            for statement in statements:
+                connection.execute(statement)
+    except errors.LockNotAvailable:
+        return "another transaction is using it; run this again"
+    except errors.InsufficientPrivilege:
+        return "only its owner can do that"
+    except (errors.DuplicateObject, errors.UndefinedTable) as error:
+        return error.diag.message_primary
+    return None

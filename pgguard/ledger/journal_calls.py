@@ -1,0 +1,91 @@
+"""The journal's functions, as a session calls them inside the client's transaction.
+
+All parameters and answers are text. On a ledger that is missing or of format 1, each statement but
+START_WITHOUT_SNAPSHOT fails with one of calls.MISSING_SQLSTATES.
+"""
+
+import json
+from collections.abc import Container
+from typing import Any, Final
+
+# Turns recording on until the transaction ends, or a ROLLBACK TO undoes it. It writes nothing and
+# assigns no id, so it also works read-only and on a standby. Like any query, it takes the snapshot.
+START: Final = b"SELECT pgguard.journal_start()"
+# The same inside a transaction block, but SET TRANSACTION can still follow it.
+START_WITHOUT_SNAPSHOT: Final = b"SET LOCAL pgguard.journal = on"
+# A client must not set or reset these.
+SETTINGS: Final = ("pgguard.journal", "pgguard.journal_head")
+
+# After SET CONSTRAINTS ALL IMMEDIATE. $1 is the receipt's id. `Summary` reads the answer.
+SUMMARY: Final = b"SELECT pgguard.journal_summary($1::pg_catalog.text)"
+
+# $1 is a JSON array of "schema.table", unquoted, and $2 a column. The sum is conserved if `change`
+# is zero. Otherwise `change` is a numeric, or it is null and `problem` is a key of SUM_PROBLEMS.
+SUM_CHANGE: Final = (
+    b"SELECT change OPERATOR(pg_catalog.=) 0::pg_catalog.numeric, change, problem, subject"
+    b" FROM pgguard.journal_sum_change($1::pg_catalog.json, $2::pg_catalog.text)"
+)
+SUM_PROBLEMS: Final = {
+    "missing": "{subject} is not a table",
+    "unwatched": "{subject} is not watched",
+    "unrecorded": "not every change to {subject} was recorded",
+    "no_column": "{subject} has no such column",
+    "not_a_number": "that column of {subject} is not a number",
+    "unreadable": "this role cannot read that column in every row of {subject}",
+}
+
+# Last, and only if the summary is `stored`. $1 is the receipt, and $2 is null or why the work
+# cannot be undone. Work that commits without it cannot be undone.
+SEAL: Final = b"SELECT pgguard.journal_seal($1::pg_catalog.jsonb, $2::pg_catalog.text)"
+
+# A JSON array: for each watched table that changed, {"table", "columns", "key", "hidden", "rows"}.
+# Each of up to 20 rows is {"action": "insert" | "update" | "delete", "before", "after"}, and each
+# image is null or maps the columns that the role may read to text, cut at 200 characters, or null.
+SAMPLE: Final = b"SELECT pgguard.journal_sample()"
+
+# The field of a marker's receipt that holds {"receipt", "by", "at"} while its work is undone.
+UNDONE: Final = "undone"
+
+
+class TableSummary:
+    """A table that the transaction locked for writing. Counts are inserted, updated, deleted."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.oid: int = fields["oid"]
+        self.name: str = fields["name"]  # qualified, and quoted where SQL needs it
+        self.watched: bool = fields["watched"]
+        self.altered: bool = fields["altered"]  # locked strongly enough to alter or truncate
+        # The counts are exact. If not, the server's counters must stand in.
+        self.recorded: bool = self.watched and not (self.altered or fields["silenced"])
+        # False only if surely no row changed: the counters also hold earlier transactions.
+        self.counted: bool = fields["counted"]
+        self.gross: list[int] = fields["gross"]
+        # Without a primary key, or where that changed, an update nets to an insert and a delete.
+        self.net: list[int] = fields["net"]
+        self.columns: list[str] = fields["columns"]  # that the net updates changed
+        # If the role cannot read all of the table, `net` is `gross`, and `columns` is empty.
+        self.netted: bool = fields["netted"]
+
+
+class Summary:
+    def __init__(self, answer: str) -> None:
+        fields = json.loads(answer)
+        # It is on, and no row of a watched table has changed while it was off.
+        self.recording: bool = fields["recording"]
+        # None if nothing here was written. A foreign table may have been.
+        self.xid: str | None = fields["xid"]
+        self.stored: bool = fields["stored"]  # a record waits for SEAL
+        self.tables = [TableSummary(each) for each in fields["tables"]]
+        self._why_not: str | None = fields["why_not"]
+
+    def why_not(self, changed: Container[int] | None = None) -> str | None:
+        """Why the work cannot be undone, to follow "because". None if it can.
+
+        `changed` holds the oids of the tables that a survey saw change, if there was one.
+        """
+        if self._why_not is not None:
+            return self._why_not
+        for table in self.tables:
+            if not table.watched and (table.counted if changed is None else table.oid in changed):
+                return f"{table.name} is not watched"
+        return None

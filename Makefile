@@ -29,6 +29,7 @@ lint: environment
 
 bench: installed
 	@scripts/install-python .venv bench/requirements.txt
+	@scripts/install-release || echo "The benchmark will have no column for the last release."
 	$(WITH_POSTGRES) "$(VENV)/python" -m bench $(FLAGS)
 
 torture: installed

@@ -13,13 +13,23 @@ import psycopg
 
 from bench.chart import draw
 from bench.comparison import compare, medians_table, ratios_table
-from bench.rig import Rig, output_of, start_rig
-from bench.studies import STUDIES
-from bench.workloads import WORKLOADS
+from bench.crowd import crowd
+from bench.journal import undoing, watching
+from bench.rig import PGGUARD, RELEASE, Rig, output_of, start_rig
+from bench.schema import schema
+from bench.studies import memory, scaling, stalls
+from bench.trips import trips
+from bench.workloads import AGENT_STEPS, WORKLOADS
 from pgguard.demo.processes import LaunchError, forget_postgres_environment
 
+STUDIES = {
+    study.__name__: study
+    for study in (trips, schema, memory, scaling, stalls, crowd, watching, undoing)
+}
 NAMES = [*(workload.name for workload in WORKLOADS), *STUDIES]
-DOCS_CHART = Path(__file__).parent.parent / "docs" / "benchmark.svg"
+ROOT = Path(__file__).parent.parent
+DOCS_CHART = ROOT / "docs" / "benchmark.svg"
+BUILT_RELEASE = ROOT / ".tools" / "release" / "bin" / "pgguard"
 
 
 @click.command(context_settings={"show_default": True})
@@ -31,10 +41,8 @@ DOCS_CHART = Path(__file__).parent.parent / "docs" / "benchmark.svg"
     multiple=True,
     help="Run only these. Repeat the flag for more.",
 )
-@click.option(
-    "--rounds", type=click.IntRange(1), default=11, help="Paired rounds of each workload."
-)
-@click.option("--seconds", type=click.IntRange(1), default=2, help="Length of a pgbench run.")
+@click.option("--rounds", type=click.IntRange(1), default=7, help="Paired rounds of each workload.")
+@click.option("--seconds", type=click.IntRange(1), default=1, help="Length of a pgbench run.")
 @click.option(
     "--size",
     type=click.FloatRange(0, 1, min_open=True),
@@ -47,14 +55,26 @@ DOCS_CHART = Path(__file__).parent.parent / "docs" / "benchmark.svg"
     help="The executable to measure.",
 )
 @click.option(
+    "--release",
+    default=str(BUILT_RELEASE) if BUILT_RELEASE.exists() else "",
+    metavar="PROGRAM",
+    help="The last release's executable, to compare with. An empty value leaves it out.",
+)
+@click.option(
     "--chart",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Where to draw the chart. A run of everything at full size draws docs/benchmark.svg.",
 )
 def main(
-    names: tuple[str, ...], rounds: int, seconds: int, size: float, pgguard: str, chart: Path | None
+    names: tuple[str, ...],
+    rounds: int,
+    seconds: int,
+    size: float,
+    pgguard: str,
+    release: str,
+    chart: Path | None,
 ) -> None:
-    """Measure pgguard against PgBouncer, on a throwaway Postgres."""
+    """Measure pgguard against PgBouncer and its own last release, on a throwaway Postgres."""
     if sys.platform != "linux":
         raise click.ClickException(
             "the benchmark reads CPU time and memory as only Linux gives them"
@@ -65,7 +85,7 @@ def main(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        with start_rig(pgguard, rounds, seconds, size) as rig:
+        with start_rig(pgguard, release, rounds, seconds, size) as rig:
             _run(rig, names or tuple(NAMES), chart)
     except (LaunchError, psycopg.Error) as error:
         raise click.ClickException(str(error)) from None
@@ -79,6 +99,8 @@ def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
         if workload.name in names:
             comparisons.append(result := compare(rig, workload))
             ratios = f"CPU {result.ratio('cpu')}, throughput {result.ratio('throughput')}"
+            if RELEASE in rig.builds:
+                ratios += f", CPU to the release's {result.ratio('cpu', RELEASE)}"
             click.echo(f"{workload.name}: {ratios}", err=True)
     if comparisons:
         click.echo(ratios_table(comparisons))
@@ -87,6 +109,7 @@ def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
             draw(comparisons, chart)
     for name, study in STUDIES.items():
         if name in names:
+            click.echo(f"{name}...", err=True)
             click.echo(study(rig))
     after = psutil.cpu_times()
     stolen = (after.steal - before.steal) / (sum(after) - sum(before))
@@ -94,7 +117,7 @@ def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
 
 
 def _conditions(rig: Rig) -> str:
-    programs = (rig.pgguard_program, rig.pgbouncer_program, str(rig.server.binaries / "postgres"))
+    programs = (rig.builds[PGGUARD], rig.pgbouncer_program, str(rig.server.binaries / "postgres"))
     versions = [output_of([program, "--version"]).splitlines()[0] for program in programs]
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = models[0] if models else platform.machine()
@@ -107,6 +130,8 @@ def _conditions(rig: Rig) -> str:
         " with 16 clients unless stated",
         "- With a connection per transaction, 1 client: PgBouncer reuses its server connection,"
         " and pgguard opens a new one",
+        f"- An agent's visit, 1 client: a login, then {AGENT_STEPS} times a read, a keyed"
+        " transaction of two writes and a read, all in new SQL. 1 ms away: 4 clients",
     ]
     if rig.size != 1:
         lines.append(f"- A trial at {rig.size:g} of the sizes that the titles give")

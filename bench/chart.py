@@ -6,11 +6,13 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from bench.comparison import Comparison
+from bench.rig import PGBOUNCER, RELEASE
 
-PANELS = {
-    "cpu": "CPU per transaction (less is better)",
-    "throughput": "Throughput (more is better)",
-}
+PANELS = [
+    ("cpu", PGBOUNCER, "CPU, to PgBouncer's\n(less is better)"),
+    ("throughput", PGBOUNCER, "Throughput, to PgBouncer's\n(more is better)"),
+    ("cpu", RELEASE, "CPU, to the last release's\n(less is better)"),
+]
 # Text stays text, and the same figures give the same file.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "pgguard", "font.size": 9}
 LONGEST_BAR = 4.0
@@ -18,12 +20,13 @@ LONGEST_BAR = 4.0
 
 def draw(comparisons: list[Comparison], path: Path) -> None:
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(9, 1.1 + 0.3 * len(comparisons)), layout="constrained")
-        figure.suptitle("pgguard as a ratio to PgBouncer: median and range of paired rounds")
+        figure = Figure(figsize=(10, 1.3 + 0.3 * len(comparisons)), layout="constrained")
+        figure.suptitle("pgguard as a ratio: median and range of paired rounds")
         titles = [each.title for each in comparisons]
-        panels = figure.subplots(1, len(PANELS), sharey=True)
-        for axes, (measure, heading) in zip(panels, PANELS.items(), strict=True):
-            ratios = [each.ratio(measure) for each in comparisons]
+        shown = [panel for panel in PANELS if panel[1] in comparisons[0].samples]
+        panels = figure.subplots(1, len(shown), sharey=True)
+        for axes, (measure, base, heading) in zip(panels, shown, strict=True):
+            ratios = [each.ratio(measure, base) for each in comparisons]
             # One far-off workload would flatten the rest, so its bar runs off the edge.
             edge = 1.15 * min(LONGEST_BAR, max(1, *(ratio.most for ratio in ratios)))
             axes.barh(titles, [ratio.median for ratio in ratios], height=0.65, color="#8fb8de")

@@ -1,47 +1,61 @@
-"""Paired rounds of one workload through PgBouncer and pgguard."""
+"""Paired rounds of one workload through PgBouncer, pgguard and pgguard's last release."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from statistics import median
 
 from bench.report import Spread, duration, table
-from bench.rig import Rig
+from bench.rig import PGBOUNCER, PGGUARD, RELEASE, Rig
 from bench.workloads import Sample, Workload
+from pgguard.demo.distance import DistantLink
+
+MEASURES = {"cpu": "CPU per transaction", "throughput": "Throughput", "latency": "Latency"}
 
 
 @dataclass(frozen=True)
 class Comparison:
     title: str
-    pgbouncer: list[Sample]
-    pgguard: list[Sample]
+    samples: dict[str, list[Sample]]  # by proxy
 
-    def ratio(self, measure: str) -> Spread:
-        """pgguard over PgBouncer, round by round, so that drift in the machine cancels out."""
-        pairs = zip(self.pgguard, self.pgbouncer, strict=True)
-        return Spread.of([getattr(ours, measure) / getattr(base, measure) for ours, base in pairs])
+    def ratio(self, measure: str, base: str = PGBOUNCER) -> Spread:
+        """pgguard over the other, round by round, so that drift in the machine cancels out."""
+        pairs = zip(self.samples[PGGUARD], self.samples[base], strict=True)
+        return Spread.of(
+            [getattr(ours, measure) / getattr(other, measure) for ours, other in pairs]
+        )
 
 
 def compare(rig: Rig, workload: Workload) -> Comparison:
-    result = Comparison(workload.title, [], [])
-    with (
-        rig.pgbouncer(tls=workload.tls) as pgbouncer,
-        rig.pgguard(tls=workload.tls, policy=workload.policy) as pgguard,
-    ):
-        turns = [(pgbouncer, result.pgbouncer), (pgguard, result.pgguard)]
-        for target, _ in turns:
+    with ExitStack() as stack:
+        port, tls = rig.server.port, workload.tls
+        if workload.delay:
+            port = stack.enter_context(DistantLink(port, workload.delay)).port
+        proxies = [rig.pgbouncer(tls=tls, upstream=port)]
+        proxies += [
+            rig.pgguard(build, tls=tls, policy=workload.policy, upstream=port)
+            for build in rig.builds
+        ]
+        targets = [stack.enter_context(proxy) for proxy in proxies]
+        result = Comparison(workload.title, {target.name: [] for target in targets})
+        for target in targets:
             workload.run(replace(rig, seconds=1), target)  # fills pools and caches
         for _ in range(rig.rounds):
-            for target, samples in turns:
-                samples.append(workload.run(rig, target))
-            turns.reverse()
+            for target in targets:
+                result.samples[target.name].append(workload.run(rig, target))
+            targets.reverse()  # pgguard stays in the middle, next to each of the others
     return result
 
 
 def ratios_table(comparisons: list[Comparison]) -> str:
+    columns = {heading: (measure, PGBOUNCER) for measure, heading in MEASURES.items()}
+    if RELEASE in comparisons[0].samples:
+        columns["CPU, to the release's"] = ("cpu", RELEASE)
+        columns["Throughput, to the release's"] = ("throughput", RELEASE)
     return table(
         "pgguard as a ratio to PgBouncer: median (least to most) of the paired rounds",
-        ["Workload", "CPU per transaction", "Throughput", "Latency"],
+        ["Workload", *columns],
         [
-            [each.title, *(str(each.ratio(name)) for name in ("cpu", "throughput", "latency"))]
+            [each.title, *(str(each.ratio(*column)) for column in columns.values())]
             for each in comparisons
         ],
     )
@@ -50,13 +64,13 @@ def ratios_table(comparisons: list[Comparison]) -> str:
 def medians_table(comparisons: list[Comparison]) -> str:
     rows = []
     for each in comparisons:
-        sides = (each.pgbouncer, each.pgguard)
+        sides = each.samples.values()
         cpu = [duration(median(sample.cpu for sample in side)) for side in sides]
         rates = [f"{median(sample.throughput for sample in side):,.1f}" for side in sides]
         latency = [duration(median(sample.latency for sample in side)) for side in sides]
         rows.append([each.title, *map(" / ".join, (cpu, rates, latency))])
     return table(
-        "Medians: PgBouncer / pgguard",
+        f"Medians: {' / '.join(comparisons[0].samples)}",
         ["Workload", "CPU per transaction", "Transactions a second", "Latency"],
         rows,
     )

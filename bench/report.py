@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Self
 
+MB = 1_000_000
+
 
 @dataclass(frozen=True)
 class Spread:

@@ -21,6 +21,7 @@ from pgguard.ledger.admin import install
 NAME = "bench"  # of the role and of the database
 SESSIONS = 1_000
 SCALE = 10
+PGBOUNCER, PGGUARD, RELEASE = "PgBouncer", "pgguard", "release"
 
 PGBOUNCER_INI = """
 [databases]
@@ -29,7 +30,7 @@ PGBOUNCER_INI = """
 listen_addr = {host}
 listen_port = {port}
 unix_socket_dir =
-pool_mode = session
+pool_mode = {pool_mode}
 auth_type = scram-sha-256
 auth_file = {users}
 max_client_conn = {limit}
@@ -50,6 +51,7 @@ class Target:
     name: str
     dsn: str
     pid: int
+    port: int
     metrics_url: str = ""
 
     def connect(self) -> psycopg.Connection[Any]:
@@ -60,7 +62,7 @@ class Target:
 class Rig:
     server: Postgres
     folder: Path
-    pgguard_program: str
+    builds: dict[str, str]  # the executable of PGGUARD, and of RELEASE if there is one
     pgbouncer_program: str
     rounds: int
     seconds: int
@@ -73,23 +75,30 @@ class Rig:
         return output_of([str(self.server.binaries / "pgbench"), *arguments, dsn])
 
     @contextmanager
-    def pgguard(self, *, tls: bool = False, policy: str = "") -> Iterator[Target]:
+    def pgguard(
+        self, build: str = PGGUARD, *, tls: bool = False, policy: str = "", upstream: int = 0
+    ) -> Iterator[Target]:
+        """`policy` is the keys of one profile, and `upstream` a port in place of the server's."""
         port, metrics = free_port(), f"{HOST}:{free_port()}"
         sslmode = "require" if tls else "disable"
-        command = [self.pgguard_program, "serve", "--listen", f"{HOST}:{port}"]
-        command += ["--upstream", f"{self.server.url}?sslmode={sslmode}", "--metrics", metrics]
+        command = [self.builds[build], "serve", "--listen", f"{HOST}:{port}"]
+        url = f"postgresql://{HOST}:{upstream or self.server.port}?sslmode={sslmode}"
+        command += ["--upstream", url, "--metrics", metrics]
         if tls:
             pem = str(self.folder / "server.pem")
             command += ["--tls-cert", pem, "--tls-key", pem]
         if policy:
-            (self.folder / "policy.toml").write_text(policy)
-            command += ["--policy", str(self.folder / "policy.toml")]
+            file = self.folder / f"{port}.toml"
+            file.write_text(f'version = 1\n[[profile]]\nname = "{NAME}"\n{policy}')
+            command += ["--policy", str(file)]
         with self._serving(command, port) as pid:
             dsn = self.server.dsn(NAME, NAME, port, sslmode=sslmode)
-            yield Target("pgguard", dsn, pid, f"http://{metrics}/metrics")
+            yield Target(build, dsn, pid, port, f"http://{metrics}/metrics")
 
     @contextmanager
-    def pgbouncer(self, *, tls: bool = False) -> Iterator[Target]:
+    def pgbouncer(
+        self, *, tls: bool = False, upstream: int = 0, pool_mode: str = "session"
+    ) -> Iterator[Target]:
         port = free_port()
         sslmode = "require" if tls else "disable"
         ini = self.folder / "pgbouncer.ini"
@@ -97,7 +106,8 @@ class Rig:
             PGBOUNCER_INI.format(
                 host=HOST,
                 port=port,
-                upstream=self.server.port,
+                upstream=upstream or self.server.port,
+                pool_mode=pool_mode,
                 users=self.folder / "users.txt",
                 limit=2 * SESSIONS,
                 sslmode=sslmode,
@@ -107,7 +117,7 @@ class Rig:
         # Like Postgres, it will not run as root.
         account = ["--user", self.folder.owner()] if os.geteuid() == 0 else []
         with self._serving([self.pgbouncer_program, *account, str(ini)], port) as pid:
-            yield Target("PgBouncer", self.server.dsn(NAME, NAME, port, sslmode=sslmode), pid)
+            yield Target(PGBOUNCER, self.server.dsn(NAME, NAME, port, sslmode=sslmode), pid, port)
 
     @contextmanager
     def _serving(self, command: Sequence[str], port: int) -> Iterator[int]:
@@ -123,7 +133,7 @@ class Rig:
         wait_for(self._has_room, "the proxy's sessions to end")
 
     def _has_room(self) -> bool:
-        # The other proxy of a pair may still hold its pool, which is small.
+        # PgBouncer may still hold its pool, which is small.
         with self.server.connect() as connection:
             query = "SELECT FROM pg_stat_activity WHERE usename = %s OFFSET 50"
             return connection.execute(query, [NAME]).rowcount == 0
@@ -149,8 +159,12 @@ def find_program(name: str, advice: str) -> str:
 
 
 @contextmanager
-def start_rig(pgguard: str, rounds: int, seconds: int, size: float) -> Iterator[Rig]:
-    pgguard = find_program(pgguard, "install it, or name it with --pgguard")
+def start_rig(
+    pgguard: str, release: str | None, rounds: int, seconds: int, size: float
+) -> Iterator[Rig]:
+    builds = {PGGUARD: find_program(pgguard, "install it, or name it with --pgguard")}
+    if release:
+        builds[RELEASE] = find_program(release, "run scripts/install-release, or leave it out")
     pgbouncer = find_program("pgbouncer", "install it (apt install pgbouncer)")
     with ExitStack() as stack:
         folder = Folder()
@@ -161,7 +175,7 @@ def start_rig(pgguard: str, rounds: int, seconds: int, size: float) -> Iterator[
         settings |= {"synchronous_commit": "off", "max_wal_size": "2GB"}
         server = stack.enter_context(Postgres(settings=settings, tls=(pem, pem)))
         shutil.chown(folder.path, server.folder.owner())
-        rig = Rig(server, folder.path, pgguard, pgbouncer, rounds, seconds, size)
+        rig = Rig(server, folder.path, builds, pgbouncer, rounds, seconds, size)
         _create_database(rig)
         yield rig
 

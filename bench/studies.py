@@ -5,19 +5,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from statistics import median, quantiles
+from statistics import median
 from threading import Event
 from urllib.request import ProxyHandler, build_opener
 
-from bench.journal import undoing, watching
-from bench.report import Spread, duration, table
+from bench.probe import probing
+from bench.report import MB, Spread, duration, table
 from bench.rig import SESSIONS, Rig, Target
 from bench.usage import cpu_seconds, peak_resident_bytes, resident_bytes
-from bench.workloads import BULK, PREPARED, SELECT_ONLY, once, pgbench, pipeline_script
+from bench.workloads import BULK, PREPARED, once, pgbench, pipeline_script, rows_of
 
-MB = 1_000_000
 SCALING_ROUNDS = 3
-PROBES_A_SECOND = 500
 STALL_SECONDS_FACTOR = 4
 
 
@@ -31,8 +29,7 @@ def idle_sessions(target: Target, count: int) -> Iterator[None]:
 
 
 def long_statement(size: int) -> bytes:
-    row = b"(1234567, '" + b"x" * 86 + b"')"
-    return b"SELECT count(*) FROM (VALUES " + b",".join([row] * max(1, size // 100)) + b") v"
+    return b"SELECT count(*) FROM (VALUES " + rows_of(size) + b") v"
 
 
 def scrape(target: Target) -> None:
@@ -102,15 +99,9 @@ def scaling(rig: Rig) -> str:
 
 
 def _probe(rig: Rig, target: Target) -> list[str]:
-    """The median, 99th percentile and worst latency of reads sent on a schedule."""
-    flags = [f"--rate={PROBES_A_SECOND}", f"--time={STALL_SECONDS_FACTOR * rig.seconds}"]
-    flags += ["--no-vacuum", "--log", f"--log-prefix={rig.folder / 'probe'}"]
-    rig.pgbench(target.dsn, SELECT_ONLY, *flags)
-    (log,) = rig.folder.glob("probe.*")
-    latencies = [int(line.split()[2]) / 1e6 for line in log.read_text().splitlines()]
-    log.unlink()
-    percentiles = quantiles(latencies, n=100, method="inclusive")
-    return [duration(each) for each in (percentiles[49], percentiles[98], max(latencies))]
+    with probing(rig, target) as latencies:
+        time.sleep(STALL_SECONDS_FACTOR * rig.seconds)
+    return latencies
 
 
 def _repeat(action: Callable[[], object], pause: float, stop: Event) -> int:
@@ -149,12 +140,3 @@ def stalls(rig: Rig) -> str:
         ["Proxy", "Other load", "Median", "99th percentile", "Worst"],
         rows,
     )
-
-
-STUDIES = {
-    "memory": memory,
-    "scaling": scaling,
-    "stalls": stalls,
-    "watching": watching,
-    "undoing": undoing,
-}

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 _CPUCLOCK_SCHED = 2
+_LISTING_SECONDS = 0.25
 
 
 def _family(pid: int) -> list[psutil.Process]:
@@ -26,8 +27,26 @@ def cpu_seconds(pid: int) -> float:
     return total
 
 
+class Family:
+    """A process and its children, for sampling often. Listing children is slow, so it is rarer."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._members = _family(pid)
+        self._listed = time.monotonic()
+
+    def resident_bytes(self) -> int:
+        if time.monotonic() - self._listed > _LISTING_SECONDS:
+            self._members, self._listed = _family(self._pid), time.monotonic()
+        total = 0
+        for process in self._members:
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total
+
+
 def resident_bytes(pid: int) -> int:
-    return sum(process.memory_info().rss for process in _family(pid))
+    return Family(pid).resident_bytes()
 
 
 def peak_resident_bytes(pid: int) -> int:

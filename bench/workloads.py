@@ -8,6 +8,7 @@ from typing import Any
 
 import psycopg
 
+from bench.policies import CHECKS, EVERY_GUARD
 from bench.rig import NAME, SCALE, Rig, Target
 from bench.usage import cpu_seconds
 
@@ -18,25 +19,12 @@ NEVER_REPEATS = (
     f"{ACCOUNT}\\set alias random(1, 1000000000000)\n"
     "SELECT abalance AS a:alias FROM pgbench_accounts WHERE aid = :aid;\n"
 )
-CHECKS = """
-version = 1
-[[profile]]
-name = "checked"
-[[profile.check]]
-name = "every change is recorded"
-tables = ["public.pgbench_accounts", "public.pgbench_history"]
-together = true
-[[profile.check]]
-name = "the first branch exists"
-tables = ["public.pgbench_branches"]
-after = "SELECT EXISTS (SELECT FROM public.pgbench_branches WHERE bid = 1)"
-"""
+KEYED_BEGIN = "\\set key random(1, 1000000000000000000)\nBEGIN /* pgguard key='bench-:key' */;\n"
 KEYED_TPCB = f"""{ACCOUNT}\
 \\set bid random(1, :scale)
 \\set tid random(1, 10 * :scale)
 \\set delta random(-5000, 5000)
-\\set key random(1, 1000000000000000000)
-BEGIN /* pgguard key='bench-:key' */;
+{KEYED_BEGIN}\
 UPDATE pgbench_accounts SET abalance = abalance + :delta WHERE aid = :aid;
 {SELECT}\
 UPDATE pgbench_tellers SET tbalance = tbalance + :delta WHERE tid = :tid;
@@ -44,6 +32,20 @@ UPDATE pgbench_branches SET bbalance = bbalance + :delta WHERE bid = :bid;
 INSERT INTO pgbench_history (tid, bid, aid, delta, mtime) VALUES (:tid, :bid, :aid, :delta, now());
 END;
 """
+# Look, change, and look again, in statements that no cache has seen.
+AGENT_STEP = f"""{ACCOUNT}\
+\\set n random(1, 1000000000000)
+\\set delta random(-5000, 5000)
+SELECT a.aid, a.abalance AS balance_:n, b.bbalance FROM public.pgbench_accounts a
+  JOIN public.pgbench_branches b ON b.bid = a.bid WHERE a.aid = :aid ORDER BY a.aid LIMIT 10;
+{KEYED_BEGIN}\
+UPDATE public.pgbench_accounts a:n SET abalance = abalance + :delta WHERE aid = :aid;
+INSERT INTO public.pgbench_history AS h:n (aid, delta, mtime) VALUES (:aid, :delta, now());
+END;
+SELECT count(*), sum(abalance) AS total_:n FROM public.pgbench_accounts WHERE aid = :aid;
+"""
+AGENT_STEPS = 3
+DELAY = 0.001
 COPY_ROW = b"1234567\t" + b"x" * 55 + b"\n"
 COPY_ROWS_PER_MESSAGE = 128  # 8 KB, as psql sends
 
@@ -67,6 +69,13 @@ class Workload:
     run: Run
     tls: bool = False
     policy: str = ""
+    delay: float = 0  # seconds added to each round trip between proxy and server
+
+
+def rows_of(size: int) -> bytes:
+    """A list for VALUES of about this many bytes."""
+    row = b"(1234567, '" + b"x" * 86 + b"')"
+    return b",".join([row] * max(1, size // 100))
 
 
 def pipeline_script(depth: int) -> str:
@@ -90,7 +99,7 @@ def pgbench(*flags: str, script: str = "", clients: int = 16) -> Run:
         cpu, report = measure(f"--time={rig.seconds}")
         throughput = _figure(report, "tps = ")
         transactions = _figure(report, "processed: ") - clients
-        return Sample(throughput, clients / throughput, (cpu - logins) / transactions)
+        return Sample(throughput, clients / throughput, (cpu - logins) / max(transactions, 1))
 
     return run
 
@@ -151,4 +160,24 @@ WORKLOADS = (
     Workload("tls", "Select-only, TLS on both sides", pgbench(SELECT_ONLY), tls=True),
     Workload("key", "TPC-B with a key", pgbench(script=KEYED_TPCB)),
     Workload("checks", "TPC-B with two checks", pgbench(), policy=CHECKS),
+    Workload(
+        "agent",
+        "An agent's visit, every guard",
+        pgbench("--connect", script=AGENT_STEP * AGENT_STEPS, clients=1),
+        policy=EVERY_GUARD,
+    ),
+    Workload(
+        "far-read",
+        "Select-only, every guard, 1 ms away",
+        pgbench(SELECT_ONLY, clients=4),
+        policy=EVERY_GUARD,
+        delay=DELAY,
+    ),
+    Workload(
+        "far-tpcb",
+        "TPC-B, every guard, 1 ms away",
+        pgbench(script=KEYED_TPCB, clients=4),
+        policy=EVERY_GUARD,
+        delay=DELAY,
+    ),
 )

@@ -12,6 +12,7 @@ from support import ROOT
 LAYERS = [
     ["cli"],
     ["demo"],
+    ["console"],
     ["doctor", "run", "undo"],
     ["proxy"],
     ["telemetry"],

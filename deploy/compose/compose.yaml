@@ -1,5 +1,5 @@
 # A trial stack. Every port is published on loopback only, and Postgres has none: the one way to
-# the data is through pgguard. Set POSTGRES_PASSWORD and AGENT_PASSWORD before it holds anything.
+# the data is through pgguard. Set the three passwords below before it holds anything.
 name: pgguard
 
 x-pgguard: &pgguard
@@ -15,6 +15,7 @@ services:
       POSTGRES_DB: app
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-postgres}
       AGENT_PASSWORD: ${AGENT_PASSWORD:-agent}
+      ONCALL_PASSWORD: ${ONCALL_PASSWORD:-oncall}
     volumes:
       - ./init.sql:/docker-entrypoint-initdb.d/init.sql:ro
       - postgres:/var/lib/postgresql
@@ -26,7 +27,7 @@ services:
     restart: unless-stopped
     networks: [database]
 
-  ledger:
+  ledger: &setup
     <<: *pgguard
     command: [ledger, install, "--dsn=postgresql://postgres@postgres:5432/app"]
     environment:
@@ -51,6 +52,27 @@ services:
     ulimits:
       nofile: 16384
     stop_grace_period: 35s
+    restart: unless-stopped
+    depends_on:
+      ledger: {condition: service_completed_successfully}
+    networks: [default, database]
+
+  approver:
+    <<: *setup
+    command: [approvers, add, "--dsn=postgresql://postgres@postgres:5432/app", oncall]
+    depends_on:
+      ledger: {condition: service_completed_successfully}
+
+  console:
+    <<: *pgguard
+    command:
+      - console
+      - --upstream=postgresql://postgres:5432/app
+      - --listen=0.0.0.0:9434
+      - --allow-plaintext-clients  # its port is published on loopback only
+    healthcheck:
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 9434), 3)"]
+    ports: ["127.0.0.1:9434:9434"]
     restart: unless-stopped
     depends_on:
       ledger: {condition: service_completed_successfully}

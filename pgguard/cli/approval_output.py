@@ -5,12 +5,10 @@ from typing import Final
 import click
 
 from pgguard.cli.approver_io import line, when
-from pgguard.ledger.approvals.reading import Piece, Run, Write
 from pgguard.ledger.approvals.requests import Contents, Request, Sample
-from pgguard.ledger.approvals.work import COPY_BYTES_SHOWN
+from pgguard.ledger.approvals.text import describe, literal
 
-MAX_RUNS: Final = 20
-MAX_COPY_LINES: Final = 20
+MAX_LINES: Final = 20
 
 
 def print_request(request: Request, contents: Contents) -> None:
@@ -35,7 +33,7 @@ def print_request(request: Request, contents: Contents) -> None:
     if contents.writes is None:
         _section("SQL", ["pgguard did not store this request, and it cannot be read. Deny it."])
     for number, write in enumerate(contents.writes or [], 1):
-        _section(f"Statement {number}", _write(write))
+        _section(f"Statement {number}", describe(write, MAX_LINES))
     for sample in contents.samples:
         _section(f"Some rows of {sample.table}", _sample(sample))
 
@@ -48,38 +46,6 @@ def _section(title: str, lines: list[str]) -> None:
         line(text, "  ")
 
 
-def _write(write: Write) -> list[str]:
-    lines = [f"| {text}" for text in write.text.splitlines()]
-    lines += [f"may differ ({each.ignored}): {each.text}" for each in write.sql if each.ignored]
-    if write.scope:
-        lines.append(
-            "with " + "; ".join(f"{name} = {value}" for name, value in write.scope.items())
-        )
-    if len(write.runs) > 1:
-        more = f". --json lists those after the first {MAX_RUNS}" * (len(write.runs) > MAX_RUNS)
-        lines.append(f"It runs {len(write.runs):,} times{more}.")
-    return lines + [text for run in write.runs[:MAX_RUNS] for text in _run(run)]
-
-
-def _run(run: Run) -> list[str]:
-    values = [f"${number} = {_parameter(each)}" for number, each in enumerate(run.parameters, 1)]
-    lines = [", ".join(values)] if values else []
-    if run.copy:
-        rows = run.copy.text.splitlines()
-        whole = len(rows) <= MAX_COPY_LINES and run.copy.bytes <= COPY_BYTES_SHOWN
-        lines.append(f"{run.copy.bytes:,} bytes of data{':' if whole else ', which begin:'}")
-        lines += [f"| {row}" for row in rows[:MAX_COPY_LINES]]
-    return lines
-
-
-def _parameter(value: Piece) -> str:
-    return _literal(value.text) + (f" (may differ: {value.ignored})" if value.ignored else "")
-
-
-def _literal(text: str | None) -> str:
-    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
-
-
 def _sample(sample: Sample) -> list[str]:
     lines = []
     for row in sample.rows if sample.columns else []:
@@ -88,11 +54,11 @@ def _sample(sample: Sample) -> list[str]:
         for name in sample.columns:
             old, new = (before or {}).get(name), (after or {}).get(name)
             if before is None or after is None:
-                parts.append(f"{name} = {_literal(old if after is None else new)}")
+                parts.append(f"{name} = {literal(old if after is None else new)}")
             elif old != new:
-                parts.append(f"{name}: {_literal(old)} -> {_literal(new)}")
+                parts.append(f"{name}: {literal(old)} -> {literal(new)}")
             elif name in sample.key or not sample.key:
-                parts.append(f"{name} = {_literal(old)}")
+                parts.append(f"{name} = {literal(old)}")
         action = "insert" if before is None else "delete" if after is None else "update"
         lines.append(f"{action} {', '.join(parts)}")
     return lines + ["Values that your role may not read are left out."] * sample.withheld

@@ -11,7 +11,7 @@ import psycopg
 
 from pgguard.cli.options import option
 from pgguard.ledger.admin import LedgerError
-from pgguard.ledger.approvals.text import explain, visible
+from pgguard.ledger.approvals.text import explain, one_line, visible
 
 CONNECT_SECONDS: Final = 10
 
@@ -48,8 +48,7 @@ def when(time: datetime | None) -> str:
 
 
 def line(text: str, indent: str = "") -> None:
-    """An agent's line break can't pass for a line of ours."""
-    click.echo(indent + visible(text).replace("\n", "\\n"))
+    click.echo(indent + one_line(text))
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

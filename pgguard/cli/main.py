@@ -11,6 +11,7 @@ COMMANDS = (
     "approvals",
     "approvers",
     "audit",
+    "console",
     "demo",
     "doctor",
     "journal",

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from pgguard.cli.main import main
 from support import wait_until
-from support.approvals import work_of
+from support.approvals import sample_of, work_of
 
 
 def run(dsn, group, command, *arguments, status=0):
@@ -22,9 +22,10 @@ def test_a_request_is_listed_read_and_decided(db, asker):
     dsn = db.dsn_for(role)
     agent = asker(application_name="billing")
     sql = "UPDATE accounts\nSET balance = $1 -- \x1b[2J\u202e"
-    change = {"before": {"id": "1", "balance": "500"}, "after": {"id": "1", "balance": "0"}}
+    change = ({"id": "1", "balance": "500"}, {"id": "1", "balance": "0"})
     request = agent.request(
-        work_of(([sql], [{"type": 23, "hex": "00000000"}])), sample={"public.accounts": [change]}
+        work_of(([sql], [{"type": 23, "hex": "00000000"}])),
+        sample=[sample_of("public.accounts", change)],
     )
     assert f"pgguard approvers add {role}" in run(dsn, "approvals", "list", status=1)
     assert "no role" in run(db.admin_dsn, "approvers", "add", "nobody", status=1)

@@ -7,7 +7,7 @@ import pytest
 from pgguard.ledger.approvals import calls, requests, work
 from pgguard.ledger.approvals.reading import Piece
 from pgguard.ledger.approvals.work import Copy, Ignored, Work, parameter
-from support.approvals import SCOPE, work_of
+from support.approvals import SCOPE, sample_of, work_of
 
 VALUES = {
     "int2": "-7",
@@ -115,7 +115,21 @@ def test_a_sample_shows_only_what_the_approver_may_read(db, asker, approver, gra
     db.execute("CREATE TABLE people (id int PRIMARY KEY, pay int)")
     db.execute(grant.format(approver.info.user))
     before = {"id": "1", "pay": "900"}
-    request = asker().request(sample={"public.people": [{"before": before, "after": None}]})
+    request = asker().request(sample=[sample_of("public.people", (before, None))])
     [sample] = read(approver, request).samples
     assert sample.rows == [{"before": {name: before[name] for name in columns}}]
     assert (sample.columns, sample.withheld) == (columns, "pay" not in columns)
+
+
+def test_a_sample_of_any_shape_can_be_read(db, asker, new_approver):
+    odd = {
+        "table": "public.t",
+        "columns": ["id", 5],
+        "key": 1,
+        "rows": [1, {}, {"after": {"id": []}}],
+    }
+    request = asker().request(sample=[1, {"table": 1}, {"table": "gone", "columns": ["a"]}, odd])
+    assert read(new_approver("IN ROLE pg_read_all_data"), request).samples == [
+        requests.Sample("gone", [], [], [], True),
+        requests.Sample("public.t", ["id"], [], [{"after": {"id": "[]"}}], False),
+    ]

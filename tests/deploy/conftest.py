@@ -6,7 +6,7 @@ import pytest
 
 from pgguard.demo.processes import Child
 from pgguard.demo.proxy import json_lines
-from support import wait_until
+from support import PGGUARD, wait_until
 
 
 @pytest.fixture
@@ -21,6 +21,22 @@ def start(tmp_path):
             return child, log
 
         yield start
+
+
+@pytest.fixture
+def console(start):
+    """Runs `pgguard console` as a deployment does, but on loopback, and gives its URL."""
+
+    def console(*arguments):
+        child, log = start(*PGGUARD, *[a.replace("0.0.0.0:9434", "127.0.0.1:0") for a in arguments])
+
+        def listening():
+            assert child.running, log.read_text()
+            return [e["url"] for e in json_lines(log.read_text()) if e.get("event") == "listening"]
+
+        return wait_until(listening, "the console to listen")[0]
+
+    return console
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from support import PGGUARD, ROOT, pgguard, program, psql, run, wait_until
+from support.console import Visitor
 
 PASSWORD = "it's a `pass` word"
 
@@ -27,7 +28,7 @@ def mounts(service):
     return {m["target"]: Path(m["source"]) for m in service["volumes"] if m["type"] == "bind"}
 
 
-def test_the_stack_guards_its_database(services, new_postgres, serve):
+def test_the_stack_guards_its_database(services, new_postgres, serve, console):
     server = new_postgres()
     database = services["postgres"]["environment"]["POSTGRES_DB"]
     server.execute("DROP DATABASE bank")
@@ -70,6 +71,13 @@ def test_the_stack_guards_its_database(services, new_postgres, serve):
     assert balances == [(400,), (100,)]
     wait_until(lambda: '"outcome":"committed"' in proxy.log.read_text(), "the audit line")
 
+    env = {**os.environ, "PGPASSWORD": server.password("postgres")}
+    assert services["approver"]["environment"] == services["ledger"]["environment"]
+    assert pgguard(*here(services["approver"]), env=env).returncode == 0
+    oncall = Visitor(console(*here(services["console"])))
+    oncall.sign_in("oncall", services["postgres"]["environment"]["ONCALL_PASSWORD"], database)
+    assert "Paused agent" in oncall.post("/sessions/pause?role=agent").text
+
     # `docker compose kill` would mark the container as stopped by hand. In it, pgguard is pid 1.
     documented = (ROOT / "docs/deployment.md").read_text()
     script = re.search(r"reload with `docker compose exec pgguard sh -c '(.*) 1'`", documented)[1]
@@ -82,7 +90,7 @@ def test_the_stack_guards_its_database(services, new_postgres, serve):
 def test_only_pgguard_leads_to_postgres_and_nothing_is_published_beyond_loopback(services):
     (network,) = services["postgres"]["networks"]
     members = {name for name, service in services.items() if network in service["networks"]}
-    assert members == {"postgres", "pgguard", "ledger"}
+    assert members == {"postgres", "pgguard", "ledger", "approver", "console"}
     assert "ports" not in services["postgres"]
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", [])} == {"127.0.0.1"}
 

@@ -10,6 +10,7 @@ import yaml
 
 from pgguard import __version__
 from support import PGGUARD, ROOT, program, run
+from support.console import Visitor
 from support.proxy import policy_toml
 
 CHART = ROOT / "deploy/helm/pgguard"
@@ -28,6 +29,7 @@ EVERYTHING = {
         "agents": {"podLabels": {"app": "agent"}, "alsoTo": [{"ports": [{"port": 443}]}]},
     },
 }
+CONSOLE = {"enabled": True, "tlsSecret": "web", "database": "my shop"}
 
 
 def helm(*arguments, **values):
@@ -77,7 +79,9 @@ def run_pod(serve, tmp_path):
     return run_pod
 
 
-@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+@pytest.mark.parametrize(
+    "values", [{}, {**EVERYTHING, "console": CONSOLE}], ids=["defaults", "everything"]
+)
 def test_the_chart_passes_lint(values):
     linted = helm("lint", "--strict", **values)
     assert linted.returncode == 0, linted.stdout + linted.stderr
@@ -153,6 +157,46 @@ def test_the_network_policies_leave_pgguard_as_the_agents_only_way_to_postgres()
     assert {port["port"] for rule in rest for port in rule["ports"]} == {53, 443}
 
 
+def test_the_console_pod_signs_in_with_tls_on_both_sides(
+    new_db, tls_postgres, certificates, console, tmp_path
+):
+    db = new_db(tls_postgres)
+    db.install_ledger()
+    upstream = {"host": "127.0.0.1", "port": db.port, "sslmode": "verify-full", "caSecret": "ca"}
+    objects = render(upstream=upstream, console=CONSOLE)
+    pod = objects["Deployment", "pgguard-console"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    secrets = {
+        "web": {"tls.crt": certificates.cert, "tls.key": certificates.key},
+        "ca": {"ca.crt": certificates.ca},
+    }
+    volumes = {volume["name"]: volume["secret"]["secretName"] for volume in pod["volumes"]}
+    for mount in container["volumeMounts"]:
+        folder = tmp_path / mount["mountPath"].lstrip("/")
+        folder.mkdir(parents=True)
+        for name, file in secrets[volumes[mount["name"]]].items():
+            shutil.copy(file, folder / name)
+
+    url = console(*[word.replace("=/etc/", f"={tmp_path}/etc/") for word in container["args"]])
+    visitor, probe = Visitor(url, certificates.ca), container["livenessProbe"]["httpGet"]
+    assert url.startswith(probe["scheme"].lower() + ":")
+    assert visitor.get(probe["path"]).status == 200
+    assert 'value="my shop"' in visitor.get("/").text
+    assert visitor.sign_in("postgres", db.server.password("postgres"), db.name).status == 200
+    assert [cookie.secure for cookie in visitor.cookies] == [True]
+
+
+def test_the_console_reaches_postgres_and_is_no_replica_of_the_proxy():
+    objects = render(console=CONSOLE, **EVERYTHING)
+    labels = objects["Deployment", "pgguard-console"]["spec"]["template"]["metadata"]["labels"]
+    assert objects["Service", "pgguard-console"]["spec"]["selector"] == labels
+    assert not objects["Service", "pgguard"]["spec"]["selector"].items() <= labels.items()
+    (rule,) = objects["NetworkPolicy", "pgguard-postgres"]["spec"]["ingress"]
+    assert {"matchLabels": labels} in [peer["podSelector"] for peer in rule["from"]]
+    closed = {"podSelector": {"matchLabels": labels}, "policyTypes": ["Ingress"]}
+    assert objects["NetworkPolicy", "pgguard-console"]["spec"] == closed
+
+
 def test_a_new_policy_rolls_the_pods():
     before, after = (
         render(policy={"text": policy_toml(mode=mode)})["Deployment", "pgguard"]["spec"]["template"]
@@ -168,6 +212,7 @@ def test_a_new_policy_rolls_the_pods():
         ({"image": {"repository": ""}}, "image.repository"),
         ({"tls": {"secretName": "misspelt"}}, "secretName"),
         ({"networkPolicy": {"enabled": True}}, "podLabels"),
+        ({"console": {"enabled": True}}, "console.tlsSecret"),
     ],
 )
 def test_a_missing_or_misspelt_value_is_named(values, named):

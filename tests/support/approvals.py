@@ -4,6 +4,7 @@ import json
 
 from psycopg import errors
 
+from pgguard.ledger import journal_calls
 from pgguard.ledger.approvals import calls
 from pgguard.ledger.approvals.work import Work
 
@@ -17,6 +18,13 @@ def work_of(*statements, scope=SCOPE):
     for each in statements:
         work.add_write(*(([each], []) if isinstance(each, str) else each), scope)
     return work
+
+
+def sample_of(table, *changes):
+    """Each change is a row before and after. The first column is the key."""
+    columns = list(changes[0][0] or changes[0][1])
+    rows = [{"before": before, "after": after} for before, after in changes]
+    return {"table": table, "columns": columns, "key": columns[:1], "hidden": [], "rows": rows}
 
 
 WORK = work_of("UPDATE t SET id = -id")
@@ -71,3 +79,21 @@ class Asker:
 
     def status(self, request_id):
         return self.execute("SELECT * FROM pgguard.approval(%s)", [request_id]).fetchone()
+
+    def rehearse(self, *statements):
+        """The sample of some work, which is then rolled back."""
+        self.begin().call(journal_calls.START)
+        for statement in statements:
+            self.execute(statement)
+        (sample,) = self.call(journal_calls.SAMPLE)
+        self.execute("ROLLBACK")
+        return sample
+
+    def commit(self, receipt_id, *statements):
+        """Commits work into the journal."""
+        self.begin().call(journal_calls.START)
+        for statement in statements:
+            self.execute(statement)
+        (summary,) = self.call(journal_calls.SUMMARY, receipt_id)
+        self.call(journal_calls.SEAL, {"id": receipt_id}, journal_calls.Summary(summary).why_not())
+        self.execute("COMMIT")

@@ -39,6 +39,21 @@ service:
   # An agent's history and retry budget live in one replica, so keep sending it there.
   affinitySeconds: 10800
 
+# The approvers' web console. It is one pod, since each sign-in is a connection of that pod's.
+console:
+  enabled: false
+  database: ""  # offered at sign-in
+  # It takes passwords, so it needs one of these two.
+  tlsSecret: ""  # a kubernetes.io/tls Secret
+  allowPlaintext: false  # for an ingress that ends TLS, or for kubectl port-forward
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+    limits:
+      memory: 1Gi
+
 disruptionBudget:
   enabled: true
   maxUnavailable: 1
@@ -57,7 +72,7 @@ prometheusRule:
 networkPolicy:
   enabled: false
   postgres:
-    # These pods then accept connections only from pgguard, each other and `alsoFrom`.
+    # These pods then accept connections only from pgguard, its console, each other and `alsoFrom`.
     podLabels: {}
     namespace: ""
     alsoFrom: []  # NetworkPolicy peers: applications, backups, the operator, monitoring
@@ -66,6 +81,8 @@ networkPolicy:
     podLabels: {}
     namespace: ""
     alsoTo: []  # NetworkPolicy egress rules, such as port 443 for a model's API
+  # Peers that may reach the console, such as your ingress controller.
+  consoleFrom: []
   # Peers that may read the metrics and the status page, which have no login.
   metricsFrom:
     - namespaceSelector:

@@ -31,7 +31,7 @@ BEGIN: Final = b"BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE"
 # Stores a request, or finds the one that this work has. Its status is PENDING, or else the
 # APPROVED, DENIED or APPLIED that it has reached since ASK.
 #   $1 Work.text()   $2 Work.ignored()   $3 ["a reason"]   $4, $5 as ASK's $2, $3
-#   $6 the journal's sample, or NULL   $7 seconds until it expires   $8 as ASK's $6
+#   $6 the answer to journal_calls.SAMPLE, or NULL   $7 seconds until it expires   $8 as ASK's $6
 REQUEST: Final = (
     b"SELECT id, status, is_new, note FROM pgguard.request_approval($1::pg_catalog.text,"
     b" $2::pg_catalog.text, $3::pg_catalog.jsonb, $4::pg_catalog.jsonb, $5::pg_catalog.jsonb,"

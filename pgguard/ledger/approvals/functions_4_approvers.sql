@@ -34,52 +34,52 @@ BEGIN
     LIMIT most;
 END $$;
 
--- The columns of a table that the login role could read for itself, in every row.
-CREATE OR REPLACE FUNCTION pgguard.sample_columns(table_name text, OUT columns text[], OUT key text[])
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(array_agg(a.attname::text ORDER BY a.attnum), '{}'),
-        coalesce(array_agg(a.attname::text) FILTER (WHERE a.attnum = ANY (k.conkey)), '{}')
-    FROM pg_class AS c
-    JOIN pg_namespace AS n ON n.oid = c.relnamespace
-    JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-    JOIN pg_roles AS me ON me.rolname = session_user
-    LEFT JOIN pg_constraint AS k ON k.conrelid = c.oid AND k.contype = 'p'
-    WHERE table_name = format('%I.%I', n.nspname, c.relname)
-        AND has_schema_privilege(me.oid, n.oid, 'USAGE')
-        AND has_column_privilege(me.oid, c.oid, a.attnum, 'SELECT')
-        AND (
-            NOT c.relrowsecurity OR me.rolsuper OR me.rolbypassrls
-            OR (NOT c.relforcerowsecurity AND pg_has_role(me.oid, c.relowner, 'USAGE'))
-        )
-$$;
+-- The strings in a JSON list. An agent can store a sample of any shape.
+CREATE OR REPLACE FUNCTION pgguard.sample_names(list jsonb) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT jsonb_array_elements_text(
+    jsonb_path_query_array(list, 'strict $[*] ? (@.type() == "string")', '{}', true)
+));
 
--- A sample is {"public.orders": [{"before": {"id": "1", ...}, "after": null}, ...], ...}. This gives
--- each table's visible columns and key, and its rows with the values of those columns alone.
-CREATE OR REPLACE FUNCTION pgguard.visible_sample(sample jsonb) RETURNS jsonb
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(jsonb_agg(jsonb_build_object(
-        'table', t.key, 'columns', visible.columns, 'key', visible.key,
-        'withheld', EXISTS (
-            SELECT FROM jsonb_path_query(t.value, 'strict $[*].* ? (@.type() == "object")', '{}', true)
-                AS image,
-            jsonb_object_keys(image) AS name
-            WHERE name <> ALL (visible.columns)
-        ),
-        'rows', (
-            SELECT coalesce(jsonb_agg((
-                SELECT jsonb_object_agg(side, (
-                    SELECT coalesce(jsonb_object_agg(name, change->side->>name), '{}')
-                    FROM unnest(visible.columns) AS name WHERE change->side ? name
-                ))
-                FROM unnest('{before,after}'::text[]) AS side
-                WHERE jsonb_typeof(change->side) = 'object'
-            )), '[]')
-            FROM jsonb_path_query(t.value, 'strict $[*]', '{}', true) AS change
-        )
-    ) ORDER BY t.key), '[]')
-    FROM jsonb_each(CASE jsonb_typeof(sample) WHEN 'object' THEN sample END) AS t,
-    pgguard.sample_columns(t.key) AS visible
-$$;
+-- What pgguard.journal_sample() gave the agent's session, less what the approver may not read.
+CREATE OR REPLACE FUNCTION pgguard.visible_sample(sample jsonb) RETURNS SETOF jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t jsonb;
+    names text[];
+    hidden text[];
+    relation oid;
+BEGIN
+    FOR t IN
+        SELECT jsonb_path_query(sample, 'strict $[*] ? (@.table.type() == "string")', '{}', true)
+        LIMIT 100
+    LOOP
+        names := (pgguard.sample_names(t -> 'columns'))[:1600];
+        relation := (
+            SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+            WHERE format('%I.%I', n.nspname, c.relname) = t ->> 'table'
+        );
+        hidden := pgguard.sample_names(t -> 'hidden') || ARRAY(
+            SELECT names[place] FROM unnest(pgguard.journal_hidden(relation, names)) AS place
+        );
+        RETURN NEXT jsonb_build_object(
+            'table', t -> 'table', 'columns', names, 'key', pgguard.sample_names(t -> 'key'),
+            'hidden', hidden,
+            'rows', ARRAY(
+                SELECT (
+                    SELECT jsonb_object_agg(side, (
+                        SELECT coalesce(jsonb_object_agg(name, change -> side ->> name), '{}')
+                        FROM unnest(names) AS name WHERE change -> side ? name AND name <> ALL (hidden)
+                    ))
+                    FROM unnest('{before,after}'::text[]) AS side
+                    WHERE jsonb_typeof(change -> side) = 'object'
+                )
+                FROM jsonb_path_query(t, 'strict $.rows[*]', '{}', true) AS change
+                LIMIT 20
+            )
+        );
+    END LOOP;
+END $$;
 
 CREATE OR REPLACE FUNCTION pgguard.read_approval(id text)
 RETURNS TABLE (work text, ignored text, sample jsonb)
@@ -87,7 +87,7 @@ LANGUAGE plpgsql ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp A
 BEGIN
     PERFORM pgguard.require_approver();
     RETURN QUERY
-    SELECT r.work, r.ignored, pgguard.visible_sample(r.sample)
+    SELECT r.work, r.ignored, to_jsonb(ARRAY(SELECT pgguard.visible_sample(r.sample)))
     FROM pgguard.approval_requests AS r WHERE r.id = read_approval.id;
 END $$;
 

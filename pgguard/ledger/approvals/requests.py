@@ -11,6 +11,7 @@ from psycopg.rows import class_row
 
 from pgguard.ledger import admin
 from pgguard.ledger.approvals.reading import Write, read_work
+from pgguard.ledger.approvals.text import Effect, effects_of, headline
 
 STATUSES: Final = ("pending", "approved", "denied", "applied", "expired")
 MAX_UP_TO: Final = 10**15
@@ -40,24 +41,11 @@ class Request:
     def rows(self) -> int:
         return sum(sum(actions.values()) for actions in self.changes.values())
 
-    def effects(self) -> list[tuple[str, int, str]]:
-        """Each action with its rows and its table, largest first."""
-        effects = [
-            (action, rows, table)
-            for table, actions in self.changes.items()
-            for action, rows in actions.items()
-            if rows
-        ]
-        return sorted(effects, key=lambda effect: -effect[1])
+    def effects(self) -> list[Effect]:
+        return effects_of(self.changes)
 
     def headline(self) -> str:
-        parts = self.destroyed + [
-            f"{action} {rows:,} row{'s' * (rows != 1)} in {table}"
-            for action, rows, table in self.effects()
-        ]
-        text = ", ".join(parts[:2]) or "work that changes no rows"
-        more = f", and {len(parts) - 2} more" if len(parts) > 2 else ""
-        return text[:1].upper() + text[1:] + more
+        return headline(self.effects(), self.destroyed)
 
 
 @dataclass(frozen=True)
@@ -68,7 +56,18 @@ class Sample:
     columns: list[str]
     key: list[str]
     rows: list[dict[str, dict[str, str | None]]]
-    withheld: bool  # it has columns that this approver may not read
+    withheld: bool  # it has more columns, which the agent or this approver may not read
+
+    @classmethod
+    def of(cls, table: dict[str, Any]) -> "Sample":
+        """From an item of `journal_calls.SAMPLE`."""
+        columns = [name for name in table["columns"] if name not in table["hidden"]]
+        images = [
+            {side: row[side] for side in ("before", "after") if row.get(side) is not None}
+            for row in table["rows"]
+            if row
+        ]
+        return cls(table["table"], columns, table["key"], images, bool(table["hidden"]))
 
 
 @dataclass(frozen=True)
@@ -113,10 +112,7 @@ def contents(connection: Connection[Any], request: Request) -> Contents:
         if row is None:
             raise admin.LedgerError(f"the request {request.id} has just been pruned")
         work, ignored, samples = row
-        return Contents(
-            read_work(connection, work, ignored),
-            [Sample(**{**each, "rows": list(filter(None, each["rows"]))}) for each in samples],
-        )
+        return Contents(read_work(connection, work, ignored), list(map(Sample.of, samples)))
 
 
 def decide(

@@ -1,8 +1,14 @@
 """Text for an approver's eyes."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 import psycopg
+
+from pgguard.ledger.approvals.reading import Piece, Run, Write
+from pgguard.ledger.approvals.work import COPY_BYTES_SHOWN
+
+Effect = tuple[str, int, str]  # an action, its rows and its table
 
 
 def visible(text: str) -> str:
@@ -19,3 +25,64 @@ def explain(error: Exception) -> str:
     if isinstance(error, psycopg.Error) and error.diag.message_primary:
         return ". ".join(filter(None, [error.diag.message_primary, error.diag.message_hint]))
     return str(error).strip()
+
+
+def one_line(text: str) -> str:
+    """An agent's line break can't pass for a line of ours."""
+    return visible(text).replace("\n", "\\n")
+
+
+def effects_of(changes: Mapping[str, Mapping[str, int]]) -> list[Effect]:
+    """Largest first."""
+    effects = [
+        (action, rows, table)
+        for table, actions in changes.items()
+        for action, rows in actions.items()
+        if rows
+    ]
+    return sorted(effects, key=lambda effect: -effect[1])
+
+
+def headline(effects: Sequence[Effect], destroyed: Sequence[str] = ()) -> str:
+    parts = [*destroyed]
+    parts += [
+        f"{action} {rows:,} row{'s' * (rows != 1)} in {table}" for action, rows, table in effects
+    ]
+    if len(parts) > 2:
+        parts[1:] = [f"{len(parts) - 1} other changes"]
+    text = ", and ".join(parts) or "work that changes no rows"
+    return text[:1].upper() + text[1:]
+
+
+def literal(text: str | None) -> str:
+    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
+
+
+def describe(write: Write, most: int | None = None) -> list[str]:
+    """With `most`, only so many of its runs, and of the lines of a COPY's data."""
+    lines = [f"| {text}" for text in visible(write.text).split("\n")]
+    lines += [f"may differ ({each.ignored}): {each.text}" for each in write.sql if each.ignored]
+    if write.scope:
+        lines.append(
+            "with " + "; ".join(f"{name} = {value}" for name, value in write.scope.items())
+        )
+    shown = write.runs[:most]
+    if len(write.runs) > 1:
+        more = f". These are the first {most}" * (len(shown) < len(write.runs))
+        lines.append(f"It runs {len(write.runs):,} times{more}.")
+    return lines + [text for run in shown for text in _run(run, most)]
+
+
+def _run(run: Run, most: int | None) -> list[str]:
+    values = [f"${number} = {_parameter(each)}" for number, each in enumerate(run.parameters, 1)]
+    lines = [", ".join(values)] if values else []
+    if run.copy:
+        rows = run.copy.text.removesuffix("\n").split("\n")
+        whole = rows[:most] == rows and run.copy.bytes <= COPY_BYTES_SHOWN
+        lines.append(f"{run.copy.bytes:,} bytes of data{':' if whole else ', which begin:'}")
+        lines += [f"| {row}" for row in rows[:most]]
+    return lines
+
+
+def _parameter(value: Piece) -> str:
+    return literal(value.text) + (f" (may differ: {value.ignored})" if value.ignored else "")

@@ -36,3 +36,18 @@ postgresql://{{ required "Set upstream.host to the Postgres server's name." .hos
 {{- if .caSecret }}&sslrootcert=/etc/pgguard/upstream/ca.crt{{ end }}
 {{- end }}
 {{- end }}
+
+{{/* Another name, so that nothing which selects the proxy's pods takes in the console's. */}}
+{{- define "pgguard.console.selector" -}}
+app.kubernetes.io/name: pgguard-console
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "pgguard.console.metadata" -}}
+name: {{ include "pgguard.name" . | trunc 55 | trimSuffix "-" }}-console
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "pgguard.console.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}

@@ -39,6 +39,14 @@ spec:
         {{- include "pgguard.peer" . | nindent 8 }}
         - podSelector:
             matchLabels: {{ toJson $policy.postgres.podLabels }}
+        {{- if (.Values.console).enabled }}
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
+          podSelector:
+            matchLabels:
+              {{- include "pgguard.console.selector" . | nindent 14 }}
+        {{- end }}
         {{- with $policy.postgres.alsoFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

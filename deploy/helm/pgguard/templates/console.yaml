@@ -1,0 +1,118 @@
+{{- $console := .Values.console | default dict }}
+{{- if $console.enabled }}
+{{- if not (or $console.tlsSecret $console.allowPlaintext) }}
+{{- fail "The console takes passwords: set console.tlsSecret, or console.allowPlaintext if an ingress ends TLS." }}
+{{- end }}
+{{- $upstream := include "pgguard.upstream" . }}
+{{- with $console.database }}
+{{- $upstream = printf "%s&dbname=%s" $upstream (urlquery . | replace "+" "%20") }}
+{{- end }}
+{{- $scheme := ternary "HTTPS" "HTTP" (ne $console.tlsSecret "") }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "pgguard.console.metadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      {{- include "pgguard.console.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "pgguard.console.selector" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: console
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - console
+            - {{ printf "--upstream=%s" $upstream | quote }}
+            - --listen=0.0.0.0:9434
+            {{- if $console.tlsSecret }}
+            - --tls-cert=/etc/pgguard/tls/tls.crt
+            - --tls-key=/etc/pgguard/tls/tls.key
+            {{- else }}
+            - --allow-plaintext-clients
+            {{- end }}
+            {{- range $console.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: web, containerPort: 9434}
+          startupProbe:
+            httpGet: {path: /healthz, port: web, scheme: {{ $scheme }}}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: web, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+          resources: {{ toJson $console.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            {{- if $console.tlsSecret }}
+            - {name: tls, mountPath: /etc/pgguard/tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.upstream.caSecret }}
+            - {name: upstream, mountPath: /etc/pgguard/upstream, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- with $console.tlsSecret }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 0440
+        {{- end }}
+        {{- with .Values.upstream.caSecret }}
+        - name: upstream
+          secret:
+            secretName: {{ quote . }}
+            items:
+              - {key: ca.crt, path: ca.crt}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "pgguard.console.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "pgguard.console.selector" . | nindent 4 }}
+  ports:
+    - {name: {{ lower $scheme }}, port: 9434, targetPort: web}
+{{- if .Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "pgguard.console.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "pgguard.console.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- with .Values.networkPolicy.consoleFrom }}
+  ingress:
+    - from: {{ toJson . }}
+      ports:
+        - port: 9434
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,181 @@
+"""Routes, signing in, and running each page under its visitor's login."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from typing import Final
+
+import psycopg
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from pgguard.console import logins
+from pgguard.console.logins import Login, Logins, Refused
+from pgguard.console.pages import changes, requests, sessions
+from pgguard.console.rendering import render
+from pgguard.console.safety import check_token, local_path, protect, read_fields
+from pgguard.console.settings import Settings
+from pgguard.console.visit import FAILURES, Page, Visit, redirect
+from pgguard.ledger.approvals.text import explain
+
+COOKIE: Final = "pgguard_console"
+LIVE_HEADER: Final = "Pgguard-Live"
+MAX_FORM_BYTES: Final = 64 * 1024
+SIGN_INS_AT_ONCE: Final = 4
+SIGN_INS_WAITING: Final = 50
+SWEEP_SECONDS: Final = 5
+TURN_SECONDS: Final = 70
+STATIC: Final = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
+LOST: Final = (
+    "The connection to Postgres was lost. The console keeps no password, so sign in again."
+)
+UNSURE: Final = " Then check whether your last action took effect."
+EXPIRED: Final = "You were signed out, so nothing was done. Sign in, and try again."
+
+log = structlog.get_logger()
+
+
+class Console:
+    def __init__(self, settings: Settings) -> None:
+        self._server = settings.server()
+        self._logins = Logins(settings.idle_timeout)
+        # Apart, so that strangers at the sign-in form cannot keep an approver waiting.
+        self._pages = ThreadPoolExecutor(logins.MAX_LOGINS)
+        self._sign_ins = ThreadPoolExecutor(SIGN_INS_AT_ONCE)
+        self._queue = asyncio.Semaphore(SIGN_INS_WAITING)
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[protect], client_max_size=MAX_FORM_BYTES)
+        app.cleanup_ctx.append(self._lifetime)
+        app.router.add_get("/healthz", _fixed(b"ok\n", "text/plain"))
+        for name, kind in STATIC.items():
+            content = files("pgguard.console").joinpath("static", name).read_bytes()
+            app.router.add_get(f"/static/{name}", _fixed(content, kind))
+        app.router.add_get("/sign-in", self._offer_sign_in)
+        app.router.add_post("/sign-in", self._sign_in)
+        app.router.add_post("/sign-out", self._sign_out)
+        for method, path, page in [*requests.ROUTES, *changes.ROUTES, *sessions.ROUTES]:
+            app.router.add_route(method, path, self._signed_in(page))
+        return app
+
+    async def _lifetime(self, _: web.Application) -> AsyncIterator[None]:
+        async def sweep() -> None:
+            while True:
+                await asyncio.sleep(SWEEP_SECONDS)
+                self._logins.sweep()
+
+        sweeping = asyncio.create_task(sweep())
+        yield
+        sweeping.cancel()
+        self._logins.end_all()
+        for threads in (self._pages, self._sign_ins):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _login_of(self, request: web.Request) -> Login | None:
+        return self._logins.find(request.cookies.get(COOKIE, ""))
+
+    def _form(self, status: int, then: str, message: str = "", **given: str) -> web.Response:
+        database = given.get("database") or self._server.get("dbname", "")
+        values = {"user": given.get("user", ""), "database": database, "then": local_path(then)}
+        return render("sign_in.html", status, message=message, **values)
+
+    async def _offer_sign_in(self, request: web.Request) -> web.Response:
+        return self._form(200, "/")
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        fields = await read_fields(request)
+        user, password, database, then = (
+            fields.get(name, "") for name in ("user", "password", "database", "then")
+        )
+        address = request.remote or ""
+        try:
+            if self._queue.locked():
+                raise Refused(429, "Too many people are signing in. Try again in a moment.")
+            self._logins.guess(address, user)
+            async with self._queue:
+                login = await asyncio.get_running_loop().run_in_executor(
+                    self._sign_ins, logins.connect, self._server, user, password, database
+                )
+        except (Refused, psycopg.Error) as error:
+            status = error.status if isinstance(error, Refused) else 503
+            if status == 503:
+                self._logins.forgive(address, user)
+                log.warning("postgres_unreachable", error=str(error.__cause__ or error))
+            else:
+                log.warning("sign_in_refused", address=address)  # the name may be a password
+            return self._form(status, then, explain(error), user=user, database=database)
+        self._logins.forgive(address, user)
+        if earlier := self._login_of(request):
+            self._logins.end(earlier)
+        self._logins.add(login)
+        log.info("signed_in", user=user, database=database, address=address)
+        response = redirect(local_path(then))
+        # Behind an ingress that ends TLS, only the browser knows that it is in use.
+        secure = request.secure or request.headers.get("Origin", "").startswith("https:")
+        response.set_cookie(COOKIE, login.cookie, httponly=True, samesite="Lax", secure=secure)
+        return response
+
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        if login := self._login_of(request):
+            check_token(login, await read_fields(request))
+            self._logins.end(login)
+        response = redirect("/sign-in")
+        response.del_cookie(COOKIE)
+        return response
+
+    def _signed_in(self, page: Page) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            fields, acting = await read_fields(request), request.method == "POST"
+            then, login = request.raw_path, self._login_of(request)
+            database = fields.get("database", "")
+            if login is None:
+                return self._form(403, then, EXPIRED * acting, database=database)
+            if database not in ("", login.database):
+                message = f"This link is for the database {database}. Sign in to it."
+                return self._form(403, then, message, user=login.user, database=database)
+            if acting:
+                check_token(login, fields)
+            visit = Visit(login, request.path, fields, LIVE_HEADER in request.headers)
+            if not visit.live:
+                login.active = time.monotonic()
+            try:
+                return await self._in_turn(login, lambda: _show(page, visit))
+            except Refused as refusal:
+                status, message = refusal.status, str(refusal)
+            except FAILURES as error:
+                if not login.connection.closed:
+                    advice = f"The cause: {explain(error)}. Reload to try again."
+                    return render("problem.html", 503, title="That did not work", advice=advice)
+                status, message = 503, LOST + UNSURE * acting
+            self._logins.end(login)
+            return self._form(status, then, message, user=login.user, database=login.database)
+
+        return handle
+
+    async def _in_turn(self, login: Login, work: Callable[[], web.Response]) -> web.Response:
+        try:
+            await asyncio.wait_for(login.turn.acquire(), TURN_SECONDS)
+        except TimeoutError:
+            raise web.HTTPServiceUnavailable(reason="An earlier page is still loading") from None
+        running = asyncio.get_running_loop().run_in_executor(self._pages, work)
+        running.add_done_callback(lambda _: login.turn.release())
+        return await asyncio.shield(running)
+
+
+def _show(page: Page, visit: Visit) -> web.Response:
+    logins.admit(visit.connection)
+    return page(visit)
+
+
+def _fixed(body: bytes, content_type: str) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return handle

@@ -1,0 +1,254 @@
+"""The console in Chromium, in front of a real Postgres."""
+
+import re
+
+import psycopg
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from pgguard.ledger.approvals import requests
+from pgguard.ledger.approvals.work import Ignored
+from support import program, wait_until
+from support.approvals import Asker, work_of
+
+HTML = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>&lt;"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+DEBIT = "UPDATE accounts SET balance = balance - 100 WHERE id = 1"
+ONE_ROW = {"public.accounts": {"update": 1}}
+LAPTOP, PHONE = 1280, 390
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A script's error, a dialog or a request to another address fails the test."""
+    page = browser.new_page(viewport={"width": PHONE, "height": 844}, color_scheme="light")
+    complaints, origins = [], set()
+    for event in ("dialog", "pageerror"):
+        page.on(event, lambda complaint: complaints.append(complaint))
+    page.on(
+        "console", lambda line: "Content Security" in line.text and complaints.append(line.text)
+    )
+    page.on("request", lambda request: origins.add(request.url.split("/")[2]))
+    yield page
+    page.close()
+    assert (complaints, len(origins)) == ([], 1)
+
+
+def sign_in(page, site, path="/", role=None, password=None):
+    page.goto(site.url + path)
+    page.get_by_label("Role").fill(role or site.role)
+    page.get_by_label("Password").fill(password or site.password)
+    press(page, "Sign in")
+
+
+def press(page, name, role="button"):
+    with page.expect_navigation():
+        page.get_by_role(role, name=name).click()
+    assert fits(page)
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def tab_to(page, text):
+    for _ in range(30):
+        page.keyboard.press("Tab")
+        if text in page.evaluate(
+            "document.activeElement.closest('label, a, button')?.innerText ?? ''"
+        ):
+            return
+    pytest.fail(f"the keyboard cannot reach {text}")
+
+
+def enter(page):
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def refresh(page):
+    """As coming back to the tab does, which spares the wait for the timer."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+@pytest.mark.parametrize("width", [LAPTOP, PHONE])
+def test_requests_are_read_approved_and_denied_by_keyboard_alone(page, site, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(site.url)
+    expect(page.get_by_label("Role")).to_be_focused()
+    page.keyboard.type(site.role)
+    tab_to(page, "Password")
+    page.keyboard.type(site.password)
+    enter(page)
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+
+    agent, work = site.agent, work_of(DEBIT)
+    first = agent.request(work, ONE_ROW, sample=agent.rehearse(DEBIT))
+    second = agent.request()
+    refresh(page)
+    expect(page).to_have_title(re.compile(r"^\(2\)"))
+    tab_to(page, "Update 1 row in public.accounts")
+    enter(page)
+    assert page.locator("pre").inner_text().split() == DEBIT.split()
+    expect(page.locator("del, ins")).to_have_text(["500", "400"])
+    assert fits(page)
+    tab_to(page, "Approve")
+    enter(page)
+    expect(page.get_by_role("status")).to_contain_text(f"Approved by {site.role}")
+    assert agent.ask(work, ONE_ROW)[:2] == ("approved", first)
+
+    tab_to(page, "1 other request waiting")
+    enter(page)
+    tab_to(page, "Update 2,500 rows")
+    enter(page)
+    tab_to(page, "Note for the agent")
+    page.keyboard.type("Only the first hundred")
+    tab_to(page, "Deny")
+    enter(page)
+    assert agent.ask() == ("denied", second, "Only the first hundred")
+
+
+def test_a_link_leads_through_sign_in_and_the_page_follows_another_approver(db, page, site):
+    request, other = site.agent.request(), site.agent.request(work_of("DELETE FROM t"))
+    path = f"/requests/{request}?database={db.name}"
+    sign_in(page, site, path, "agent", db.password)
+    expect(page.get_by_role("alert").last).to_contain_text("pgguard approvers add agent")
+    sign_in(page, site, path, password="wrong")
+    expect(page.get_by_role("alert").last).to_contain_text("password authentication failed")
+    page.get_by_label("Password").fill(site.password)
+    press(page, "Sign in")
+
+    page.get_by_label("Note for the agent").fill("half typed")
+    page.get_by_text("Allow more rows").click()
+    page.get_by_label("Most rows").fill("3000")
+    page.keyboard.press("Enter")  # which must decide nothing
+    site.agent.request(work_of("TRUNCATE t"))
+    refresh(page)
+    expect(page.locator("#waiting")).to_have_text("3")
+    expect(page.get_by_label("Note for the agent")).to_have_value("half typed")
+    press(page, "Approve")
+    assert site.agent.ask(changes={"public.t": {"update": 3000}})[0] == "approved"
+
+    page.goto(f"{site.url}/requests/{other}")
+    requests.decide(db.connect("postgres"), other, False)
+    refresh(page)
+    expect(page.get_by_role("status")).to_contain_text("Denied by postgres")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [LAPTOP, PHONE])
+def test_an_undo_shows_its_plan_first_and_stops_at_a_conflict(db, page, site, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    site.agent.commit("r-1", DEBIT)
+    Asker(db.connect(db.create_role("IN ROLE agent"))).commit(
+        "r-2", "DELETE FROM accounts WHERE id = 2"
+    )
+    sign_in(page, site, "/changes")
+    expect(page.locator("#changes a")).to_have_count(2)
+    page.get_by_label("Agent").fill("agent")
+    page.get_by_label("Table").fill("accounts")
+    press(page, "Filter")
+    expect(page.locator("#changes a")).to_have_count(1)
+    press(page, "Update 1 row in public.accounts", "link")
+    expect(page.locator("del, ins")).to_have_text(["500", "400"])
+    tab_to(page, "Plan the undo")
+    enter(page)
+    expect(page.locator("aside")).to_contain_text("revert balance in 1 row of public.accounts")
+    assert db.balances() == [400]
+
+    db.execute("UPDATE accounts SET balance = 7")
+    press(page, "Undo now")
+    expect(page.locator("aside")).to_contain_text("(id = 1): balance changed again")
+    assert db.balances() == [7]
+    db.execute("UPDATE accounts SET balance = 400")
+    press(page, "Plan again")
+    press(page, "Undo now")
+    expect(page.locator("aside")).to_contain_text("This was undone")
+    assert db.balances() == [500]
+
+
+def test_a_blocker_is_killed_and_its_role_paused_and_resumed(db, page, site):
+    role = db.create_role("IN ROLE agent")
+    db.execute(f"GRANT {role} TO {site.role} WITH ADMIN OPTION")
+    holder, _ = db.connect(role), db.connect(role)
+    holder.execute("BEGIN; INSERT INTO t VALUES (1)")
+    site.agent.connection.pgconn.send_query(b"INSERT INTO t VALUES (1), (2)")
+    wait_until(db.blocked)
+    pid = holder.info.backend_pid
+    sign_in(page, site, "/sessions")
+    expect(page.locator(".session").first).to_contain_text("Blocks agent")
+    expect(page.get_by_text(f"Waits for {role} ({pid})")).to_be_visible()
+    press(page, f"Kill session {pid}", "link")
+    press(page, "Kill session")
+    wait_until(lambda: db.ids() == [1, 2])
+
+    press(page, f"Pause {role}", "link")
+    page.get_by_label("Why").fill("It loops")
+    press(page, "Pause role")
+    expect(page.locator(".paused")).to_contain_text("It loops")
+    assert db.sessions(role) == []
+    with pytest.raises(psycopg.OperationalError, match="not permitted to log in"):
+        db.connect(role)
+    press(page, f"Resume {role}")
+    db.connect(role)
+
+
+def test_an_agents_html_stays_text(db, page, site):
+    agent = Asker(db.connect(application_name=HTML))
+    agent.execute(f'ALTER TABLE accounts ADD "{HTML}" text')
+    change = f"""UPDATE accounts SET "{HTML}" = '{HTML}{"W" * 99}' WHERE id = 1"""
+    sql = [change + " -- \u202e", Ignored(HTML, HTML)]
+    work = work_of((sql, [{"type": 25, "text": HTML}]), scope={HTML: HTML})
+    request = agent.request(
+        work, {HTML: {HTML: 1}}, reasons=[HTML], destroyed=[HTML], sample=agent.rehearse(change)
+    )
+    agent.commit(HTML, change)
+    agent.execute(f"BEGIN; SELECT '{HTML}'")
+    change_id = db.value("SELECT holder FROM pgguard.journal_transactions")
+
+    sign_in(page, site)
+    for path in ["/", "/sessions", f"/changes/{change_id}", f"/requests/{request}"]:
+        page.goto(site.url + path)
+        expect(page.locator("main")).to_contain_text(HTML)
+        assert page.locator("main img, main script").count() == 0
+        assert fits(page), path
+    expect(page.locator("pre")).to_contain_text(change + " -- \\u202e")
+
+
+def test_a_page_says_when_postgres_goes_away_and_works_once_it_is_back(
+    page, new_site, new_db, new_postgres
+):
+    db = new_db(new_postgres())
+    site = new_site(db)
+    request = site.agent.request()
+    sign_in(page, site, f"/requests/{request}")
+    page.context.set_offline(True)
+    refresh(page)
+    expect(page.locator("#stale")).to_contain_text("The console does not answer")
+    page.context.set_offline(False)
+    refresh(page)
+    expect(page.locator("#stale")).to_be_empty()
+
+    db.server.stop()
+    refresh(page)
+    expect(page.locator("#stale")).to_contain_text("The connection to Postgres was lost")
+    press(page, "Approve")
+    expect(page.get_by_role("alert").last).to_contain_text("nothing was done")
+    sign_in(page, site, f"/requests/{request}")
+    expect(page.get_by_role("alert").last).to_contain_text("Postgres does not answer")
+
+    db.server.start()
+    page.get_by_label("Password").fill(site.password)
+    press(page, "Sign in")
+    press(page, "Approve")
+    assert Asker(db.connect()).status(request)[0] == "approved"

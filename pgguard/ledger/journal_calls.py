@@ -38,6 +38,12 @@ SUM_PROBLEMS: Final = {
 # cannot be undone. Work that commits without it cannot be undone.
 SEAL: Final = b"SELECT pgguard.journal_seal($1::pg_catalog.jsonb, $2::pg_catalog.text)"
 
+# SUMMARY and SEAL in one, for when nothing must be judged between them: COMMIT can follow in the
+# same batch. The parameters are SEAL's, and the receipt has an "id". The answer is SUMMARY's. An
+# unwatched table spoils the undo if it is `counted`. It fails if recording was switched off.
+FINISH: Final = b"SELECT pgguard.journal_finish($1::pg_catalog.jsonb, $2::pg_catalog.text)"
+SWITCHED_OFF_SQLSTATE: Final = "PGG01"
+
 # A JSON array: for each watched table that changed, {"table", "columns", "key", "hidden", "rows"}.
 # Each of up to 20 rows is {"action": "insert" | "update" | "delete", "before", "after"}, and each
 # image is null or maps the columns that the role may read to text, cut at 200 characters, or null.

@@ -52,8 +52,8 @@ class Counters:
                 ACTIONS, counts, earlier, planned.get(oid, (0, 0, 0)), strict=True
             ):
                 if (extra := now - then - plan) > 0:
-                    rows = "1 other row" if extra == 1 else f"{extra:,} other rows"
-                    problem = f"the undo would also {action} {rows}, which depend on its own"
+                    rows = "1 dependent row" if extra == 1 else f"{extra:,} dependent rows"
+                    problem = f"the undo would also {action} {rows}, through a foreign key"
                     conflicts.append(Conflict("dependants", name, problem))
                 elif extra:
                     conflicts.append(Conflict("side_effect", name, f"a row refused its {action}"))

@@ -38,6 +38,17 @@ def test_a_released_ledger_upgrades_whole_while_the_released_proxy_works(db, gua
     assert db.ids() == [1, 2, 3]
 
 
+def test_todays_proxy_honours_the_keys_of_a_ledger_that_was_not_upgraded(db, guard):
+    release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    insert(guard(env=release.env()).connect(), 1)
+    proxy = guard(duplicate_window="10m")
+    insert(proxy.connect(), 2)
+    for number in (1, 2):
+        with pytest.raises(psycopg.Error, match="already_applied"):
+            insert(proxy.connect(), number)
+    assert db.ids() == [1, 2]
+
+
 def test_a_released_ledger_can_be_pruned_before_it_is_upgraded(db):
     release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     db.execute("INSERT INTO pgguard.markers VALUES ('agent', 'k', 'f', 'h', '2001-01-01')")

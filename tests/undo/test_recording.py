@@ -92,6 +92,21 @@ def test_a_row_that_changed_while_recording_was_off_is_noticed(agent, statements
     assert agent.commit()["why_not"] == "recording was switched off"
 
 
+def test_finishing_in_one_step_seals_the_work_or_stops_the_commit(db, agent, cli):
+    def finish(name, statement, why_not=None):
+        agent.begin(statement).call(journal_calls.FINISH, f'{{"id": "{name}"}}', why_not)
+        agent.execute("COMMIT")
+        return cli("undo", name, "--yes").stderr
+
+    db.execute("CREATE TABLE unwatched (id int)")
+    assert (finish("a", "INSERT INTO t VALUES (1)"), db.ids()) == ("", [])
+    assert "because it ran GRANT" in finish("b", "INSERT INTO t VALUES (2)", "it ran GRANT")
+    assert "unwatched is not watched" in finish("c", "INSERT INTO unwatched VALUES (1)")
+    with pytest.raises(psycopg.Error) as caught:
+        finish("d", "RESET ALL; DELETE FROM t")
+    assert (caught.value.sqlstate, db.ids()) == (journal_calls.SWITCHED_OFF_SQLSTATE, [2])
+
+
 def test_an_unrecorded_row_that_was_rolled_back_does_not_count(agent):
     assert agent.commit("SAVEPOINT s; RESET ALL; DELETE FROM orders; ROLLBACK TO s")["undoable"]
 

@@ -91,6 +91,7 @@ def test_an_agent_cannot_read_or_change_the_journal(db, agent, attributes):
             with suppress(InsufficientPrivilege):
                 assert stranger.execute(statement).rowcount == 0
     own = {"record", "trigger", "base_type", "start", "summary", "sum_change", "sample", "seal"}
+    own.add("finish")
     for name, count in db.rows(
         "SELECT proname, pronargs FROM pg_proc WHERE pronamespace = 'pgguard'::regnamespace"
         " AND proname ~ '^journal_' AND NOT proisstrict"

@@ -30,7 +30,8 @@ CREATE TABLE pgguard.journal_transactions (
     origin text NOT NULL,
     -- By oid: name, columns, types, numbers, key (positions in columns), altered, and net (the
     -- rows inserted, updated and deleted).
-    tables jsonb NOT NULL,
+    -- As text it is half the size of jsonb, so that an ordinary record needs no compression.
+    tables json NOT NULL,
     row_count bigint NOT NULL,  -- in journal_rows
     why_not text,  -- why it cannot be undone
     receipt jsonb,  -- null until it is sealed

@@ -28,16 +28,18 @@ BEGIN
     );
 END $$;
 
--- Sums up this transaction, and stores its record, unsealed. An undo switches other triggers off
--- and leaves the journal's alone, so its strong locks are `trusted`.
-CREATE OR REPLACE FUNCTION pgguard.journal_sum_up(receipt_id text, trusted boolean) RETURNS jsonb
-LANGUAGE plpgsql AS $$
+-- Sums up this transaction, and stores its record, which is sealed if there is a `receipt`. An undo
+-- switches other triggers off and leaves the journal's alone, so its strong locks are `trusted`.
+CREATE OR REPLACE FUNCTION pgguard.journal_sum_up(
+    receipt_id text, trusted boolean, receipt jsonb, callers_why_not text
+) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     most_rows constant int := 100000;
     most_bytes constant int := 256 * 1024 * 1024;
     me constant xid8 := pg_current_xact_id_if_assigned();
     recording boolean := pgguard.journal_is_on();
     why_not text;
+    unwatched text;
     t record;
     netted jsonb;
     counts bigint[];  -- inserted, updated, deleted
@@ -45,7 +47,7 @@ DECLARE
     changed int[];  -- positions
     columns text[];
     is_stored boolean := false;
-    reported jsonb[] := '{}';
+    reported json[] := '{}';
     stored text[] := '{}';
     gross_rows bigint := 0;
     net_rows bigint := 0;
@@ -53,7 +55,7 @@ DECLARE
 BEGIN
     PERFORM pgguard.check_size('receipt id', receipt_id, 1024);
     IF me IS NULL THEN
-        RETURN jsonb_build_object(
+        RETURN json_build_object(
             'recording', recording, 'xid', NULL, 'stored', false, 'why_not', NULL, 'tables', reported);
     END IF;
     IF pgguard.journal_is_chained() THEN
@@ -80,6 +82,9 @@ BEGIN
         END IF;
         CONTINUE WHEN t.kind IS NULL OR t.kind NOT IN ('r', 'p', 'f');
 
+        IF t.counted AND NOT t.watched THEN
+            unwatched := coalesce(unwatched, t.name || ' is not watched');
+        END IF;
         gross := CASE t.rows WHEN 0 THEN '{0,0,0}'
             ELSE ARRAY[t.rows - t.befores, t.befores + t.afters - t.rows, t.rows - t.afters] END;
         counts := gross;
@@ -99,7 +104,7 @@ BEGIN
             END LOOP;
         END IF;
 
-        reported := reported || jsonb_build_object(
+        reported := reported || json_build_object(
             'oid', t.oid::bigint, 'name', t.name, 'watched', t.watched, 'altered', t.altered,
             'silenced', t.silenced, 'counted', t.counted, 'netted', t.hidden = '{}',
             'net', counts, 'gross', gross, 'columns', columns);
@@ -117,6 +122,7 @@ BEGIN
         WHEN why_not IS NOT NULL THEN why_not
         WHEN net_rows > most_rows THEN 'it changed more than 100,000 rows'
         WHEN bytes > most_bytes THEN 'its rows take more than 256 MiB'
+        WHEN receipt IS NOT NULL THEN coalesce(callers_why_not, unwatched)
     END;
     IF cardinality(reported) = 0 AND why_not IS NULL AND NOT trusted THEN
         NULL;  -- it wrote to no lasting table
@@ -126,23 +132,41 @@ BEGIN
         INSERT INTO pgguard.journal_transactions VALUES (
             pgguard.holder(me), transaction_timestamp(), me, clock_timestamp(), receipt_id,
             session_user, pgguard.journal_origin(),
-            concat('{', array_to_string(stored, ','), '}')::jsonb, gross_rows, why_not
+            concat('{', array_to_string(stored, ','), '}')::json, gross_rows, why_not, receipt
         ) ON CONFLICT ON CONSTRAINT journal_transactions_pkey DO UPDATE
         SET recorded_at = excluded.recorded_at, receipt_id = excluded.receipt_id, login = excluded.login,
             tables = excluded.tables, row_count = excluded.row_count, why_not = excluded.why_not,
-            receipt = NULL;
+            receipt = excluded.receipt;
         is_stored := true;
     END IF;
-    RETURN jsonb_build_object(
+    RETURN json_build_object(
         'recording', recording, 'xid', me::text, 'stored', is_stored, 'why_not', why_not, 'tables', reported);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgguard.journal_summary(receipt_id text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION pgguard.journal_summary(receipt_id text) RETURNS json
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
 BEGIN
-    RETURN pgguard.journal_sum_up(receipt_id, false);
+    RETURN pgguard.journal_sum_up(receipt_id, false, NULL, NULL);
+END $$;
+
+-- Both steps in one, so that COMMIT can follow in the same batch.
+CREATE OR REPLACE FUNCTION pgguard.journal_finish(receipt jsonb, why_not text) RETURNS json
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
+DECLARE
+    summary json;
+BEGIN
+    IF octet_length(receipt::text) > 4 * 1024 * 1024 OR octet_length(why_not) > 4096 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'pgguard: the receipt or the reason is too long';
+    END IF;
+    summary := pgguard.journal_sum_up(receipt ->> 'id', false, receipt, why_not);
+    IF summary ->> 'recording' <> 'true' THEN
+        RAISE SQLSTATE 'PGG01' USING MESSAGE = 'pgguard: the journal was switched off in this transaction';
+    END IF;
+    RETURN summary;
 END $$;
 
 -- Like pgguard.seal(), it reaches the record by INSERT, to leave no predicate lock.

@@ -22,7 +22,7 @@ BEGIN
         SELECT coalesce(jsonb_object_agg(t.key, t.value || jsonb_build_object(
             'relation', c.oid::bigint, 'now', a.names, 'hidden', pgguard.journal_hidden(c.oid, a.names)
         )), '{}')
-        FROM jsonb_each(work.tables) AS t
+        FROM jsonb_each(work.tables::jsonb) AS t
         CROSS JOIN LATERAL parse_ident(t.value ->> 'name') AS name
         LEFT JOIN LATERAL (
             SELECT oid FROM pg_class WHERE NOT restored AND oid = t.key::oid
@@ -69,7 +69,7 @@ BEGIN
         SELECT array_agg(oid::regclass::text) || table_name INTO family FROM members;
     END IF;
     RETURN QUERY
-    SELECT t.holder, t.receipt_id, t.login, t.recorded_at, t.xid::text, t.tables,
+    SELECT t.holder, t.receipt_id, t.login, t.recorded_at, t.xid::text, t.tables::jsonb,
         CASE
             WHEN t.why_not IS NOT NULL THEN t.why_not
             WHEN t.pruned THEN 'its rows have been pruned from the journal'
@@ -87,7 +87,7 @@ BEGIN
         AND (since IS NULL OR t.recorded_at >= since)
         AND (older_than IS NULL OR t.recorded_at <= until AND (t.recorded_at < until OR t.holder < older_than))
         AND (table_name IS NULL OR EXISTS (
-            SELECT FROM jsonb_each(t.tables) AS e WHERE e.value ->> 'name' = ANY (family)
+            SELECT FROM json_each(t.tables) AS e WHERE e.value ->> 'name' = ANY (family)
         ))
     ORDER BY t.recorded_at DESC, t.holder DESC LIMIT most;
 END $$;
@@ -135,14 +135,15 @@ SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
 DECLARE
     work pgguard.journal_transactions;
+    tables jsonb;
     unreadable text;
     found_rows bigint;
 BEGIN
     PERFORM pgguard.journal_admit();
     SELECT * INTO STRICT work FROM pgguard.journal_transactions
     WHERE holder = id AND why_not IS NULL AND NOT pruned;
-    SELECT min(value ->> 'name') INTO unreadable
-    FROM jsonb_each(pgguard.journal_today(work)) WHERE value -> 'hidden' <> '[]';
+    tables := pgguard.journal_today(work);
+    SELECT min(value ->> 'name') INTO unreadable FROM jsonb_each(tables) WHERE value -> 'hidden' <> '[]';
     IF unreadable IS NOT NULL THEN
         RAISE insufficient_privilege USING MESSAGE = format(
             'the role %I needs SELECT on every column of %s, and no row security on it',
@@ -150,13 +151,13 @@ BEGIN
     END IF;
     RETURN QUERY
     SELECT r.relation, r.before, r.after FROM pgguard.journal_rows_of(work.began, work.xid) AS r
-    WHERE work.tables ? r.relation::text ORDER BY r.changed_at;
+    WHERE tables ? r.relation::text ORDER BY r.changed_at;
     GET DIAGNOSTICS found_rows = ROW_COUNT;
     -- A cursor WITH HOLD, for one, can write between the seal and the commit.
     IF found_rows <> work.row_count OR work.row_count <> (
         SELECT count(*) FROM pgguard.journal_rows_of(work.began, work.xid) AS r
         WHERE r.relation IN (SELECT oid FROM pg_class WHERE relpersistence <> 't')
-            OR work.tables ? r.relation::text
+            OR tables ? r.relation::text
     ) THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format(
             'the journal does not hold exactly the rows that %s was sealed with', work.receipt_id);
@@ -172,14 +173,14 @@ SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
 DECLARE
     me constant text := pgguard.holder(pg_current_xact_id());
     id constant text := 'undo-' || left(replace(gen_random_uuid()::text, '-', ''), 12);
-    summary jsonb;
+    summary json;
     result jsonb;
     earliest timestamptz;
     latest timestamptz;
     notes jsonb;
 BEGIN
     PERFORM pgguard.journal_admit();
-    summary := pgguard.journal_sum_up(id, true);
+    summary := pgguard.journal_sum_up(id, true, NULL, NULL);
     why_not := coalesce(summary ->> 'why_not', why_not);
     result := jsonb_strip_nulls(jsonb_build_object(
         'id', id, 'outcome', 'committed', 'ended_at', clock_timestamp(), 'by', session_user,

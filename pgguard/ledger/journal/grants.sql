@@ -4,7 +4,7 @@ GRANT EXECUTE ON FUNCTION pgguard.journal_record, pgguard.journal_trigger TO PUB
 -- These see only the caller's own transaction.
 GRANT EXECUTE ON FUNCTION
     pgguard.journal_start, pgguard.journal_summary, pgguard.journal_sum_change,
-    pgguard.journal_sample, pgguard.journal_seal, pgguard.journal_base_type
+    pgguard.journal_sample, pgguard.journal_seal, pgguard.journal_finish, pgguard.journal_base_type
 TO PUBLIC;
 
 -- These admit only those who may undo.

@@ -17,7 +17,8 @@ HOT_MODULES = {
     "session": "admission answers checks commit evidence expected extended"
     " keys machine names progress replies requests simple state timers upstream",
     "session/record": "agents attempt events",
-    "sql": "analysis classify contents facts functions lexer parser reader shape",
+    "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
+    " reader settings shape statement_types versions",
     "wire": "frames inbox tags values",
 }
 

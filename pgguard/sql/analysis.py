@@ -3,12 +3,12 @@
 import gc
 import re
 from codecs import BOM_UTF8
-from dataclasses import replace
 from typing import Final
 
 from pgguard.sql import lexer
 from pgguard.sql.bulk import LONG_TEXT, thin
 from pgguard.sql.classify import classify
+from pgguard.sql.copying import replace
 from pgguard.sql.encodings import codec
 from pgguard.sql.facts import Dialect, Kind, Naming, Problem, Script, Statement
 from pgguard.sql.guessing import guess
@@ -21,6 +21,7 @@ from pgguard.sql.limits import (
     TooLargeError,
 )
 from pgguard.sql.parser import Node, UnreadableError, parse
+from pgguard.sql.shape import redact_shape
 from pgguard.sql.versions import respell
 
 __all__ = ["analyze", "analyze_shallow", "guess", "oversize"]
@@ -34,7 +35,7 @@ def analyze(text: bytes, dialect: Dialect) -> Script:
     collecting = gc.isenabled()
     gc.disable()  # a tree has no cycles, and the collector would search it again and again
     try:
-        return _analyze(text, dialect, True)
+        return _analyze(text, dialect, True, None)
     except (MemoryError, RecursionError):
         return guess(text, Problem(True, "there is not enough memory to parse the text"))
     finally:
@@ -42,10 +43,13 @@ def analyze(text: bytes, dialect: Dialect) -> Script:
             gc.enable()
 
 
-def analyze_shallow(text: bytes, dialect: Dialect) -> Script | None:
-    """The same answer as `analyze`, or None for a tree so deep that it belongs in a worker."""
+def analyze_shallow(text: bytes, dialect: Dialect, shape: bytes | None) -> Script | None:
+    """The same answer as `analyze`, or None for a tree so deep that it belongs in a worker.
+
+    `shape` is the text's, if it has one. Then it need not be searched for anything subtle.
+    """
     try:
-        return _analyze(text, dialect, False)
+        return _analyze(text, dialect, False, shape)
     except RecursionError:
         return None
 
@@ -54,11 +58,11 @@ def oversize(size: int) -> Problem:
     return Problem(True, f"the text is {size:,} bytes long, and the limit is {MAX_SQL_BYTES:,}")
 
 
-def _analyze(text: bytes, dialect: Dialect, deep: bool) -> Script:
+def _analyze(text: bytes, dialect: Dialect, deep: bool, shape: bytes | None) -> Script:
     if len(text) > MAX_SQL_BYTES:
         return guess(text, oversize(len(text)))
     try:
-        return _read(text, dialect, deep)
+        return _read(text, dialect, deep, shape)
     except TooLargeError as excess:
         problem = Problem(True, str(excess))
     except UnreadableError as error:
@@ -69,9 +73,12 @@ def _analyze(text: bytes, dialect: Dialect, deep: bool) -> Script:
     return guess(text, problem)
 
 
-def _read(text: bytes, dialect: Dialect, deep: bool) -> Script:
-    decoded = _decode(text, dialect.encoding)
-    utf8 = decoded.encode()
+def _read(text: bytes, dialect: Dialect, deep: bool, shape: bytes | None) -> Script:
+    if shape is None:
+        decoded = _decode(text, dialect.encoding)
+        utf8 = decoded.encode()
+    else:
+        decoded, utf8 = text.decode(), text
     if not dialect.standard_strings:
         _refuse_backslashes(utf8)
     trees, ends = _parse(decoded, utf8, dialect.version, deep)
@@ -80,7 +87,8 @@ def _read(text: bytes, dialect: Dialect, deep: bool) -> Script:
     if len(trees) > MAX_STATEMENTS:
         raise TooLargeError(f"the text holds more than {MAX_STATEMENTS:,} statements")
     if len(trees) == 1:
-        statement = _statement(trees[0], utf8, dialect.version)
+        redacted = None if shape is None else redact_shape(shape)
+        statement = _statement(trees[0], utf8, dialect.version, redacted)
         _check_names(len(statement.tables) + len(statement.functions))
         return Script((statement,))
     statements = _statements(trees, utf8, [*ends, len(utf8)], dialect.version)
@@ -104,6 +112,8 @@ def _parse(decoded: str, utf8: bytes, version: int, deep: bool) -> tuple[list[No
         if respelling is not None:
             offset = respelling.original(offset)
         raise UnreadableError(reason, len(utf8[:offset].decode()) + 1, hint) from None
+    if len(trees) <= 1:
+        return trees, []
     semicolons: list[int] = [tree.get("stmt_location", 0) + tree["stmt_len"] for tree in trees[:-1]]
     if respelling is not None:
         semicolons = [respelling.original(each) for each in semicolons]
@@ -111,7 +121,7 @@ def _parse(decoded: str, utf8: bytes, version: int, deep: bool) -> tuple[list[No
 
 
 def _decode(text: bytes, encoding: str) -> str:
-    if b"\0" in text:
+    if 0 in text:
         raise UnreadableError("the text contains a zero byte", 0)
     if text.startswith(BOM_UTF8):
         raise UnreadableError("the text starts with a byte order mark, which Postgres rejects", 1)
@@ -145,8 +155,9 @@ def _without_statements(utf8: bytes) -> Script:
     return Script((with_key(keyed, "", "", "the key comment has no statement to go with"),))
 
 
-def _statement(tree: Node, piece: bytes, version: int) -> Statement:
-    statement = with_key_comments(classify(tree["stmt"], lexer.redact(piece), version), piece)
+def _statement(tree: Node, piece: bytes, version: int, redacted: str | None = None) -> Statement:
+    statement = classify(tree["stmt"], redacted or lexer.redact(piece), version)
+    statement = with_key_comments(statement, piece)
     if statement.body is not None:
         body = replace(statement.body, origin=lexer.fingerprint(piece))
         return replace(statement, body=body)

@@ -1,11 +1,11 @@
 """From one statement's parse tree to its facts."""
 
 import re
-from dataclasses import replace
 from typing import Final
 
 from pgguard.sql.commands import describe_session, describe_transaction
 from pgguard.sql.contents import DML, Contents
+from pgguard.sql.copying import replace
 from pgguard.sql.definitions import describe_definition
 from pgguard.sql.destruction import restructures
 from pgguard.sql.facts import NEWEST_VERSION, Kind, Name, Naming, Setting, Statement
@@ -76,11 +76,15 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
         tables=tables,
         targets=found.targets(),
         functions=found.functions(),
-        namesakes=tuple(sorted(found.namesakes)),
-        fields=tuple(sorted(found.fields)),
+        namesakes=_in_order(found.namesakes),
+        fields=_in_order(found.fields),
         routine=_routine(node_type, node, found) if only_calls else None,
         key_problem=found.key_problem,
     )
+
+
+def _in_order(names: set[str]) -> tuple[str, ...]:
+    return tuple(sorted(names)) if len(names) else ()
 
 
 def _routine(node_type: str, node: Node, found: Contents) -> Name | None:

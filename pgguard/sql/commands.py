@@ -1,9 +1,9 @@
 """The facts of statements that move the transaction or change the session."""
 
-from dataclasses import replace
 from typing import Final
 
 from pgguard.sql import settings
+from pgguard.sql.copying import replace
 from pgguard.sql.facts import Control, Kind, Naming, Setting, Statement
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY, key_problem, with_key
 from pgguard.sql.parser import Node, options

@@ -1,5 +1,6 @@
 """One walk over a statement's tree, which finds what it names, changes and calls at any depth."""
 
+from functools import lru_cache
 from typing import Any, Final
 
 from pgguard.sql import settings
@@ -27,6 +28,7 @@ _NEW_SYNTAX: Final = {
     "JsonSerializeExpr": "json_serialize",
     "MergeSupportFunc": "merge_action",
 }
+_NAME: Final = lru_cache(maxsize=256)(Name)  # new SQL is mostly about the same tables
 _DANGERS: Final = (Effect.LASTING, Effect.LOCKS, Effect.RUNS_SQL, Effect.READS_TABLES)
 _WORSE_THAN_UNKNOWN: Final = (Effect.LASTING, Effect.RUNS_SQL, Effect.READS_TABLES)
 _NOTABLE: Final = frozenset(
@@ -68,13 +70,17 @@ def _is_cte(name: str, scope: Scope | None) -> bool:
 
 
 def _in_text_order(found: dict[tuple[str, str], int]) -> tuple[Name, ...]:
+    if not len(found):
+        return ()
     order = sorted(found, key=found.__getitem__) if len(found) > 1 else list(found)
-    return tuple([Name(schema, name) for schema, name in order])
+    return tuple([_NAME(schema, name) for schema, name in order])
 
 
 def _note(found: dict[tuple[str, str], int], schema: str, name: str, node: Node) -> None:
     location: int = node.get("location", 0)
-    found[schema, name] = min(location, found.get((schema, name), location))
+    key = (schema, name)
+    if location < found.setdefault(key, location):
+        found[key] = location
 
 
 class Contents:

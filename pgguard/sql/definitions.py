@@ -1,8 +1,8 @@
 """The facts of statements that define or administer things: ddl, admin and maintenance."""
 
-from dataclasses import replace
 from typing import Final
 
+from pgguard.sql.copying import replace
 from pgguard.sql.destruction import destroys, restructures
 from pgguard.sql.facts import Kind, Name, Statement
 from pgguard.sql.parser import Node, is_on, options, qualified, relation_name, unwrap, words

@@ -70,7 +70,8 @@ class SetConfig:
     value: str | int | None
 
 
-@dataclass(frozen=True)
+# Sessions share these, so none may be changed. A frozen one would take four times as long to make.
+@dataclass(unsafe_hash=True)
 class Statement:
     kind: Kind
     # The leading keywords, such as UPDATE or CREATE TABLE, for receipts and messages.

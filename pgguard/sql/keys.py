@@ -1,11 +1,12 @@
 """Idempotency keys: what makes one usable, and how a comment gives one."""
 
 import re
-from dataclasses import replace
 from typing import Final
 
+from pgguard.sql.copying import replace
 from pgguard.sql.facts import Statement
 from pgguard.sql.lexer import comments
+from pgguard.sql.shape import mentions
 
 MAX_KEY_LENGTH: Final = 200
 KEY_SETTING: Final = "pgguard.key"
@@ -21,6 +22,10 @@ _MEANT_AS_KEY: Final = re.compile(
     r"""^\W*pgguard(?:[\W_]*key\b|\W*\w+\s*=) | pgguard[\s:,_-]*key\s*[=:'"]""",
     re.IGNORECASE | re.VERBOSE,
 )
+# The usual spelling, where no quote or other comment can have come before it.
+_LEADING_KEY: Final = re.compile(
+    rb"([A-Za-z\s]{0,80})/\* pgguard key='([\w.:=+-]{1,200})' \*/"
+).match
 _LONGEST_KEY_COMMENT: Final = 8 * MAX_KEY_LENGTH
 
 
@@ -51,9 +56,20 @@ def with_key(statement: Statement, key: str, digest: str, problem: str) -> State
     return replace(statement, key=statement.key or key, digest=statement.digest or digest)
 
 
+def split_leading_key(text: bytes) -> tuple[str, bytes] | None:
+    """The key and the rest of the text, if its only key is a plain comment near the start."""
+    found = _LEADING_KEY(text)
+    if found is None:
+        return None
+    head: bytes = found[1]
+    key: bytes = found[2]
+    rest = head + b" " + text[found.end() :]
+    return None if mentions(rest, b"pgguard") else (key.decode(), rest)
+
+
 def with_key_comments(statement: Statement, text: bytes) -> Statement:
     """The statement with the key that the comments in its text give."""
-    if b"pgguard" not in text.lower():
+    if not mentions(text, b"pgguard"):
         return statement
     for comment in dict.fromkeys(comments(text)):
         words = comment.decode()

@@ -1,10 +1,10 @@
 """The facts that come only when a statement runs: what EXECUTE names, and what Bind gives."""
 
 import re
-from dataclasses import replace
 from typing import Final
 
 from pgguard.sql import settings
+from pgguard.sql.copying import replace
 from pgguard.sql.facts import Kind, Name, Naming, SetConfig, Setting, Statement
 from pgguard.sql.functions import is_harmless
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY, with_key

@@ -5,6 +5,7 @@ from typing import Final
 from pgguard.sql.analysis import analyze_shallow, oversize
 from pgguard.sql.facts import NEWEST_VERSION, OLDEST_VERSION, Dialect, Script
 from pgguard.sql.guessing import guess_from_head
+from pgguard.sql.keys import split_leading_key, with_key
 from pgguard.sql.limits import MAX_SQL_BYTES
 from pgguard.sql.shape import holds_for_shape, shape_of
 
@@ -17,16 +18,21 @@ INLINE_SEMICOLONS: Final = 128
 CACHE_BYTES: Final = 16 * 1024 * 1024
 _STATEMENT_BYTES: Final = 1_000
 _NAME_BYTES: Final = 400
+_BACKSLASH: Final = 0x5C  # `in` finds a number far sooner than it does bytes
 
 
 def is_sensitive(text: bytes) -> bool:
     """Whether the reading of a text depends on the dialect."""
-    return not text.isascii() or b"\\" in text
+    return not text.isascii() or _BACKSLASH in text
 
 
 def too_large(head: bytes, size: int) -> Script:
     """The Script of a text past MAX_SQL_BYTES, of which only the head was kept."""
     return guess_from_head(head, oversize(size))
+
+
+def _in_dialect(text: bytes, dialect: Dialect) -> tuple[bytes, str, bool]:
+    return text, dialect.encoding, dialect.standard_strings
 
 
 class _Cache:
@@ -64,28 +70,44 @@ class Reader:
         if script is not None:
             return script
         shape = shape_of(text, dialect.encoding == "UTF8")
-        if shape is not None:
+        if shape is not None and shape is not text:
             script = self._cache.by_shape.get(shape)
             if script is not None:
                 return script
+        if shape is None and (script := self._read_keyed(text, dialect)):
+            return script
         return self._read_uncommon(text, dialect, shape)
+
+    def _read_keyed(self, text: bytes, dialect: Dialect) -> Script | None:
+        """A key makes each text a new one, but the rest of it is often in the cache."""
+        split = split_leading_key(text)
+        if split is None:
+            return None
+        key, rest = split
+        script = self.read(rest, dialect)
+        if script is None or script.problem is not None or not script.statements:
+            return None
+        if script.statements[0].body is not None:  # whose origin shows where the comment was
+            return None
+        first = with_key(script.statements[0], key, "", "")
+        ends = tuple([end + len(text) - len(rest) for end in script.ends])
+        return Script((first, *script.statements[1:]), ends)
 
     def _read_uncommon(self, text: bytes, dialect: Dialect, shape: bytes | None) -> Script | None:
         sensitive = is_sensitive(text)
-        in_dialect = (text, dialect.encoding, dialect.standard_strings)
-        if sensitive and in_dialect in self._cache.by_dialect:
-            return self._cache.by_dialect[in_dialect]
-        if text.count(b";") > INLINE_SEMICOLONS:
+        if sensitive and (known := self._cache.by_dialect.get(_in_dialect(text, dialect))):
+            return known
+        if len(text) > INLINE_SEMICOLONS and text.count(b";") > INLINE_SEMICOLONS:
             return None
-        script = analyze_shallow(text, dialect)
+        script = analyze_shallow(text, dialect, shape)
         if script is None:
             return None
         self._make_room(text, script)
         if sensitive:
-            self._cache.by_dialect[in_dialect] = script
+            self._cache.by_dialect[_in_dialect(text, dialect)] = script
         else:
             self._cache.by_text[text] = script
-        if shape is not None and holds_for_shape(script, shape):
+        if shape is not None and shape is not text and holds_for_shape(script, shape):
             self._cache.by_shape[shape] = script
         return script
 

@@ -10,6 +10,7 @@ import re
 from typing import TYPE_CHECKING, Final
 
 from pgguard.sql.facts import Script
+from pgguard.sql.lexer import REDACTED_LENGTH
 
 if TYPE_CHECKING:
     from mypy_extensions import i64
@@ -44,14 +45,20 @@ _STRING_MARK: Final = b"\x01"
 _INTEGER_MARK: Final = b"\x02"
 _NUMBER_MARK: Final = b"\x03"
 _INT32_MAX: Final = 2_147_483_647
+_LOWER_CASE: Final = 0x20
+_SHORT_BYTES: Final = 256  # up to here, a loop costs less than two calls into Python
 
-_QUERY: Final = re.compile(rb"[\s(]*(?:select|insert|update|delete|merge|with|values)\b", re.I)
+_MARKS_HIDDEN: Final = bytes.maketrans(_STRING_MARK + _INTEGER_MARK + _NUMBER_MARK, b"???")
+
+_QUERY: Final = re.compile(
+    rb"[\s(]*(?:select|insert|update|delete|merge|with|values)\b", re.I
+).match
 # FLOAT(0) is a syntax error, and so are some choices of UESCAPE.
-_CHECKED_BY_THE_GRAMMAR: Final = re.compile(rb"float\s*\(|uescape", re.I)
+_CHECKED_BY_THE_GRAMMAR: Final = re.compile(rb"float\s*\(|uescape", re.I).search
 
 
 def shape_of(text: bytes, utf8: bool) -> bytes | None:
-    """The text with a mark for each constant; None if it has none, or has anything subtle."""
+    """The text with a mark for each constant; None if it has a comment, or anything subtle."""
     parts: list[bytes] = []
     size: i64 = len(text)
     copied: i64 = 0
@@ -82,7 +89,7 @@ def shape_of(text: bytes, utf8: bool) -> bytes | None:
             if at < 0:
                 return None
     if copied == 0:
-        return None
+        return text
     parts.append(text[copied:])
     return b"".join(parts)
 
@@ -169,6 +176,55 @@ def holds_for_shape(script: Script, shape: bytes) -> bool:
     """Whether every text of this shape has this same Script."""
     if script.problem is not None or len(script.statements) != 1:
         return False
-    if any(function.name == "set_config" for function in script.statements[0].functions):
+    for function in script.statements[0].functions:
+        if function.name == "set_config":
+            return False
+    if (mentions(shape, b"float") or mentions(shape, b"uescape")) and _CHECKED_BY_THE_GRAMMAR(
+        shape
+    ):
         return False
-    return _QUERY.match(shape) is not None and _CHECKED_BY_THE_GRAMMAR.search(shape) is None
+    return _QUERY(shape) is not None
+
+
+def redact_shape(shape: bytes) -> str | None:
+    """What `lexer.redact` gives for each text of this shape; None if that takes the lexer."""
+    size: i64 = len(shape)
+    if size > REDACTED_LENGTH:
+        return None
+    is_one_line = True
+    last: i64 = 0  # the last byte that is not a space
+    at: i64 = 0
+    while at < size:
+        byte: i64 = shape[at]
+        at += 1
+        if _is_space(byte):
+            is_one_line = is_one_line and byte == ord(" ") and not (at < size and shape[at] == byte)
+        elif byte == last and byte == _STRING_MARK[0]:
+            return None  # one string, continued on another line
+        else:
+            last = byte
+    line = shape if is_one_line else b" ".join(shape.split())
+    return line.translate(_MARKS_HIDDEN).decode("ascii").strip("; ")
+
+
+def _is_space(byte: i64) -> bool:
+    return byte == ord(" ") or ord("\t") <= byte <= ord("\r")
+
+
+def mentions(text: bytes, word: bytes) -> bool:
+    """Whether the text holds the word, which is in lower case, in any case."""
+    length: i64 = len(word)
+    last: i64 = len(text) - length
+    if last > _SHORT_BYTES:
+        return word in text.lower()
+    first: i64 = word[0]
+    start: i64 = 0
+    while start <= last:
+        if text[start] | _LOWER_CASE == first:
+            at: i64 = 1
+            while at < length and text[start + at] | _LOWER_CASE == word[at] | _LOWER_CASE:
+                at += 1
+            if at == length:
+                return True
+        start += 1
+    return False

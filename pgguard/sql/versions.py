@@ -6,6 +6,7 @@ from typing import Final
 
 from pgguard.sql import lexer
 from pgguard.sql.facts import NEWEST_VERSION, OLDEST_VERSION
+from pgguard.sql.shape import mentions
 
 # The version from which each word cannot stand everywhere that a name can.
 KEYWORDS_SINCE: Final = {
@@ -57,9 +58,11 @@ def respell(text: bytes, version: int) -> Respelling | None:
     """None when the parser reads the text as this version does."""
     if version >= _NO_NEW_KEYWORDS:
         return None
-    lowered = text.lower()
-    if not (b"json" in lowered or b"system_user" in lowered or b"merge_action" in lowered):
+    if not (
+        mentions(text, b"json") or mentions(text, b"system_user") or mentions(text, b"merge_action")
+    ):
         return None
+    lowered = text.lower()
     names: list[tuple[int, int]] = []
     position = 0
     for _, start, end in [*lexer.tokens(text), (0, len(text), len(text))]:

@@ -33,6 +33,14 @@ TEMPLATES = [
     b"SELECT $$@$$, $a$@$a$",
     b"SELECT @ /* pgguard key=@ */",
     b"SELECT @ -- pgguard key=@",
+    b"/* pgguard key=@ */ UPDATE t SET a = @",
+    b"BEGIN /* pgguard key=@ */; SELECT @; COMMIT",
+    b"/* pgguard key='a' */ /* pgguard key=@ */ SELECT @",
+    b"/* pgguard key='a' */ SET LOCAL pgguard.key = @",
+    b"SELECT e/* pgguard key='a' */@",
+    b"PREPARE p /* pgguard key=@ */ AS SELECT @",
+    b"/* pgguard key=@ */ ;",
+    b' \t SELECT  @,\x0b@ \r\n AS "a  \x1c b" ; ;\n',
     b"SELECT @; DELETE FROM t WHERE @",
     b"SELECT set_config(@, @, true)",
     b"WITH a AS (SELECT pg_catalog.set_config(@, @, @)) TABLE a",
@@ -76,6 +84,16 @@ def test_one_reader_gives_every_listed_statement_its_own_facts():
     reader = Reader()
     for case in STATEMENTS * 2:
         assert reader.read(case.sql.encode(), UTF8) == analyze(case.sql.encode(), UTF8)
+
+
+def test_texts_that_differ_in_their_key_share_the_rest():
+    reader = Reader()
+    first, second = (
+        reader.read(b"BEGIN /* pgguard key='%b' */; DELETE FROM t" % key, UTF8).statements
+        for key in (b"a", b"b")
+    )
+    assert (first[0].key, second[0].key) == ("a", "b")
+    assert first[1] is second[1]
 
 
 def test_texts_that_differ_in_constants_are_parsed_once():

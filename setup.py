@@ -12,11 +12,17 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 HOT_MODULES = {
-    "policy/decide": "refusal rules standing verdicts",
+    "ledger": "changes",
+    "policy/decide": "block plan refusal rules verdicts wrapping",
     "proxy": "clock link relay",
-    "session": "admission answers checks commit evidence expected extended"
-    " keys machine names progress replies requests simple state timers upstream",
-    "session/record": "agents attempt events",
+    "session": "clock context deadlines machine profiles reloading services timers",
+    "session/client": "admission answers dialect extended inbox names outbox request requests"
+    " settings simple texts",
+    "session/guards": "base caps checks deferred duplicates first_values keys markers read_only"
+    " scope survey writes",
+    "session/record": "agents attempt events recorder",
+    "session/server": "connection own queue replies waiting",
+    "session/transaction": "commit fence in_flight lifecycle read_savepoint runner state wrappers",
     "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
     " reader settings shape statement_types versions",
     "wire": "frames inbox tags values",

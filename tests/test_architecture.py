@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from pgguard.policy.decide.block import TRANSITIONS
 from pgguard.policy.decide.refusal import SQLSTATES
-from pgguard.policy.decide.standing import TRANSITIONS
 from support import ROOT
 
 LAYERS = [
@@ -24,7 +24,8 @@ LAYERS = [
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 # All that a session may import from outside pgguard. None of it does I/O.
 PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "json", "math"}
-PURE |= {"mypy_extensions", "re", "typing", "__future__"}
+PURE |= {"mypy_extensions", "re", "typing", "__future__", "fnmatch"}
+PURE |= {"importlib", "pkgutil"}  # which find the guards, once
 
 
 def nodes(package):

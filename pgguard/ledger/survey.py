@@ -1,9 +1,11 @@
-"""Asks the server what a transaction has changed, by whatever route.
+"""Asks the server what a transaction has changed, by whatever route, at a cost that follows the
+tables which it touched and not the size of the schema.
 
-Postgres counts each backend's row changes, but the counts include earlier transactions, so a
-baseline is subtracted. They also include subtransactions that were rolled back, so a table counts
-only while the transaction holds a write lock on it: a rollback releases that lock. TRUNCATE
-resets the counts, and shows instead as a new file under an exclusive lock.
+Postgres counts each backend's row changes, but the counts include earlier transactions until they
+are flushed, so a baseline is subtracted. They also include subtransactions that were rolled back,
+so a table counts only while the transaction holds a write lock on it: a rollback releases that.
+TRUNCATE shows as a new file, and DROP and RENAME as a new catalog, against a cursor that keeps the
+catalog's snapshot from before the first write.
 
 The client's search_path is in force, so every function, type and operator is qualified.
 """
@@ -11,128 +13,159 @@ The client's search_path is in force, so every function, type and operator is qu
 import json
 from typing import Final
 
-_ROW_COUNT: Final = """
-    pg_catalog.pg_stat_get_xact_tuples_inserted({0})
-    OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_updated({0})
-    OPERATOR(pg_catalog.+) pg_catalog.pg_stat_get_xact_tuples_deleted({0})"""
+_IS: Final = "OPERATOR(pg_catalog.=)"
 _FIRST_USER_OID: Final = "16384::pg_catalog.oid"
+_CURSOR: Final = '"pgguard.catalog"'
+_FIRST_TO_FLUSH: Final = 15
 
-# One string, searched in place: a schema may have 100,000 tables and a transaction changes few.
-BASELINE: Final = f"""
-    SELECT pg_catalog.string_agg(pg_catalog.concat(
-        ',', c.oid, ':', pg_catalog.pg_relation_filenode(c.oid), ':', {_ROW_COUNT.format("c.oid")}
-    ), '')
-    FROM pg_catalog.pg_class c
-    WHERE c.relkind OPERATOR(pg_catalog.=) 'r' AND c.relpersistence OPERATOR(pg_catalog.<>) 't'
-      AND c.oid OPERATOR(pg_catalog.>=) {_FIRST_USER_OID}""".encode()
+_MY_LOCKS: Final = f"pg_catalog.pg_locks WHERE pid {_IS} pg_catalog.pg_backend_pid()"
+_HAS_XID: Final = "pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL"
+_HELD: Final = f"""(
+    SELECT relation AS oid, pg_catalog.bool_or(mode {_IS} 'AccessExclusiveLock') AS exclusive
+    FROM {_MY_LOCKS} AND {_HAS_XID} AND locktype {_IS} 'relation'
+        AND relation OPERATOR(pg_catalog.>=) {_FIRST_USER_OID}
+        AND mode {_IS} ANY ('{{RowExclusiveLock,AccessExclusiveLock}}')
+    GROUP BY relation) held"""
 
-# Taken with the baseline, so that renaming or dropping a table does not shed its checks.
-WATCHED: Final = b"""
-    WITH RECURSIVE family(position, oid) AS (
-        SELECT wanted.position, pg_catalog.to_regclass(wanted.name)::pg_catalog.oid
-        FROM pg_catalog.json_array_elements_text($1::pg_catalog.json)
-            WITH ORDINALITY wanted(name, position)
+
+def _counts(oid: str) -> str:
+    actions = ("inserted", "updated", "deleted")
+    calls = ", ".join([f"pg_catalog.pg_stat_get_xact_tuples_{each}({oid})" for each in actions])
+    return f"pg_catalog.concat_ws(':', {calls})"
+
+
+def _tally(source: str, more: str = "") -> bytes:
+    """One string of oid:inserted:updated:deleted, for the tables where they are not all 0."""
+    return f"""
+    SELECT pg_catalog.string_agg(pg_catalog.concat(oid, ':', counts), ','){more}
+    FROM (SELECT oid, {_counts("oid")} AS counts FROM {source} OFFSET 0) counted
+    WHERE counts OPERATOR(pg_catalog.<>) '0:0:0'""".encode()
+
+
+COUNTERS: Final = _tally(_HELD)
+
+_EVERY_TABLE: Final = f"""pg_catalog.pg_class
+    WHERE relkind {_IS} 'r' AND oid OPERATOR(pg_catalog.>=) {_FIRST_USER_OID}"""
+# A pooler makes up the pid in its cancel key, and its backend may come from another client.
+_IS_POOLED: Final = "pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.<>) {}::pg_catalog.int8"
+_FLUSH: Final = ", pg_catalog.pg_stat_force_next_flush()"
+
+
+def _reached(scan_anyway: str) -> str:
+    """The tables named in $1, their partitions, and what their foreign keys cascade to.
+
+    A trigger or rule could lead anywhere, so then it is every table.
+    """
+    return f"""(
+    WITH RECURSIVE reached(oid) AS (
+        SELECT oid FROM pg_catalog.pg_class WHERE relname {_IS} ANY (ARRAY(
+            SELECT pg_catalog.json_array_elements_text($1::pg_catalog.json)::pg_catalog.name))
         UNION
-        SELECT family.position, i.inhrelid
-        FROM family JOIN pg_catalog.pg_inherits i ON i.inhparent OPERATOR(pg_catalog.=) family.oid
-    )
-    SELECT oid, position FROM family WHERE oid IS NOT NULL"""
+        SELECT pg_catalog.unnest(pg_catalog.array_cat(
+            ARRAY(SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent {_IS} reached.oid),
+            ARRAY(SELECT tgconstrrelid FROM pg_catalog.pg_trigger WHERE tgrelid {_IS} reached.oid
+                AND tgfoid::pg_catalog.regproc::pg_catalog.text
+                    OPERATOR(pg_catalog.~) 'RI_FKey_(cascade|set)')))
+        FROM reached
+    ), found AS (SELECT ARRAY(SELECT oid FROM reached) AS oids)
+    SELECT pg_catalog.unnest(oids) AS oid FROM found
+    UNION
+    SELECT oid FROM {_EVERY_TABLE} AND (SELECT {scan_anyway}
+        OR EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class {_IS} ANY (oids) OFFSET 0)
+        OR EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid {_IS} ANY (oids)
+            AND NOT tgisinternal AND NOT pg_catalog.starts_with(tgname, 'pgguard') OFFSET 0)
+        FROM found)) reached"""
 
-LOCKED: Final = f"""
-    SELECT held.oid, object.type, object.schema, object.identity, held.exclusive,
-        pg_catalog.pg_relation_filenode(held.oid), {_ROW_COUNT.format("held.oid")},
-        pg_catalog.array_to_string(ARRAY(
-            SELECT relid::pg_catalog.oid FROM pg_catalog.pg_partition_ancestors(held.oid)), ',')
+
+_SCAN: Final = _tally(_EVERY_TABLE)
+_SCAN_AND_FLUSH: Final = _tally(_EVERY_TABLE, _FLUSH)
+_SCAN_IF_POOLED: Final = _tally(f"{_EVERY_TABLE} AND {_IS_POOLED.format('$1')}", _FLUSH)
+_TRACE: Final = _tally(_reached("false"))
+_TRACE_AND_FLUSH: Final = _tally(_reached(_IS_POOLED.format("$2")), _FLUSH)
+
+
+def counters(tables: list[str] | None, pid: int | None, version: int) -> tuple[bytes, list[str]]:
+    """The statement and parameters that read the counters of these tables; None is all.
+
+    `pid` is given as a transaction begins. That also has the server flush its counters when it is
+    next idle, so that the transaction after it need read none.
+    """
+    if pid is None:
+        return (_SCAN, []) if tables is None else (_TRACE, [json.dumps(tables)])
+    if version < _FIRST_TO_FLUSH:
+        return _SCAN, []
+    if tables is None:
+        return _SCAN_AND_FLUSH, []
+    if tables:
+        return _TRACE_AND_FLUSH, [json.dumps(tables), str(pid)]
+    return _SCAN_IF_POOLED, [str(pid)]
+
+
+def _families(name: str, ancestors: str) -> str:
+    """The names of the held table, and of all that it inherits from, as a JSON array."""
+    return f"""(
+        WITH RECURSIVE family(oid) AS (
+            SELECT held.oid {ancestors}
+            UNION
+            SELECT pg_catalog.unnest(ARRAY(
+                SELECT inhparent FROM pg_catalog.pg_inherits WHERE inhrelid {_IS} family.oid))
+            FROM family
+        ) SELECT pg_catalog.json_agg({name}) FROM family)"""
+
+
+# Functions see the catalog as it is now, also at REPEATABLE READ.
+_FAMILIES_NOW: Final = _families(
+    """pg_catalog.array_to_string((pg_catalog.pg_identify_object_as_address(
+        'pg_catalog.pg_class'::pg_catalog.regclass, family.oid, 0)).object_names, '.')""",
+    "UNION SELECT relid FROM pg_catalog.pg_partition_ancestors(held.oid)",
+)
+_SCHEMA: Final = f"(SELECT nspname FROM pg_catalog.pg_namespace WHERE oid {_IS} relnamespace)"
+_FAMILIES_EARLIER: Final = _families(
+    f"""(SELECT pg_catalog.concat({_SCHEMA}, '.', relname)
+        FROM pg_catalog.pg_class WHERE oid {_IS} family.oid)""",
+    "",
+)
+
+
+class Queries:
+    """Their rows are read by `changes.find_changes`."""
+
+    def __init__(self, now: str, earlier: str) -> None:
+        self.locked = f"""
+        SELECT pg_catalog.current_setting('track_counts'), locked.* FROM (SELECT) one LEFT JOIN (
+            SELECT held.oid, object.type, object.schema, object.identity, held.exclusive,
+                pg_catalog.pg_relation_filenode(held.oid), {_counts("held.oid")}, {now}
+            FROM {_HELD}, pg_catalog.pg_identify_object(
+                'pg_catalog.pg_class'::pg_catalog.regclass, held.oid, 0) object
+            WHERE object.type IS NULL OR object.type {_IS} 'table'
+        ) locked ON true""".encode()
+        # A row's age is 0 or less when this transaction has written it.
+        self.earlier = f"""
+        SELECT held.oid, pg_catalog.format('%I.%I', {_SCHEMA}, relname), relfilenode,
+            pg_catalog.int4range(-1000000, 1) OPERATOR(pg_catalog.@>) age, {earlier}
+        FROM {_HELD}, LATERAL (
+            SELECT relnamespace, relname, relfilenode, pg_catalog.age(xmin) FROM pg_catalog.pg_class
+            WHERE oid {_IS} held.oid AND relkind {_IS} ANY ('{{r,p}}')
+                AND relpersistence OPERATOR(pg_catalog.<>) 't' OFFSET 0) class""".encode()
+        self.declare_earlier = f"DECLARE {_CURSOR} NO SCROLL CURSOR FOR".encode() + self.earlier
+
+
+WITH_FAMILIES: Final = Queries(_FAMILIES_NOW, _FAMILIES_EARLIER)
+WITHOUT_FAMILIES: Final = Queries("NULL", "NULL")
+FETCH_EARLIER: Final = f"FETCH ALL {_CURSOR}".encode()
+CLOSE_EARLIER: Final = f"CLOSE {_CURSOR}".encode()
+
+# A transaction id alone does not tell. A write to a foreign table takes none, and nextval() takes
+# one only when it happens to log the sequence, which no key covers anyway.
+HAS_WRITTEN: Final = f"""
+    SELECT CASE
+        WHEN pg_catalog.bool_or(kind {_IS} 'foreign table') THEN true
+        WHEN pg_catalog.bool_or(kind {_IS} 'sequence')
+            THEN pg_catalog.bool_or(kind OPERATOR(pg_catalog.<>) 'sequence')
+        ELSE {_HAS_XID} END
     FROM (
-        SELECT relation AS oid,
-            pg_catalog.bool_or(mode OPERATOR(pg_catalog.=) 'AccessExclusiveLock') AS exclusive
-        FROM pg_catalog.pg_locks
-        WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()
-          AND locktype OPERATOR(pg_catalog.=) 'relation'
-          AND relation OPERATOR(pg_catalog.>=) {_FIRST_USER_OID}
-          AND mode OPERATOR(pg_catalog.=) ANY ('{{RowExclusiveLock,AccessExclusiveLock}}')
-        GROUP BY relation
-    ) held, pg_catalog.pg_identify_object(
-        'pg_catalog.pg_class'::pg_catalog.regclass, held.oid, 0) object
-    WHERE object.type IS NULL OR object.type OPERATOR(pg_catalog.=) 'table'""".encode()
-
-CONDITIONS: Final = (
-    b"SELECT pg_catalog.current_setting('track_counts'),"
-    b" pg_catalog.current_setting('transaction_isolation')"
-)
-# A check's functions and operators must not depend on the client's search_path.
-PIN_SEARCH_PATH: Final = b"""
-    SELECT pg_catalog.set_config('search_path', 'pg_catalog, public, pg_temp', true)
-    FROM pg_catalog.set_config(
-        'pgguard.search_path', pg_catalog.current_setting('search_path'), true)"""
-RESTORE_SEARCH_PATH: Final = (
-    b"SELECT pg_catalog.set_config("
-    b"'search_path', pg_catalog.current_setting('pgguard.search_path'), true)"
-)
-HAS_WRITTEN: Final = b"SELECT pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL"
-
-Row = list[bytes | None]
-
-
-class Change:
-    """What happened to one table."""
-
-    def __init__(self, name: str, rows: int, emptied: bool, watched_as: frozenset[str]) -> None:
-        self.name = name
-        self.rows = rows
-        self.emptied = emptied  # truncated or rewritten, so that no count of rows exists
-        self.watched_as = watched_as  # the checks' tables that it is, or is a partition of
-
-    def plus(self, later: "Change") -> "Change":
-        return Change(
-            later.name,
-            self.rows + later.rows,
-            self.emptied or later.emptied,
-            self.watched_as | later.watched_as,
-        )
-
-
-def watched_parameter(tables: list[str]) -> bytes:
-    quoted = [
-        ".".join(['"' + part.replace('"', '""') + '"' for part in table.split(".", 1)])
-        for table in tables
-    ]
-    return json.dumps(quoted).encode()
-
-
-class Baseline:
-    def __init__(self, counts: bytes, tables: list[str], watched: list[Row]) -> None:
-        self._counts = counts + b","
-        self._tables = tables
-        self._watched: dict[bytes, list[str]] = {}
-        for oid, position in watched:
-            self._watched.setdefault(oid or b"", []).append(tables[int(position or b"") - 1])
-
-    def changes(self, locked: list[Row], codec: str) -> dict[bytes, Change]:
-        """The tables changed since the baseline, by oid, given the result of LOCKED."""
-        changes: dict[bytes, Change] = {}
-        for row in locked:
-            oid, kind, schema, identity, exclusive, file, count, ancestors = [v or b"" for v in row]
-            if schema == b"pgguard" or schema.startswith(b"pg_temp"):
-                continue
-            old_file, old_count = self._entry(oid)
-            dropped = not kind and bool(old_file)
-            rows = int(count) - old_count if kind else 0
-            replaced = bool(kind and old_file) and exclusive == b"t" and file != old_file
-            if rows or replaced or dropped:
-                name = identity.decode(codec, "replace") or f"dropped table {int(oid)}"
-                watched_as = self._watched_as([oid, *ancestors.split(b",")], name)
-                changes[oid] = Change(name, max(rows, 0), replaced or rows < 0, watched_as)
-        return changes
-
-    def _entry(self, oid: bytes) -> tuple[bytes, int]:
-        start = self._counts.find(b"," + oid + b":")
-        if start < 0:
-            return b"", 0
-        fields = self._counts[start : self._counts.find(b",", start + 1)].split(b":")
-        return fields[1], int(fields[2])
-
-    def _watched_as(self, lineage: list[bytes], name: str) -> frozenset[str]:
-        tables = [table for oid in lineage for table in self._watched.get(oid, [])]
-        # A table that this transaction created is known by its name alone.
-        return frozenset(tables + [t for t in self._tables if t == name.replace('"', "")])
+        SELECT COALESCE((pg_catalog.pg_identify_object(
+            'pg_catalog.pg_class'::pg_catalog.regclass, relation, 0)).type, 'other') AS kind
+        FROM {_MY_LOCKS} AND (locktype {_IS} 'object'
+            OR locktype {_IS} 'relation' AND mode OPERATOR(pg_catalog.<>) 'AccessShareLock')
+    ) locked""".encode()

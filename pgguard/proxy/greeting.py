@@ -4,6 +4,7 @@ import re
 import ssl
 from dataclasses import dataclass
 
+from pgguard.policy.decide.scope import settings_in
 from pgguard.proxy.channel import Channel
 from pgguard.proxy.trust import ALPN
 from pgguard.sql.keys import KEY_SETTING, key_problem
@@ -47,6 +48,7 @@ class Greeting:
     database: str
     application_name: str
     key: str
+    settings: tuple[str, ...]  # the names of all that it sets
 
 
 async def read_first_packet(client: Channel, tls: ssl.SSLContext | None) -> Startup | Cancel:
@@ -88,7 +90,13 @@ def understand(startup: Startup) -> Greeting:
         _name(parameters.get(b"database") or user),
         _name(parameters.get(b"application_name", b"")),
         key,
+        _setting_names(parameters),
     )
+
+
+def _setting_names(parameters: dict[bytes, bytes]) -> tuple[str, ...]:
+    names = [name.decode(errors="replace").lower() for name in parameters]
+    return (*names, *settings_in(parameters.get(b"options", b"").decode(errors="replace")))
 
 
 def _name(value: bytes) -> str:

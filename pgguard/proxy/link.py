@@ -67,10 +67,7 @@ class Link:
             if self._reading and self._on_readable is not None:
                 self._on_readable()
 
-    def write(self, pieces: list[bytes]) -> None:
-        """Send the pieces in one call, and empty the list."""
-        data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
-        pieces.clear()
+    def write(self, data: bytes) -> None:
         if self.broken or not len(data):
             return
         if self._backlog is not None:

@@ -10,7 +10,6 @@ from weakref import WeakSet
 
 import structlog
 
-from pgguard.policy.decide.rules import Rules
 from pgguard.proxy import clock
 from pgguard.proxy.analyst import Analyst
 from pgguard.proxy.authentication import Authenticator
@@ -23,8 +22,9 @@ from pgguard.proxy.relay import Errands, Relay
 from pgguard.proxy.settings import Settings
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.machine import Session
+from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.events import Login
-from pgguard.session.state import Services
+from pgguard.session.services import Services
 from pgguard.sql.facts import Dialect, Script
 from pgguard.telemetry.hub import Telemetry
 from pgguard.wire.frames import ProtocolError
@@ -50,6 +50,7 @@ class Reception:
         self._telemetry = telemetry
         self._upstreams = upstreams
         self._cancels = Cancels(upstreams)
+        self._by_cancel_key: dict[bytes, Relay] = {}
         self._gate = Gate()
         self._draining = False
         # A closed session's socket stays open while the last of its replies go out.
@@ -63,6 +64,10 @@ class Reception:
         self._gate.close_in(DRAIN_LOGIN_SECONDS)
         for relay in self.relays:
             _drain_when_grown(relay)
+
+    def policy_changed(self) -> None:
+        for relay in list(self.relays):
+            relay.policy_changed()
 
     def is_empty(self) -> bool:
         if self.relays or self.tasks:
@@ -82,8 +87,11 @@ class Reception:
                 if isinstance(packet, Startup):
                     await self._log_in(client, address, packet, ticket)
                     return
-                await self._gate.await_turn(ticket)
-                await self._cancels.sender(packet)
+                if relay := self._by_cancel_key.get(packet.key):
+                    relay.cancel()  # which also stops what the session is still holding
+                else:
+                    await self._gate.await_turn(ticket)
+                    await self._cancels.sender(packet)
             client.close()
         except asyncio.CancelledError:
             client.close(reject("", "57P01", "the proxy is shutting down").error.build())
@@ -120,6 +128,7 @@ class Reception:
             greeting.database,
             greeting.application_name,
             address,
+            greeting.settings,
         )
         upstream = self._upstreams.of(self._admit(login).name)
         await self._gate.await_turn(ticket)
@@ -132,12 +141,13 @@ class Reception:
         except Rejected:
             welcome.server.close()
             raise
+        login.take_cancel_key(welcome.cancel_key)
         session = Session(
             self._services, login, rules, welcome.parameters, greeting.key, clock.now()
         )
         self._open(session, client, welcome)
 
-    def _admit(self, login: Login) -> Rules:
+    def _admit(self, login: Login) -> CompiledProfile:
         """Asked before the server is troubled, and again after, as both answers can change."""
         rules = self._services.rules_for(login)
         if rules is None:
@@ -151,7 +161,6 @@ class Reception:
     def _open(self, session: Session, client: Channel, welcome: Welcome) -> None:
         server = welcome.server
         self._cancels.issued(welcome.cancel_key, welcome.host, server.route)
-        session.state.to_client.insert(0, welcome.messages)
         errands = Errands(
             self._start_analysis,
             partial(self._start_cancel, Cancel(welcome.cancel_key)),
@@ -161,9 +170,10 @@ class Reception:
             asyncio.get_running_loop(), session, client.release(), server.release(), errands
         )
         self.relays.add(relay)
+        self._by_cancel_key[welcome.cancel_key] = relay
         self._client_sockets.add(client.socket)
-        self._telemetry.session_opened(session.state.vitals)
-        relay.start(client.unread, server.unread)
+        self._telemetry.session_opened(session.vitals)
+        relay.start(welcome.messages, client.unread, server.unread)
         if self._draining:
             _drain_when_grown(relay)
 
@@ -180,16 +190,17 @@ class Reception:
 
     def _on_closed(self, cancel_key: bytes, relay: Relay) -> None:
         self._cancels.forget(cancel_key)
+        self._by_cancel_key.pop(cancel_key, None)
         self.relays.discard(relay)
         session = relay.session
-        vitals = session.state.vitals
+        vitals = session.vitals
         if session.fault is not None:
             log.error("session_crashed", session=vitals.login.session_id, exc_info=session.fault)
         self._telemetry.session_closed(vitals, session.closed)
 
 
 def _drain_when_grown(relay: Relay) -> None:
-    wait = relay.session.state.vitals.connected + YOUNG_SECONDS - clock.now()
+    wait = relay.session.vitals.connected + YOUNG_SECONDS - clock.now()
     asyncio.get_running_loop().call_later(max(wait, 0), relay.drain)
 
 

@@ -47,8 +47,9 @@ class Relay:
         self._turn_booked = False
         self._finished = False
 
-    def start(self, from_client: bytes, from_server: bytes) -> None:
-        """Begin with the bytes that were read, but not used, during login."""
+    def start(self, welcome: bytes, from_client: bytes, from_server: bytes) -> None:
+        """Begin with the login's last messages, and the bytes that it read but did not use."""
+        self._client.write(welcome + self.session.take_for_client())
         self.session.from_server(from_server, clock.now())
         self.session.from_client(from_client, clock.now())
         self._pump()
@@ -62,6 +63,14 @@ class Relay:
 
     def terminate(self) -> None:
         self.session.terminate(clock.now())
+        self._pump()
+
+    def cancel(self) -> None:
+        self.session.client_cancelled(clock.now())
+        self._pump()
+
+    def policy_changed(self) -> None:
+        self.session.policy_changed(clock.now())
         self._pump()
 
     def _on_client_readable(self) -> None:
@@ -85,8 +94,7 @@ class Relay:
         self._pump()
 
     def _on_drained(self) -> None:
-        # While a buffer was full the client was not being read, so the silence was not its own.
-        self.session.state.heard_at = clock.now()
+        self.session.buffer_drained(clock.now())
         self._pump()
 
     def _on_alarm(self) -> None:
@@ -112,33 +120,29 @@ class Relay:
         if self._finished:
             return
         session = self.session
-        state = session.state
         client = self._client
         server = self._server
-        if state.to_client:
-            client.write(state.to_client)
+        client.write(session.take_for_client())
         if client.broken:
             session.client_lost(clock.now())
-        if state.to_server:
-            server.write(state.to_server)
-        if state.wants_cancel:
-            state.wants_cancel = False
+        server.write(session.take_for_server())
+        if session.take_cancel():
             self._errands.cancel(self._on_cancel_sent)
         if session.closed:
             self._finish()
             return
-        text = state.unread
+        text = session.take_long_text()
         if text is not None:
-            state.unread = None
-            self._errands.analyse(text, state.dialect, self._on_analysed)
+            self._errands.analyse(text, session.dialect(), self._on_analysed)
         client_is_full = client.is_full()
-        state.client_is_paused = client_is_full or server.is_full()
-        if state.wants_turn and not state.client_is_paused and not self._turn_booked:
+        paused = client_is_full or server.is_full()
+        session.set_paused(paused)
+        if session.wants_turn() and not paused and not self._turn_booked:
             self._turn_booked = True
             self._loop.call_soon(self._on_turn)
-        has_room = state.hungry or state.inbox.buffered() < HIGH_WATER_BYTES
-        is_over = state.inbox.closed or client.broken
-        client.set_reading(has_room and not state.client_is_paused and not is_over)
+        client.set_reading(
+            not paused and not client.broken and session.wants_input(HIGH_WATER_BYTES)
+        )
         server.set_reading(not client_is_full)
         deadline = session.deadline()
         if deadline < self._alarm_at:

@@ -18,8 +18,8 @@ from pgguard.proxy.resets import keep_sweeping
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import ignored_variables
 from pgguard.proxy.upstreams import Upstreams
-from pgguard.session.failures import CONFIRM_SECONDS
-from pgguard.session.state import Services
+from pgguard.session.deadlines import CONFIRM_SECONDS
+from pgguard.session.services import Services
 from pgguard.telemetry.hub import Telemetry
 
 _POLL_SECONDS = 0.02
@@ -104,6 +104,7 @@ class Proxy:
             self._upstreams.adopt(self._policy)
             self._upstreams.report()
             self._services.adopt(self._policy)
+            self._reception.policy_changed()
             self._telemetry.policy_loaded(self._policy)
         if faults:
             self._telemetry.reload_failed("; ".join(faults))

@@ -1,27 +1,29 @@
-"""The session as its driver sees it.
+"""The session as its driver sees it: bytes and times in, actions out.
 
-Call one of the `Session` methods with the time, then send what `state.to_client` and
-`state.to_server` hold, and serve `state.unread`, `state.wants_cancel`, `state.wants_turn` and
-`deadline()`. No method raises: whatever goes wrong sets `closed`.
+Call one of the entry points with the time. Then do what the methods under "Actions" ask. No method
+raises: whatever goes wrong sets `closed`.
 """
 
 from collections.abc import Callable
 from typing import Final
 
 from pgguard import __version__
-from pgguard.policy.decide.rules import Rules
-from pgguard.policy.decide.standing import Phase
-from pgguard.session import ending, failures, requests, timers
+from pgguard.policy.decide.block import Phase
+from pgguard.session import closing, timers
+from pgguard.session.client import requests
+from pgguard.session.context import Context, mode_status
+from pgguard.session.flow import Closing, upstream_lost
+from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.events import Activity, Login
-from pgguard.session.recovery import recovery_failed
-from pgguard.session.replies import Replies, note_parameter
-from pgguard.session.state import Closing, Services, State, upstream_lost
-from pgguard.sql.facts import Script
+from pgguard.session.server.replies import Replies
+from pgguard.session.services import Services
+from pgguard.session.transaction.in_flight import commit_in_flight
+from pgguard.session.transaction.recovery import recovery_failed
+from pgguard.sql.facts import Dialect, Script
 from pgguard.wire import backend
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import ProtocolError
 
-WORK_PER_TURN: Final = 256
 _VERSION: Final = backend.ParameterStatus.build(name=b"pgguard.version", value=__version__.encode())
 
 
@@ -30,41 +32,44 @@ class Session:
         self,
         services: Services,
         login: Login,
-        rules: Rules,
+        rules: CompiledProfile,
         parameters: dict[bytes, bytes],
         session_key: str,
         now: float,
     ) -> None:
         """`parameters` are those that the server reported during login."""
-        s = State(services, login, rules, session_key, now)
-        self.state = s
+        s = Context(services, login, rules, session_key, now)
+        self.context = s
+        self.vitals = s.record.vitals
         self.closed = ""  # the reason, once the session has ended
         self.fault: Exception | None = None  # a bug in pgguard that ended it
         self._replies = Replies(s)
         self._steps = requests.serve(s)
         self._advance: Callable[[], None] = self._steps.__next__
         self._draining = False
-        self._client_gone = False
-        s.parameters = parameters
+        self._why_leave: Callable[[Context], Closing] = closing.shutting_down
         for name, value in parameters.items():
-            note_parameter(s, name, value)
+            s.outbox.note_reported(name, value)
+            s.dialect.note_parameter(name, value)
         session_id = login.session_id.encode()
-        s.to_client.append(_VERSION)
-        s.to_client.append(backend.ParameterStatus.build(name=b"pgguard.session", value=session_id))
-        requests.adopt(s, rules)
-        s.to_client.append(requests.READY_IDLE)
+        s.outbox.send(_VERSION)
+        s.outbox.send(backend.ParameterStatus.build(name=b"pgguard.session", value=session_id))
+        s.outbox.send(mode_status(rules.mode))
+        s.outbox.send(requests.READY_IDLE)
         self.resume(now)
 
+    # Entry points.
+
     def from_client(self, data: bytes, now: float) -> None:
-        self.state.inbox.feed(data)
-        self.state.heard_at = now
+        self.context.inbox.feed(data)
+        self.context.client.hear(now)
         self.resume(now)
 
     def from_server(self, data: bytes, now: float) -> None:
         if self.closed:
             return
-        s = self.state
-        s.now = s.heard_at = now
+        self.context.clock.set(now)
+        self.context.client.hear(now)
         try:
             self._replies.feed(data)
         except Exception as error:
@@ -73,25 +78,42 @@ class Session:
 
     def client_finished(self, now: float) -> None:
         """The client will send no more. What it has sent is still served, as Postgres would."""
-        self.state.inbox.closed = True
+        self.context.client.finish()
         self.resume(now)
 
     def client_lost(self, now: float) -> None:
-        self._client_gone = True
+        self._why_leave = _client_lost
         self.terminate(now)
 
+    def client_cancelled(self, now: float) -> None:
+        """Stops the request wherever it is: on the server, or still in pgguard's hands."""
+        s = self.context
+        is_waiting = s.client.awaited and s.server.queue.head is None
+        if self.closed or not s.request.started or is_waiting or s.request.failure is not None:
+            return
+        s.request.set_cancelled(True)
+        s.server.cancel(not commit_in_flight(s))
+        self.resume(now)
+
     def server_lost(self, now: float) -> None:
-        s = self.state
-        s.now = now
-        self._close(recovery_failed() if s.confirm_by else upstream_lost("the server closed it"))
+        s = self.context
+        s.clock.set(now)
+        is_recovering = s.deadlines.confirm_by > 0
+        self._close(recovery_failed() if is_recovering else upstream_lost("the server closed it"))
 
     def analysed(self, script: Script, now: float) -> None:
-        self.state.analysed = script
+        self.context.client.hand_back(script)
         self.resume(now)
 
     def cancel_sent(self, now: float) -> None:
-        self.state.cancelling = False
+        if not self.closed:
+            self.context.server.cancel_arrived()
         self.resume(now)
+
+    def policy_changed(self, now: float) -> None:
+        if self.context.services.rules_for(self.vitals.login) is None:
+            self._why_leave = closing.no_profile
+            self.terminate(now)
 
     def drain(self, now: float) -> None:
         """Close as soon as no transaction is open."""
@@ -100,18 +122,23 @@ class Session:
 
     def terminate(self, now: float) -> None:
         """Close now, waiting a moment only to learn the outcome of a commit that is in flight."""
-        self.state.leave_by = self.state.leave_by or now + failures.CONFIRM_SECONDS
+        self.context.deadlines.leave_soon(now)
         self.resume(now)
 
-    def deadline(self) -> float:
-        return timers.NEVER if self.closed else timers.next_deadline(self.state)
+    def set_paused(self, paused: bool) -> None:
+        """Whether the client is left unread, because a buffer is full."""
+        self.context.client.set_paused(paused)
+
+    def buffer_drained(self, now: float) -> None:
+        """While a buffer was full the client was not being read, so the silence was not its own."""
+        self.context.client.hear(now)
 
     def tick(self, now: float) -> None:
         if self.closed:
             return
-        self.state.now = now
+        self.context.clock.set(now)
         try:
-            timers.expire(self.state)
+            timers.expire(self.context)
         except Exception as error:
             self._fail(error)
         self.resume(now)
@@ -119,35 +146,54 @@ class Session:
     def resume(self, now: float) -> None:
         if self.closed:
             return
-        s = self.state
-        s.now = now
-        s.turn_left = WORK_PER_TURN
-        s.wants_turn = False
+        s = self.context
+        s.clock.start_turn(now)
         try:
-            if s.leave_by and ending.can_be_stopped(s):
-                raise self._leaving()
+            must_leave = s.deadlines.leave_by > 0
+            if must_leave and closing.can_be_stopped(s):
+                raise self._why_leave(s)
             self._advance()
-            if ending.can_be_stopped(s) if s.leave_by else self._draining and ending.is_at_rest(s):
-                raise self._leaving()
+            if (
+                closing.can_be_stopped(s)
+                if must_leave
+                else self._draining and closing.is_at_rest(s)
+            ):
+                raise self._why_leave(s)
         except Exception as error:
             self._fail(error)
         if not self.closed:
-            self._update_vitals()
+            self.vitals.show(_activity(s), s.transaction.attempt.started)
 
-    def _leaving(self) -> Closing:
-        return Closing("client lost") if self._client_gone else ending.shutting_down(self.state)
+    # Actions.
 
-    def _update_vitals(self) -> None:
-        s = self.state
-        vitals = s.vitals
-        phase = s.standing.phase
-        if phase is Phase.IDLE:
-            vitals.activity = Activity.ACTIVE if s.request.started else Activity.IDLE
-        elif phase is Phase.OPEN:
-            vitals.activity = Activity.IN_TRANSACTION
-        else:
-            vitals.activity = Activity.FAILED if phase is Phase.FAILED else Activity.FENCED
-        vitals.transaction_started = s.attempt.started
+    def take_for_client(self) -> bytes:
+        return self.context.outbox.take()
+
+    def take_for_server(self) -> bytes:
+        return self.context.server.take_output()
+
+    def take_cancel(self) -> bool:
+        """If true, cancel the backend's query, and then call `cancel_sent`."""
+        return self.context.server.take_cancel()
+
+    def take_long_text(self) -> bytes | None:
+        """SQL to analyse elsewhere, in `dialect()`. Give the result to `analysed`."""
+        return self.context.client.take_long_text()
+
+    def dialect(self) -> Dialect:
+        return self.context.dialect.current
+
+    def wants_turn(self) -> bool:
+        """If true, call `resume` once other sessions have run."""
+        return self.context.clock.wants_turn
+
+    def wants_input(self, buffer_bytes: int) -> bool:
+        client = self.context.client
+        return not client.finished and (client.awaited or client.inbox.buffered() < buffer_bytes)
+
+    def deadline(self) -> float:
+        """When to call `tick`."""
+        return timers.NEVER if self.closed else timers.next_deadline(self.context)
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, Closing):
@@ -160,13 +206,26 @@ class Session:
             text = b"pgguard: an internal error closed this connection"
             self._close(Closing("internal error", Error.new("XX000", text, fatal=True)))
 
-    def _close(self, closing: Closing) -> None:
+    def _close(self, why: Closing) -> None:
         if self.closed:
             return
-        self.closed = closing.reason
+        self.closed = why.reason
         try:
-            ending.close(self.state, closing, not self._replies.mid_row())
+            closing.close(self.context, why, not self._replies.mid_row())
         except Exception as error:
             self.fault = error
-        # The generator refers to the state, and would keep its buffers until a collection.
+        # The generator refers to the context, and would keep its buffers until a collection.
         self._steps.close()
+
+
+def _client_lost(s: Context) -> Closing:
+    return Closing("client lost")
+
+
+def _activity(s: Context) -> Activity:
+    phase = s.block.phase
+    if phase is Phase.IDLE:
+        return Activity.ACTIVE if s.request.started else Activity.IDLE
+    if phase is Phase.OPEN:
+        return Activity.IN_TRANSACTION
+    return Activity.FAILED if phase is Phase.FAILED else Activity.FENCED

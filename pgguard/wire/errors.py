@@ -57,6 +57,9 @@ class Error:
         from_pooler = self.sqlstate.startswith("08") and ROUTINE not in self.fields
         return severity in (b"FATAL", b"PANIC") or from_pooler
 
+    def set_field(self, code: bytes, value: bytes) -> None:
+        self.fields[code] = value
+
     def append(self, suffix: bytes) -> None:
         self.fields[MESSAGE] = self.message + suffix
 

@@ -27,6 +27,15 @@ def frame(tag: int, body: bytes) -> bytes:
     return (tag << 32 | len(body) + 4).to_bytes(HEADER_BYTES) + body
 
 
+def take_joined(pieces: list[bytes]) -> bytes:
+    """The pieces as one, which leaves the list empty."""
+    if len(pieces) == 0:
+        return b""
+    data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
+    pieces.clear()
+    return data
+
+
 def frame_size(data: bytes, start: i64) -> i64:
     """The whole size of the message at `start`, tag included."""
     length: i64 = data[start + 1]

@@ -21,7 +21,6 @@ class Inbox:
         self._head_size = 0
         self._size = 0
         self.remaining = 0  # bytes of the last message taken that are still to come
-        self.closed = False
 
     def feed(self, chunk: bytes) -> None:
         if len(self._data):

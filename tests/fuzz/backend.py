@@ -41,7 +41,7 @@ def seeds():
     for number in range(len(REQUESTS)):
         head = bytes([0, number, 3])
         server = Server()
-        server.receive(b"".join(start(Choices(head)).state.to_server))
+        server.receive(start(Choices(head)).take_for_server())
         server.work()
         yield head + server.output
 

@@ -10,7 +10,7 @@ from pgguard.policy.file.loading import parse
 from pgguard.session.machine import Session
 from pgguard.session.record.agents import Agents
 from pgguard.session.record.events import Login, Observer
-from pgguard.session.state import Services
+from pgguard.session.services import Services
 from pgguard.sql.analysis import analyze
 
 MAX_ROUNDS = 5000
@@ -35,6 +35,7 @@ PROFILES = {
     "keyed": {"require_key": True, "routines": ["public.p"], "require_where": True},
     "duplicates": {"autocommit_writes": "allow", "duplicate_window": "1m"},
     "checked": {"autocommit_writes": "single", "check": CHECKS, "max_rows_changed": 5},
+    "isolated": {"autocommit_writes": "allow", "isolation": "repeatable read"},
     "everything": {"recovery": "savepoint", "check": CHECKS, "duplicate_window": "1m", **LIMITS},
     "nobody": {"users": ["another"]},
 }
@@ -92,20 +93,17 @@ class Driver:
         self.collect()
 
     def collect(self):
-        session, state = self.session, self.session.state
+        session = self.session
         if session.fault is not None:
             raise session.fault
-        for reply in self.frames.feed(b"".join(state.to_client)):
+        for reply in self.frames.feed(session.take_for_client()):
             check_reply(*reply)
             self.replies.append(reply)
-        self.server.receive(b"".join(state.to_server))
-        state.to_client.clear()
-        state.to_server.clear()
-        self._cancelling |= state.wants_cancel
-        if state.unread is not None:
+        self.server.receive(session.take_for_server())
+        self._cancelling |= session.take_cancel()
+        if (text := session.take_long_text()) is not None:
             assert self._text is None, "two texts are being analysed at once"
-            self._text = state.unread
-        state.wants_cancel, state.unread = False, None
+            self._text = text
 
     def from_client(self, count=None):
         data = self.unsent[:count]
@@ -130,8 +128,8 @@ class Driver:
             self.call("cancel_sent")
         elif self._text is not None:
             text, self._text = self._text, None
-            self.call("analysed", analyze(text, self.session.state.dialect))
-        elif self.session.state.wants_turn:
+            self.call("analysed", analyze(text, self.session.dialect()))
+        elif self.session.wants_turn():
             self.call("resume")
         else:
             return False

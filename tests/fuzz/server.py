@@ -10,32 +10,54 @@ from support.wire import cstring, frame
 
 COMMENT = re.compile(r"/\*.*?\*/")
 RECEIPT = b'{"id": "1", "ended_at": "", "writes": [{"command": "A", "tables": ["t"], "rows": 1}]}'
+STOP = "stop"  # in place of a row: the error by which pgguard's statement stops its batch
 CLAIMS = [[[calls.CLAIMED, None]], [[b"already_applied", RECEIPT]], [[calls.KEY_REUSED, b"[1]"]]]
-TABLE = [b"20000", b"table", b"public", b"public.t"]
-# The results that each statement of pgguard's own can have. The first is the usual one.
+TABLE = [b"on", b"20000", b"table", b"public", b"public.t"]
+FAMILY = b'["public.t"]'
+LOCKED = [
+    [[*TABLE, b"f", b"1", b"1:0:0", FAMILY]],
+    [[b"on", *[None] * 8]],
+    [[*TABLE, b"f", b"1", b"0:99:0", FAMILY]],
+    [[*TABLE, b"t", b"2", b"0:0:0", FAMILY]],
+    [[b"on", b"20000", None, None, None, b"t", None, b"0:0:0", b"[null]"]],
+    [[b"off", *[None] * 8]],
+]
+EARLIER = [[[b"20000", b"public.t", b"1", b"f", FAMILY]], []]
+
+
+def record(text):
+    return text.hex().encode()
+
+
+def xml(text):
+    return b"<v>%b</v>" % record(text)
+
+
+FIRST_VALUES = [(b"(t)", b"(f,f,1)"), (b"(1.5)", b"(f,f,1)"), (b"()", b"(t,t,)")]
+# The results that each statement of pgguard's own can have, by a part of its text. The first is
+# the usual one.
 ANSWERS = {
+    calls.CLAIM_OR_STOP: [CLAIMS[0], *([*rows, STOP] for rows in CLAIMS[1:])],
+    calls.STOP: [[], [STOP]],
     calls.CLAIM: CLAIMS,
     calls.CLAIM_DUPLICATE: CLAIMS,
-    calls.SEAL: [[[b"t"]], [[b"f"]]],
-    survey.BASELINE: [[[b",20000:1:0"]], [[None]]],
-    survey.WATCHED: [[[b"20000", b"1"]], []],
-    survey.LOCKED: [
-        [[*TABLE, b"f", b"1", b"1", b""]],
-        [],
-        [[*TABLE, b"f", b"1", b"99", b"20000"]],
-        [[*TABLE, b"t", b"2", b"0", b""]],
-        [[b"20000", None, None, None, b"t", None, b"0", b""]],
-    ],
-    survey.CONDITIONS: [[[b"on", b"serializable"]], [[b"off", b""]], [[b"on", b"read committed"]]],
     survey.HAS_WRITTEN: [[[b"f"]], [[b"t"]]],
+    b"'track_counts'": LOCKED,
+    b"AS counts": [[[None]], [[b"20000:1:0:0"]]],
+    b"pg_catalog.age(": EARLIER,
+    survey.FETCH_EARLIER: EARLIER,
+    b"query_to_xml": [[[None]], [[xml(b"(t)")]], [[xml(b"(f)")]]],
+    b'FETCH "pgguard.check': [[[xml(value), xml(facts)]] for value, facts in FIRST_VALUES],
+    b"textsend": [[[record(b"(t)")]], [], [[record(b"(f)")]], [[record(b"(1.50)")]] * 5],
+    b"session_user": [[[b'"$user", public', None]], [[b"a", b"tenant"]]],
     b"SHOW transaction_isolation": [[[b"read committed"]], [[b"serializable"]]],
 }
 ROWS = [[[b"t"]], [], [[b"f"]], [[None]], [[b"1.50"]] * 5]
 OUTSIDE_A_BLOCK = ("VACUUM", "DISCARD")
 
 
-def error_response(sqlstate, severity="ERROR"):
-    fields = [f"S{severity}", f"V{severity}", f"C{sqlstate}", "Mit failed", "P3", "Rroutine"]
+def error_response(sqlstate, severity="ERROR", message="it failed"):
+    fields = [f"S{severity}", f"V{severity}", f"C{sqlstate}", f"M{message}", "P3", "Rroutine"]
     return frame("E", b"".join(map(cstring, fields)) + b"\0")
 
 
@@ -244,11 +266,13 @@ class Server:
 
     def _return_rows(self, portal, limit):
         if "rows" not in portal:
-            results = ANSWERS.get(portal["sql"], ROWS)
+            results = next((ANSWERS[part] for part in ANSWERS if part in portal["sql"]), ROWS)
             portal["rows"] = results[(self._due("variant") or 0) % len(results)]
         rows = portal["rows"][: limit or None]
         portal["rows"] = portal["rows"][len(rows) :]
-        self._held += b"".join(map(data_row, rows))
+        self._held += b"".join(data_row(row) for row in rows if row is not STOP)
+        if STOP in rows:
+            raise Failed("22P02", "ERROR", "pgguard stops this transaction")
         if limit and len(rows) == limit:
             self._say("s")
         else:

@@ -63,6 +63,8 @@ UNASKED = (
 FAIR_ENDINGS = {
     "client disconnected",
     "client lost",
+    "it was cancelled as it ended",
+    "it was still waiting 5s after its timeout",
     "no profile matches",
     "protocol error",
     "recovery failed",
@@ -122,6 +124,8 @@ class Play:
             driver.from_server(choices.below(64) or None)
         elif action < 22:
             driver.run_errand()
+            if choices.below(4) == 0:
+                driver.call("client_cancelled")
         elif action < 25:
             server.fault = [choices.below(8), choices.pick(SQLSTATES)]
         elif action < 27:
@@ -132,6 +136,7 @@ class Play:
             server.interject(choices.pick(UNASKED))
         elif action < 31:
             SERVICES.adopt(choices.pick(list(POLICIES.values())))
+            driver.call("policy_changed")
         else:
             self.disturb()
 
@@ -162,7 +167,7 @@ class Play:
         """A session that is still open must still answer, and must end when its client does."""
         driver, session = self.driver, self.driver.session
         driver.settle()
-        if session.state.leave_by:
+        if session.context.deadlines.leave_by:
             driver.wait(6)
             assert session.closed, "hang: the session outlived its time to leave"
         elif self.fair and not self.client_done:

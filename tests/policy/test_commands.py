@@ -11,6 +11,8 @@ from support.proxy import policy_toml
 CHECK = {"name": "c", "tables": ["public.t"], "after": "SELECT 'literal' <> ''"}
 # A value other than the default for every key but the name.
 OTHER_VALUES = {
+    "isolation": "serializable",
+    "scope_settings": ["app.tenant"],
     "users": ["bot"],
     "databases": ["shop"],
     "mode": "observe",

@@ -1,11 +1,15 @@
 import pytest
 
-from pgguard.policy.decide.permissions import Permissions
 from pgguard.policy.file.model import Profile
+from pgguard.session.profiles import CompiledProfile
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Dialect
 
 CHECK = {"name": "c", "tables": ["public.t"], "after": "SELECT true"}
+
+
+def permissions_of(**keys):
+    return CompiledProfile(Profile(name="p", **keys)).permissions
 
 
 def statement(sql):
@@ -16,7 +20,7 @@ def statement(sql):
 
 
 def refusal(sql, **keys):
-    permissions = Permissions(Profile(name="p", **keys))
+    permissions = permissions_of(**keys)
     found = permissions.refusal(statement(sql))
     assert not (found and permissions.unrestricted)
     return found
@@ -33,7 +37,7 @@ def message(sql, **keys):
 
 
 def test_the_default_profile_needs_no_judging():
-    assert Permissions(Profile(name="p", statement_timeout="1s")).unrestricted
+    assert permissions_of(statement_timeout="1s").unrestricted
 
 
 @pytest.mark.parametrize(
@@ -251,4 +255,4 @@ def test_a_held_cursor_cannot_write_after_the_checks(keys):
     ],
 )
 def test_a_routine_is_a_lone_call_that_no_search_path_can_redirect(entry, sql, expected):
-    assert Permissions(Profile(name="p", routines=[entry])).is_routine(statement(sql)) is expected
+    assert permissions_of(routines=[entry]).is_routine(statement(sql)) is expected

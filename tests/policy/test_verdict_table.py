@@ -8,6 +8,7 @@ import pytest
 
 from pgguard.policy.file.model import Profile
 from pgguard.policy.review.explain import explain_text
+from pgguard.session.profiles import CompiledProfile
 from support.statements import STATEMENTS
 
 WRITES = ("write", "ddl", "admin")
@@ -41,7 +42,7 @@ def when_read_only(case, in_transaction):
     ids=["default", "read-only"],
 )
 def test_every_statement_gets_its_kind_and_verdict(keys, expect, in_transaction):
-    profile = Profile(name="p", **keys)
+    profile = CompiledProfile(Profile(name="p", **keys))
     assert len(STATEMENTS) >= 200
     wrong = {}
     for case in STATEMENTS:

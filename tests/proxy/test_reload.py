@@ -32,10 +32,8 @@ def test_a_session_takes_the_new_policy_at_its_next_transaction(db, guard):
 def test_a_session_that_no_profile_matches_any_more_is_closed(db, guard):
     proxy = guard()
     client = dial(proxy)
-    client.each("BEGIN", "INSERT INTO t VALUES (1)")
+    client.each("BEGIN", "INSERT INTO t VALUES (1)", "COMMIT", "BEGIN", "INSERT INTO t VALUES (2)")
     proxy.reload(users=["another"])
-    client.each("COMMIT")
-    client.send(wire.Q("BEGIN; INSERT INTO t VALUES (2); COMMIT"))
     assert last_words(client.read_to_end()).sqlstate == "28000"
     assert db.ids() == [1]
 

@@ -239,7 +239,7 @@ def test_the_clients_names_and_settings_cannot_redirect_a_check(db, guard):
 
 
 def test_another_sessions_commit_neither_fakes_nor_hides_a_change(db, guard, connect):
-    client = connect(guard(check=[CONSERVED]))
+    client = connect(guard(check=[CONSERVED], isolation="repeatable read"))
     client.each("BEGIN", DEBIT)
     db.execute("INSERT INTO accounts VALUES (3, 100)")
     refused(client.sql("COMMIT"), "check_failed")
@@ -249,8 +249,8 @@ def test_another_sessions_commit_neither_fakes_nor_hides_a_change(db, guard, con
     assert db.balances() == [400, 100, 100, 7]
 
 
-def test_unchanged_raises_the_isolation_level_and_never_lowers_it(db, guard, connect):
-    client = connect(guard(check=[CONSERVED]))
+def test_isolation_raises_the_level_and_never_lowers_it(db, guard, connect):
+    client = connect(guard(check=[CONSERVED], isolation="repeatable read"))
     for opening, level in (
         (["BEGIN"], "repeatable read"),
         (["BEGIN ISOLATION LEVEL READ COMMITTED"], "repeatable read"),

@@ -5,7 +5,7 @@ import pytest
 from pgguard.policy.file.loading import load
 from pgguard.session.machine import Session
 from pgguard.session.record.events import Login, Observer
-from pgguard.session.state import Services
+from pgguard.session.services import Services
 from support.wire import Q, frame
 
 FATAL = frame("E", b"SFATAL\0VFATAL\0C57P01\0Mterminating connection\0\0")
@@ -35,8 +35,8 @@ def test_work_that_may_have_committed_is_never_called_lost(tmp_path, sql, replie
         session = Session(services, login, services.rules_for(login), {}, "", 1.0)
         session.from_client(Q(sql), 2.0)
         session.from_server(b"".join(replies[:count]) + FATAL, 3.0)
-        said = b"".join(session.state.to_client).lower()
+        said = session.take_for_client().lower()
         assert session.closed
         assert b"was kept" not in said, count
         assert b"next=retry" not in said, count
-        assert session.state.last_writing.outcome in ("committed", "unknown"), count
+        assert session.context.record.last_writing.outcome in ("committed", "unknown"), count

@@ -1,7 +1,5 @@
 """Who rolls a failed transaction back, and when."""
 
-import time
-
 import pytest
 from session.common import (
     BAD_READ,
@@ -19,6 +17,7 @@ from session.common import (
     wait_for_rollback,
 )
 
+from support.clocked import clocked
 from support.wire import Flush, Q, Sync, X, dial
 
 ABORTED = ["idle in transaction (aborted)"]
@@ -59,20 +58,20 @@ def test_a_client_that_does_not_use_its_savepoint_is_rolled_back_and_fenced(db, 
     assert db.balances() == UNTOUCHED
 
 
-def test_further_failures_do_not_extend_the_grace(db, guard):
-    client = dial(guard(savepoint_grace="200ms"))
+def test_further_failures_do_not_extend_the_grace(db):
+    client = clocked(db, savepoint_grace="10s")
     attempt(client, "BEGIN", DEBIT, "SAVEPOINT a", BAD_READ)
-    deadline = time.monotonic() + 30
-    while client.sql(CREDIT).rule != "transaction_failed":
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    for _ in range(10):
+        assert client.sql(CREDIT).rule is None
+        client.advance(1)
+    assert client.sql(CREDIT).rule == "transaction_failed"
     assert db.sessions() == ["idle"]
 
 
-def test_the_grace_does_not_end_a_transaction_that_has_recovered(db, guard):
-    client = dial(guard(savepoint_grace="300ms"))
+def test_the_grace_does_not_end_a_transaction_that_has_recovered(db):
+    client = clocked(db, savepoint_grace="300ms")
     client.run(*map(Q, ["BEGIN", DEBIT, "SAVEPOINT a", BAD_READ, "ROLLBACK TO a"]))
-    assert client.is_silent(0.5)
+    assert client.advance(3600).messages == []
     client.each(CREDIT, "COMMIT")
     assert db.balances() == MOVED
 

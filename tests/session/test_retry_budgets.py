@@ -1,7 +1,6 @@
 """An agent that keeps failing is stopped for a while."""
 
 import re
-import time
 
 from session.common import (
     BAD_READ,
@@ -16,8 +15,7 @@ from session.common import (
     transact,
 )
 
-from support import wait_until
-from support.wire import dial
+from support.clocked import clocked
 
 
 def test_the_budget_belongs_to_the_agent_and_survives_reconnects(db, guard, connect):
@@ -85,26 +83,31 @@ def test_rollback_pings_and_show_are_always_allowed(guard, connect):
     assert client.show("history")["attempts"][0]["sqlstate"] == "23505"
 
 
-def test_the_cooldown_ends_even_for_an_agent_that_keeps_knocking(guard):
-    client = dial(guard(retry_attempts=2, retry_cooldown="700ms"))
-    reply = client.run(*map(client.request, [BAD_READ, BAD_READ, READ])).split()[-1]
-    refused(reply, "budget_exhausted")
-    wait_until(lambda: client.sql(BAD_READ).rule is None, "the cooldown to end")
+def test_the_cooldown_ends_even_for_an_agent_that_keeps_knocking(db):
+    client = clocked(db, retry_attempts=2, retry_cooldown="1m")
+    attempt(client, BAD_READ, BAD_READ)
+    for _ in range(6):
+        refused(client.sql(READ), "budget_exhausted")
+        client.advance(10)
+    failed(client.sql(BAD_READ), "42703")
     assert client.sql(READ).value == "3"
 
 
-def test_time_spent_failing_exhausts_the_budget(guard):
-    client = dial(guard(retry_elapsed="200ms"))
+def test_time_spent_failing_exhausts_the_budget(db):
+    client = clocked(db, retry_elapsed="1m")
     failed(client.sql(BAD_READ), "42703")
-    time.sleep(0.3)
-    client.sql(BAD_READ)
+    client.advance(59)
+    failed(client.sql(BAD_READ), "42703")
+    client.advance(1)
+    failed(client.sql(BAD_READ), "42703")
     refused(client.sql(READ), "budget_exhausted")
 
 
-def test_an_exhausted_budget_lets_no_half_unit_commit(db, guard):
-    proxy = guard(retry_attempts=1, retry_cooldown="300ms", autocommit_writes="allow")
-    client = dial(proxy)
-    client.run(*map(client.request, [BAD_READ, "BEGIN"]))
-    time.sleep(0.4)
-    attempt(client, DEBIT, "ROLLBACK")
+def test_an_exhausted_budget_lets_no_half_unit_commit(db):
+    client = clocked(db, retry_attempts=1, retry_cooldown="1m", autocommit_writes="allow")
+    failed(client.sql(BAD_READ), "42703")
+    refused(client.sql("BEGIN"), "budget_exhausted", "E")
+    client.advance(60)
+    refused(client.sql(DEBIT), "transaction_failed")
+    client.each("ROLLBACK")
     assert db.balances() == UNTOUCHED

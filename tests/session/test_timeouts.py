@@ -16,6 +16,7 @@ from session.common import (
 )
 
 from support import wait_until
+from support.clocked import clocked
 from support.wire import CopyData, CopyDone, Flush, Q, Sync, X, dial
 
 # Long enough for a loaded machine to run the quick statements of these tests in time.
@@ -53,11 +54,11 @@ def test_each_statement_of_a_request_has_the_whole_limit(guard, connect):
     assert len(client.sql(*["SELECT pg_sleep(0.2)"] * 5).ok().tags) == 5
 
 
-def test_an_idle_session_meets_no_timer(guard):
+def test_an_idle_session_meets_no_timer(db):
     limits = ["statement_timeout", "idle_in_transaction_timeout", "transaction_timeout"]
-    client = dial(guard(**dict.fromkeys(limits, LIMIT)))
+    client = clocked(db, **dict.fromkeys(limits, LIMIT))
     client.sql("BEGIN", READ, "COMMIT").ok()
-    assert client.is_silent(0.7)
+    assert client.advance(86_400).messages == []
     client.sql("BEGIN", READ, "COMMIT").ok()
 
 

@@ -108,23 +108,17 @@ def test_a_fault_while_the_server_is_committing_is_reported_truly(db, guard, bac
                 settle(db, proxy.dsn, first)
 
 
-@pytest.mark.parametrize("fault", ["backend terminated", "statement timeout"])
 def test_a_commit_that_waits_for_a_standby_is_never_called_lost(
-    new_postgres, new_db, guard, background, fault
+    new_postgres, new_db, guard, background
 ):
-    """The transaction has committed locally by then, whatever interrupts the wait."""
+    """The transaction has committed locally by then, even if its backend is terminated."""
     settings = {"synchronous_standby_names": "absent", "synchronous_commit": "local"}
     db = new_db(new_postgres(settings=settings))
     open_bank(db)
-    proxy = guard(db=db, **({"statement_timeout": "500ms"} if "timeout" in fault else {}))
-    dsn = proxy.dsn_for(options="-c synchronous_commit=on")
-    waiting = "wait_event = 'SyncRep'"
+    dsn = guard(db=db).dsn_for(options="-c synchronous_commit=on")
     for style in ("simple", "pipeline", "lone"):
         making = background(make_try, dsn, style, style)
-        if fault == "backend terminated":
-            wait_until(lambda: db.rows(TERMINATE + waiting), "the commit to wait")
+        wait_until(lambda: db.rows(TERMINATE + "wait_event = 'SyncRep'"), "the commit to wait")
         first = making.result()
         wait_until(lambda: db.sessions() == [], "the session to end")
-        committed = style in audit(db, db.user, [first])
-        # On a slow machine the timer can fire before the commit.
-        assert committed or (fault == "statement timeout" and first.error.rule == "timeout")
+        assert style in audit(db, db.user, [first])

@@ -19,18 +19,15 @@ KIND_WORDS: Final = {
 
 
 class Permissions:
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, guards_writes: bool, guards_all: bool) -> None:
         self._forbidden = frozenset(Kind(kind) for kind in ALL_KINDS if kind not in profile.allow)
         self._allowed_words = ", ".join([KIND_WORDS[kind] for kind in profile.allow])
         self._names = NameRules(profile)
         self._routines = QualifiedGlobs(profile.routines)
         self._require_where = profile.require_where
         self._max_rows_changed = profile.max_rows_changed
-        inspects_changes = bool(profile.checks or profile.max_rows_changed)
-        self._inspects_commit: bool = inspects_changes or profile.read_only
-        self._guards_commit = inspects_changes or bool(
-            profile.max_rows_returned or profile.require_key or profile.duplicate_window
-        )
+        self._inspects_commit: bool = guards_all or profile.read_only
+        self._guards_commit = guards_writes or bool(profile.max_rows_returned)
         self.read_only: bool = profile.read_only
         # When true, refusal() never refuses.
         self.unrestricted: bool = not (

@@ -1,9 +1,9 @@
 """A profile in the form that sessions consult on every statement."""
 
-from enum import Enum
+from enum import Enum, IntEnum
 
 from pgguard.policy.decide.permissions import Permissions
-from pgguard.policy.file.model import Check, Profile
+from pgguard.policy.file.model import Profile
 
 
 class Autocommit(Enum):
@@ -12,30 +12,41 @@ class Autocommit(Enum):
     ALLOW = "allow"
 
 
+class Coverage(IntEnum):
+    """The transactions that a guard must see. Each level includes those before it."""
+
+    NONE = 0
+    ON_DEMAND = 1  # those with a key, a wrapper, or a function that might write
+    WRITES = 2  # those with any statement that might write
+    ALL = 3  # since even a plain read can write, through a view
+
+
 class Rules:
     """Durations that are off are 0, and caps that are off are -1."""
 
-    def __init__(self, profile: Profile, policy_hash: str = "") -> None:
+    def __init__(self, profile: Profile, coverage: Coverage, policy_hash: str) -> None:
+        """`coverage` is the widest that any of the profile's guards asks for."""
+        self.profile = profile
         self.name: str = profile.name
         self.policy_hash = policy_hash
         self.mode: str = profile.mode
         self.enforcing = profile.mode == "enforce"
-        self.permissions = Permissions(profile)
+        self.guards_writes = coverage >= Coverage.WRITES
+        self.guards_all = coverage is Coverage.ALL
+        self.permissions = Permissions(profile, self.guards_writes, self.guards_all)
         self.read_only = self.permissions.read_only
         self.autocommit = Autocommit(profile.autocommit_writes)
         self.has_routines = bool(profile.routines)
 
         self.recovers = profile.recovery != "off"
-        self.guards_reads = self.enforcing and profile.recovery == "savepoint"
+        self.saves_reads = self.enforcing and profile.recovery == "savepoint"
         self.savepoint_grace: float = profile.savepoint_grace
         self.failed_commit_raises = profile.failed_commit == "error"
         self.annotates = self.enforcing and profile.annotate_errors
 
         self.require_key: bool = profile.require_key
-        self.duplicate_window = profile.duplicate_window or 0.0
-        self.checks: tuple[Check, ...] = tuple(profile.checks)
-        self.max_rows_changed = _cap(profile.max_rows_changed)
-        self.max_rows_returned = _cap(profile.max_rows_returned)
+        self.max_rows_returned: int = profile.max_rows_returned or -1
+        self.isolates = profile.isolation is not None
 
         self.statement_timeout = profile.statement_timeout or 0.0
         self.transaction_timeout = profile.transaction_timeout or 0.0
@@ -46,22 +57,9 @@ class Rules:
 
         self.timed = bool(self.statement_timeout or self.transaction_timeout or self.idle_timeout)
         self.budgeted = bool(self.retry_attempts or self.retry_elapsed)
-        # The server is asked what each transaction changed.
-        self.surveys = bool(self.checks) or self.max_rows_changed >= 0
-        self.repeatable = any(check.unchanged for check in self.checks)
         # pgguard may stop a statement that is running, so no commit can be queued behind one.
-        self.interrupts = self.enforcing and bool(
+        self.interrupts = bool(
             self.max_rows_returned >= 0 or self.statement_timeout or self.transaction_timeout
         )
         # Any transaction may need statements of pgguard's own.
-        self.intervenes = bool(
-            self.read_only
-            or self.surveys
-            or self.interrupts
-            or self.require_key
-            or self.duplicate_window
-        )
-
-
-def _cap(limit: int | None) -> int:
-    return -1 if limit is None else limit
+        self.intervenes = self.guards_writes or self.interrupts

@@ -26,20 +26,18 @@ def write_outside_transaction(statement: Statement, require_key: bool) -> Refusa
     )
 
 
-def hidden_write(require_key: bool) -> Refusal:
+def hidden_write(read_only: bool, require_key: bool) -> Refusal:
+    """What looked like a read, and was run read-only, tried to write."""
+    tried = "This query tried to write, through a function or a row lock,"
+    if read_only:
+        return Refusal(
+            Rule.NOT_ALLOWED,
+            f"{tried} and this login is read-only.",
+            "Do not retry it. Send only queries that read, and report that the change needs "
+            "another login.",
+        )
     return Refusal(
-        Rule.WRITE_OUTSIDE_TRANSACTION,
-        "This query tried to write, through a function or a row lock, outside a transaction.",
-        _as_unit(require_key),
-    )
-
-
-def hidden_write_not_allowed() -> Refusal:
-    return Refusal(
-        Rule.NOT_ALLOWED,
-        "This query tried to write, through a function or a row lock, and this login is read-only.",
-        "Do not retry it. Send only queries that read, and report that the change needs "
-        "another login.",
+        Rule.WRITE_OUTSIDE_TRANSACTION, f"{tried} outside a transaction.", _as_unit(require_key)
     )
 
 
@@ -70,9 +68,10 @@ def setting_before_begin() -> Refusal:
 def phantom_transaction() -> Refusal:
     return Refusal(
         Rule.PHANTOM_TRANSACTION,
-        "Your tool wraps each call in its own BEGIN and COMMIT, so your BEGIN opened nothing and "
-        "each later call would commit alone.",
-        "Send all the statements of the change together in one call, separated by semicolons.",
+        "Your tool wraps each call in its own BEGIN and COMMIT, so your BEGIN opened nothing: "
+        "this call would have committed at once, and each later call alone.",
+        "Send all the statements of the change together in one call, separated by semicolons. "
+        "If that call has a BEGIN, end it with its own COMMIT or ROLLBACK.",
     )
 
 
@@ -177,3 +176,7 @@ def too_many_rows_returned(limit: int) -> Refusal:
 
 def timeout(what: str, seconds: float, advice: str) -> Refusal:
     return Refusal(Rule.TIMEOUT, f"{what} for longer than the {seconds:g}s allowed.", advice)
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -17,6 +17,7 @@ from pgguard.policy.file.values import (
     Label,
     LoginPattern,
     Many,
+    SettingPattern,
     Some,
     TableName,
     TablePattern,
@@ -90,6 +91,8 @@ class Profile(Table):
     """Writes outside BEGIN: refuse all, run one per request, or run all."""
     routines: Many[FunctionPattern] = ()
     """Functions and procedures that are a whole unit of work, so that they need no BEGIN."""
+    isolation: Literal["repeatable read", "serializable"] | None = None
+    """The least isolation level of a transaction. Without it, the client's is never changed."""
     recovery: Literal["rollback", "savepoint", "off"] = "rollback"
     """What pgguard does about a failed transaction."""
     savepoint_grace: Duration = Field(default="10s")  # type: ignore[assignment]
@@ -102,6 +105,8 @@ class Profile(Table):
     """Refuse a writing transaction that has no idempotency key."""
     duplicate_window: Duration | None = None
     """Roll back a transaction that repeats one committed within this time."""
+    scope_settings: Many[SettingPattern] = ("*.*",)
+    """Custom settings, such as a tenant's id, whose values make the same SQL different work."""
     max_rows_changed: Count | None = None
     """The most rows that a transaction may change, triggers and cascades included."""
     allow: Many[KindName] = ALL_KINDS

@@ -101,6 +101,12 @@ def _table_name(text: str) -> str:
     return text
 
 
+def _setting_pattern(text: str) -> str:
+    if "." not in _name_pattern(text):
+        raise ValueError(f"{text!r} is not a custom setting, which has a dot, as in 'app.tenant'")
+    return text.lower()
+
+
 Item = TypeVar("Item")
 # TOML's arrays arrive as lists. Only the container is converted: its items stay strict.
 Many = Annotated[tuple[Item, ...], Strict(False), Field(max_length=MAX_ITEMS)]
@@ -115,4 +121,5 @@ LoginPattern = Annotated[str, AfterValidator(_name_pattern)]
 FunctionPattern = Annotated[str, AfterValidator(_function_pattern)]
 DeniedFunction = Annotated[str, AfterValidator(_denied_function)]
 TablePattern = Annotated[str, AfterValidator(_table_pattern)]
+SettingPattern = Annotated[str, AfterValidator(_setting_pattern)]
 TableName = Annotated[str, AfterValidator(_table_name)]

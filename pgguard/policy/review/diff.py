@@ -173,6 +173,9 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "annotate_errors": _SAFEGUARD,
     "require_key": _SAFEGUARD,
     "duplicate_window": _FLOOR,
+    # With more settings in it, less work counts as a repeat.
+    "scope_settings": _permitted,
+    "isolation": _ranked("serializable", "repeatable read", None),
     "max_rows_changed": _CEILING,
     "allow": _kinds,
     "tables": _permitted,

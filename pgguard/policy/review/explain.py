@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Final
 
 from pgguard.policy.decide import wording
+from pgguard.policy.decide.block import Block, Wrapper
+from pgguard.policy.decide.plan import Plan, QueryNames, QueryPlan
 from pgguard.policy.decide.refusal import Refusal
-from pgguard.policy.decide.rehearsal import Step, explain
-from pgguard.policy.decide.standing import Wrapper
+from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Policy, Profile
 from pgguard.policy.review.overlap import TooIntricateError, cases
 from pgguard.sql.analysis import analyze
-from pgguard.sql.facts import Dialect
+from pgguard.sql.facts import Control, Dialect, Statement
 
 WRAPPED: Final = {
     Wrapper.NONE: "",
@@ -50,20 +51,28 @@ def profile_for(policy: Policy, user: str, database: str | None) -> Profile:
     return matches.popitem()[1]
 
 
-def explain_text(profile: Profile, text: bytes, in_transaction: bool = False) -> list[Verdict]:
-    script = analyze(b"BEGIN;" + text if in_transaction else text, Dialect())
+def explain_text(rules: Rules, text: bytes, in_transaction: bool = False) -> list[Verdict]:
+    """The verdicts on a text sent as one Query on a new session."""
+    script = analyze(text, Dialect())
     if script.problem is not None:
         return [_refused("(the whole text)", None, wording.unreadable(script.problem))]
-    steps = explain(profile, script)
-    return [_verdict(step, profile) for step in steps[int(in_transaction) :]]
+    names = QueryNames()
+    statements = tuple(names.resolve(statement) for statement in script.statements)
+    block = Block()
+    if in_transaction:
+        block.assume_open()
+    query = QueryPlan(rules, block, statements, False)
+    while query.advance():
+        pass
+    return [_verdict(*planned, rules) for planned in zip(statements, query.plans, strict=True)]
 
 
-def _verdict(step: Step, profile: Profile) -> Verdict:
-    statement = step.statement
+def _verdict(statement: Statement, plan: Plan, rules: Rules) -> Verdict:
     text = statement.redacted or statement.command
-    if step.refusal is not None:
-        return _refused(text, statement.kind.value, step.refusal)
-    reason = WRAPPED[step.wrapper] if profile.mode == "enforce" else ""
+    if plan.refusal is not None:
+        return _refused(text, statement.kind.value, plan.refusal)
+    begins = statement.control is Control.BEGIN
+    reason = WRAPPED[plan.wrapper] if rules.enforcing and not begins else ""
     return Verdict(text, statement.kind.value, "allowed", None, reason)
 
 

@@ -105,8 +105,20 @@ def _writes(profile: Profile, with_sql: bool) -> Iterator[str]:
         yield f"Work that repeats a commit of the past {window} is refused, unless newly keyed."
     elif not profile.require_key:
         yield "Work with no key is applied as often as it is sent."
+    settings = [f"a setting that matches {each}" for each in profile.scope_settings]
+    scope = _series(["search_path", "role", *settings], "or")
+    yield f"The same SQL is other work when it differs in {scope}."
+    if profile.isolation:
+        yield f"Transactions run at {profile.isolation.upper()} or above."
+    else:
+        yield "Transactions keep the isolation level that the client chose."
     for check in profile.checks:
         yield _check(check, with_sql)
+    if any(check.unchanged for check in profile.checks) and not profile.isolation:
+        yield (
+            "At READ COMMITTED, another session's commit can fail an unchanged check falsely, or "
+            "hide a change by cancelling it exactly."
+        )
     if not profile.checks:
         yield "No check guards the data."
 

@@ -61,6 +61,11 @@ def _gaps(profile: Profile) -> Iterator[tuple[str, str]]:
         yield "allow", "DO counts as a write and can hold DDL. Any table or function rule stops it."
     if "maintenance" in profile.allow and "ddl" not in profile.allow:
         yield "allow", "Maintenance includes creating and dropping indexes and databases."
+    if profile.isolation == "repeatable read":
+        yield (
+            "isolation",
+            "Code that takes a lock and then reads will see data from before the lock.",
+        )
     for table in profile.tables or ():
         if table != table.lower():
             yield "tables", f"{table} matches only a name created in quotes with those capitals."

@@ -1,7 +1,7 @@
 """What is remembered about an agent across its connections: its history and its retry budget."""
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import Final
 
 from pgguard.policy.decide.refusal import Refusal, Rule
@@ -14,6 +14,8 @@ MAX_HISTORY: Final = 32
 MAX_READS_REMEMBERED: Final = 8
 MAX_COMMITS: Final = 3
 MAX_FAILURES_LISTED: Final = 5
+# Contention and lost connections, after which the right thing is to send the same work again.
+_BLAMELESS: Final = ("40001", "40P01", "55P03", "08", "57P")
 
 
 class Budget:
@@ -27,6 +29,8 @@ class Budget:
         self._lifts_at = 0.0
 
     def fail(self, rules: Rules, attempt: Attempt, was_write: bool) -> None:
+        if not _costs_a_retry(attempt):
+            return
         now = attempt.ended
         if self.failures and rules.retry_elapsed and not self._lifts_at:
             # Failures this far apart are not one run of retries.
@@ -69,32 +73,26 @@ class Budget:
         self._lifts_at = 0.0
 
 
+def _costs_a_retry(attempt: Attempt) -> bool:
+    rule = attempt.rule
+    if attempt.fenced and rule in (Rule.TRANSACTION_FAILED, Rule.NOTHING_COMMITTED):
+        return False  # the failure that these follow from has been judged
+    if rule is Rule.BUDGET_EXHAUSTED or rule is Rule.ALREADY_APPLIED:
+        return False
+    # With no SQLSTATE, it was the client's own connection that broke.
+    return bool(attempt.sqlstate) and not attempt.sqlstate.startswith(_BLAMELESS)
+
+
 def _describe(attempt: Attempt) -> str:
     cause = attempt.sqlstate if attempt.rule is None else attempt.rule.value
     return f"{attempt.failed_command or 'a request'} failed with {cause}"
 
 
-class Ring:
-    """The latest attempts, in no order."""
-
-    def __init__(self, size: int) -> None:
-        self.attempts: list[Attempt] = []
-        self._size = size
-        self._oldest = 0
-
-    def add(self, attempt: Attempt) -> None:
-        if len(self.attempts) < self._size:
-            self.attempts.append(attempt)
-        else:
-            self.attempts[self._oldest] = attempt
-            self._oldest = (self._oldest + 1) % self._size
-
-
 class Agent:
     def __init__(self) -> None:
         # Kept apart, so that a run of good reads does not push out a write or a failure.
-        self._reads = Ring(MAX_READS_REMEMBERED)
-        self._notable = Ring(MAX_HISTORY)
+        self._reads: deque[Attempt] = deque(maxlen=MAX_READS_REMEMBERED)
+        self._notable: deque[Attempt] = deque(maxlen=MAX_HISTORY)
         self._remembered = 0
         self.commits: list[Attempt] = []
         self.last_writing: Attempt | None = None
@@ -102,9 +100,9 @@ class Agent:
 
     def remember(self, attempt: Attempt) -> None:
         self._remembered += 1
-        attempt.place = self._remembered
+        attempt.take_place(self._remembered)
         is_notable = attempt.writing or attempt.result is not Result.SUCCEEDED
-        (self._notable if is_notable else self._reads).add(attempt)
+        (self._notable if is_notable else self._reads).append(attempt)
         if attempt.writing:
             self.last_writing = attempt
             if attempt.outcome is Outcome.COMMITTED and attempt.write_count:
@@ -115,7 +113,7 @@ class Agent:
             self.budget.succeed(attempt)
 
     def history(self) -> list[Attempt]:
-        return sorted(self._notable.attempts + self._reads.attempts, key=lambda each: each.place)
+        return sorted(self._notable + self._reads, key=lambda each: each.place)
 
 
 class Agents:

@@ -9,6 +9,8 @@ from mypy_extensions import mypyc_attr
 from pgguard.policy.decide.refusal import Rule
 from pgguard.sql.facts import Kind, Statement
 
+# Version 1 had no number. Its markers were made with no regard to scope.
+RECEIPT_VERSION: Final = 2
 MAX_LISTED_WRITES: Final = 100
 MAX_LISTED_STATEMENTS: Final = 20
 
@@ -83,9 +85,10 @@ class Attempt:
     def id(self) -> str:
         return f"{self.session_id}-{self.number}"
 
-    def add_statement(self, statement: Statement, now: float) -> None:
+    def add_statement(self, statement: Statement, now: float, fenced: bool) -> None:
         if self.statement_count == 0:
             self.started = now
+            self.fenced = fenced
         if self.statement_count < MAX_LISTED_STATEMENTS:
             self.statements.append(statement)
         self.statement_count += 1
@@ -93,6 +96,18 @@ class Attempt:
 
     def has_listed(self, statement: Statement) -> bool:
         return statement is self._latest or any(each is statement for each in self.statements)
+
+    def note_writing(self) -> None:
+        self.writing = True
+
+    def note_key(self, key: str) -> None:
+        self.key = key
+
+    def note_read(self) -> None:
+        self.has_read = True
+
+    def note_possible_commit(self) -> None:
+        self.may_have_committed = True
 
     def add_write(self, statement: Statement, rows: int) -> None:
         if self.write_count < MAX_LISTED_WRITES:
@@ -107,12 +122,61 @@ class Attempt:
         self.write_count = count
         self.tagged_rows = tagged_rows
 
+    def wrote_nothing(self) -> None:
+        """The server says that the functions which might have written did not."""
+        self.writing = False
+        self.keep_writes(0, 0)
+
+    def note_changes(self, rows_by_table: dict[str, int]) -> None:
+        self.writing = self.writing or bool(rows_by_table)
+        if self.writing:
+            self.changed_rows = rows_by_table
+
+    def note_check(self, name: str, passed: bool) -> None:
+        self.checks = {**(self.checks or {}), name: passed}
+
+    def note_original(self, receipt: object) -> None:
+        self.original = receipt
+
+    def set_result(self, result: Result) -> None:
+        self.result = result
+
+    def blame_rule(self, rule: Rule) -> None:
+        self.rule = rule
+
+    def blame(self, sqlstate: str, statement: Statement | None) -> None:
+        self.sqlstate = sqlstate
+        if statement is not None:
+            self.failed_command = statement.command
+
+    def split_off(self) -> "Attempt":
+        """An attempt for one failed read, which this transaction outlives."""
+        read = Attempt(self.session_id, self.number)
+        read.result = Result.FAILED
+        self.result = Result.SUCCEEDED
+        self.number += 1
+        return read
+
+    def end(self, outcome: Outcome, now: float) -> None:
+        if self.original is not None and self.rule is Rule.ALREADY_APPLIED:
+            outcome = Outcome.ALREADY_APPLIED
+        elif outcome is Outcome.ROLLED_BACK and self.may_have_committed:
+            outcome = Outcome.UNKNOWN
+        self.outcome = outcome
+        self.ended = now
+        if self.statement_count == 0:
+            self.started = now
+
+    def take_place(self, place: int) -> None:
+        self.place = place
+
     def rows_changed(self) -> int:
         return self.tagged_rows if self.changed_rows is None else sum(self.changed_rows.values())
 
     def receipt(self) -> dict[str, object]:
         """Holds names and counts, and of the client's values only the key."""
         receipt: dict[str, object] = {
+            "version": RECEIPT_VERSION,
             "id": self.id,
             "outcome": self.outcome.value,
             "key": self.key or None,
@@ -129,6 +193,10 @@ class Attempt:
         if self.original is not None:
             receipt["original"] = self.original
         return receipt
+
+    def receipt_once_committed(self, now: float) -> dict[str, object]:
+        """What the ledger stores, in the transaction itself."""
+        return {**self.receipt(), "outcome": Outcome.COMMITTED.value, "ended_at": timestamp(now)}
 
     def summary(self) -> dict[str, object]:
         """The attempt as history and the audit log show it."""

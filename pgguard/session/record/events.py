@@ -40,6 +40,9 @@ class Count:
     def __init__(self) -> None:
         self.value = 0
 
+    def add(self) -> None:
+        self.value += 1
+
 
 class Durations:
     """`counts` has one entry for each of BUCKET_SECONDS and one for the rest; not cumulative."""
@@ -73,16 +76,27 @@ class Totals:
 
 
 class Login:
-    """Who a session is. All but `session_id` are the client's own text."""
+    """Who a session is. All text but `session_id` is the client's own."""
 
     def __init__(
-        self, session_id: str, user: str, database: str, application_name: str, address: str
+        self,
+        session_id: str,
+        user: str,
+        database: str,
+        application_name: str,
+        address: str,
+        settings: tuple[str, ...] = (),
     ) -> None:
         self.session_id = session_id
         self.user = user
         self.database = database
         self.application_name = application_name
         self.address = address
+        self.settings = settings  # the names of those in its startup packet
+        self.backend_pid = 0  # as the cancel key has it, which a pooler makes up
+
+    def take_cancel_key(self, key: bytes) -> None:
+        self.backend_pid = int.from_bytes(key[:4])
 
 
 class Vitals:
@@ -101,6 +115,30 @@ class Vitals:
         self.errors = 0
         self.recoveries = 0
         self.rows_changed = 0  # in committed transactions
+
+    def take_profile(self, profile: str, mode: str, policy_hash: str) -> None:
+        self.profile = profile
+        self.mode = mode
+        self.policy_hash = policy_hash
+
+    def show(self, activity: Activity, transaction_started: float) -> None:
+        self.activity = activity
+        self.transaction_started = transaction_started
+
+    def count_statement(self) -> None:
+        self.statements += 1
+
+    def count_refusal(self) -> None:
+        self.refusals += 1
+
+    def count_error(self) -> None:
+        self.errors += 1
+
+    def count_recovery(self) -> None:
+        self.recoveries += 1
+
+    def count_rows(self, rows: int) -> None:
+        self.rows_changed += rows
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -1,0 +1,140 @@
+"""The statements that evaluate a check, between `PIN_SETTINGS` and `RESTORE_SETTINGS`.
+
+A first value is wanted only if the transaction turns out to change the check's tables. So a cursor
+keeps the snapshot from before the first write, over query_to_xml(), which reads its query under
+that snapshot but plans it, locks for it and runs it only when it is fetched.
+"""
+
+import re
+from functools import lru_cache
+from typing import Final
+
+from pgguard.sql.analysis import analyze
+from pgguard.sql.facts import Dialect
+
+MAX_ROWS: Final = 1000
+
+# A check must not depend on the client's search_path, nor lose digits to its float output.
+PIN_SETTINGS: Final = b"""
+    SELECT pg_catalog.set_config('search_path', 'pg_catalog, public, pg_temp', true),
+        pg_catalog.set_config('extra_float_digits', '3', true)
+    FROM pg_catalog.set_config(
+            'pgguard.search_path', pg_catalog.current_setting('search_path'), true) path,
+        pg_catalog.set_config(
+            'pgguard.float_digits', pg_catalog.current_setting('extra_float_digits'), true) digits
+"""
+RESTORE_SETTINGS: Final = b"""
+    SELECT set_config('search_path', current_setting('pgguard.search_path'), true),
+        set_config('extra_float_digits', current_setting('pgguard.float_digits'), true)"""
+TAKE_TURN: Final = b"SELECT pg_advisory_xact_lock(hashtextextended('pgguard check ' || $1, 0))"
+
+_AS_XML: Final = "pg_catalog.query_to_xml({}, true, false, '')"
+_XML_VALUE: Final = re.compile(rb"<v>([0-9a-f]*)</v>")
+_FIELD: Final = re.compile(r'[(,](?:"((?:[^"\\]|\\.|"")*)"|([^,)]*))', re.DOTALL)
+_ESCAPE: Final = re.compile(r'[\\"](.)', re.DOTALL)
+
+Values = list[list[str | None]]
+
+
+def _literal(text: str) -> str:
+    """Whatever standard_conforming_strings is."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _array(texts: list[str]) -> str:
+    return f"ARRAY[{', '.join([_literal(text) for text in texts])}]::name[]"
+
+
+def _rows_of(query: str) -> str:
+    """Each row as a record's text, in hexadecimal, which XML leaves alone."""
+    value = "encode(textsend(pgguard_check::text), 'hex')"
+    return f"SELECT {value} AS v FROM ({query}\n) pgguard_check LIMIT {MAX_ROWS + 1}"
+
+
+def _reach(query: str, tables: tuple[str, ...], with_children: bool) -> str:
+    """What the query reads and calls, through views too, from the catalog alone."""
+    statement = analyze(query.encode(), Dialect()).statements[0]
+    names = sorted({*tables, *[str(table) for table in statement.tables]})
+    bare_names = _array([name.partition(".")[2] for name in names])
+    functions = sorted({function.name for function in statement.functions})
+    children = "UNION ALL SELECT inhrelid FROM pg_inherits WHERE inhparent = reached.oid"
+    # An oid could belong to both a relation and a function, which would only widen the reach.
+    return f"""
+    WITH RECURSIVE reached(oid) AS (
+        SELECT oid FROM pg_class WHERE relname = ANY ({bare_names})
+            AND (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || '.' || relname
+                = ANY (ARRAY[{", ".join([_literal(name) for name in names])}])
+        UNION
+        SELECT oid FROM pg_proc WHERE proname = ANY ({_array(functions)}) AND oid >= 16384
+        UNION
+        SELECT unnest(ARRAY(
+            SELECT refobjid FROM pg_depend
+            WHERE classid = 'pg_rewrite'::regclass AND refobjid >= 16384 AND objid = (
+                SELECT oid FROM pg_rewrite WHERE ev_class = reached.oid AND rulename = '_RETURN')
+            {children if with_children else ""}
+        )) FROM reached
+    ), found AS (SELECT ARRAY(SELECT oid FROM reached) AS oids)"""
+
+
+# These see the present, whatever the snapshot.
+_IS_LIVE: Final = """(
+    EXISTS (SELECT FROM pg_proc WHERE oid = ANY (oids) AND provolatile = 'v' OFFSET 0)
+    OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (oids) AND relkind IN ('f', 'S') OFFSET 0))"""
+# A snapshot shows a truncated or rewritten table as empty.
+_WAS_REPLACED: Final = """EXISTS (
+    SELECT FROM pg_class WHERE oid = ANY (oids) AND relfilenode <> 0
+        AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid) OFFSET 0)"""
+
+
+class CheckSql:
+    def __init__(self, number: int, query: str, tables: tuple[str, ...], codec: str) -> None:
+        """Raises UnicodeEncodeError if the client's encoding cannot spell the check."""
+        cursor = f'"pgguard.check.{number}"'
+        reach = _reach(query, tables, True)
+        facts = f"{reach} SELECT {_IS_LIVE}, {_WAS_REPLACED}, array_to_string(oids, ' ') FROM found"
+        self._query = query
+        self._codec = codec
+        self.value = _rows_of(query).encode(codec)
+        self.declare = (
+            f"DECLARE {cursor} NO SCROLL CURSOR FOR "
+            f"SELECT {_AS_XML.format('$1')}, {_AS_XML.format('$2')}"
+        ).encode()
+        self.declare_parameters = (self.value, _rows_of(facts).encode(codec))
+        self.fetch = f"FETCH {cursor}".encode()
+        self.value_if_live = (
+            f"{_reach(query, tables, False)} "
+            f"SELECT CASE WHEN {_IS_LIVE} THEN {_AS_XML.format('$1')} END FROM found"
+        ).encode(codec)
+        self.reaches_any = f"""{reach} SELECT EXISTS (
+            SELECT FROM pg_class WHERE oid = ANY (oids)
+                AND relname::text = ANY (ARRAY(SELECT json_array_elements_text($1))) OFFSET 0
+        ) FROM found""".encode(codec)
+
+    def are_equal(self, columns: list[int]) -> bytes:
+        """Compares $1 with $2, $3 with $4 and so on, as values of these columns' types."""
+        names = ", ".join([f"c{column}" for column in range(max(columns) + 1)])
+        typed = "coalesce((SELECT c{} FROM shape), ${})"
+        tests = [
+            f"{typed.format(column, 2 * at + 1)} = {typed.format(column, 2 * at + 2)}"
+            for at, column in enumerate(columns)
+        ]
+        shape = f"WITH shape({names}) AS (SELECT * FROM ({self._query}\n) pgguard_check LIMIT 0)"
+        return f"{shape} SELECT {' AND '.join(tests)}".encode(self._codec)
+
+
+@lru_cache(maxsize=1024)
+def check_sql(number: int, query: str, tables: tuple[str, ...], codec: str) -> CheckSql:
+    return CheckSql(number, query, tables, codec)
+
+
+def read_values(rows: list[bytes], codec: str) -> Values:
+    records = [bytes.fromhex(row.decode()).decode(codec, "replace") for row in rows]
+    return [[_field(match) for match in _FIELD.finditer(record)] for record in records]
+
+
+def read_xml(xml: bytes | None, codec: str) -> Values:
+    return read_values(_XML_VALUE.findall(xml or b""), codec)
+
+
+def _field(match: re.Match[str]) -> str | None:
+    return match[2] or None if match[1] is None else _ESCAPE.sub(r"\1", match[1])

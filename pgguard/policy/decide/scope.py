@@ -1,0 +1,38 @@
+"""The scope of work: what makes the same SQL do something else."""
+
+import re
+from typing import Final
+
+_SCHEMA: Final = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
+_OPTION: Final = re.compile(r"(?:^|(?<!\\)\s)(?:-c\s*|--)([^\s=]+)=")
+_DEFAULT_PATH: Final = ["$user", "public"]
+
+# Nothing for the default scope, in which work is compared just as it was before there were scopes.
+Scope = dict[str, object]
+
+
+def scope_of(search_path: str, role: str, settings: dict[str, str]) -> Scope:
+    """`role` is empty while it is the login's own, and so is a setting that is not set."""
+    path = [
+        quoted.replace('""', '"') or bare.lower() for quoted, bare in _SCHEMA.findall(search_path)
+    ]
+    scope: Scope = {name: settings[name] for name in sorted(settings) if settings[name]}
+    if role:
+        scope["role"] = role
+    if path != _DEFAULT_PATH:
+        scope["search_path"] = path
+    return scope
+
+
+def settings_in(options: str) -> list[str]:
+    """The names of the settings in a connection's `options`, as Postgres reads them."""
+    return [name.lower().replace("-", "_") for name in _OPTION.findall(options)]
+
+
+def scope_query(placeholders: list[str]) -> str:
+    """Gives `scope_of` its arguments: there is a placeholder for each custom setting's name."""
+    settings = "".join([f", pg_catalog.current_setting({each}, true)" for each in placeholders])
+    return (
+        "SELECT pg_catalog.current_setting('search_path'), CASE WHEN current_user "
+        f"OPERATOR(pg_catalog.<>) session_user THEN current_user END{settings}"
+    )

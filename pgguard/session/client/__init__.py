@@ -1,0 +1,1 @@
+"""The client's side: its messages, its names, and both protocols."""

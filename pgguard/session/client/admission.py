@@ -1,0 +1,156 @@
+"""Carries out a statement's plan, in either protocol: all that happens before it is sent."""
+
+from typing import Final
+
+from pgguard.policy.decide import wording
+from pgguard.policy.decide.block import (
+    Phase,
+    Wrapper,
+    commits,
+    could_write,
+    ends_transaction,
+    is_write,
+    runs_a_query,
+)
+from pgguard.policy.decide.plan import FORWARD, Plan, Route, plan_statement
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.session.client.names import MAX_NAMES
+from pgguard.session.context import Context
+from pgguard.session.flow import Aborted, Steps
+from pgguard.session.server.queue import Run
+from pgguard.session.server.waiting import drain, settle
+from pgguard.session.transaction import abort, lifecycle, read_savepoint, runner
+from pgguard.session.transaction.commit import clear_for_commit
+from pgguard.session.transaction.wrappers import set_wrapper
+from pgguard.sql.facts import Control, Kind, Naming, Statement
+from pgguard.wire import errors
+
+MAX_SAVEPOINTS: Final = 100_000
+# What Postgres would have said, had a wrapper not been open.
+_NO_TRANSACTION: Final = errors.warning(b"25P01", b"there is no transaction in progress")
+
+
+def decide(s: Context, statement: Statement, split: bool) -> Plan:
+    """The plan, within the session's limits. Observe mode counts its refusal and forwards."""
+    plan = plan_statement(s.rules, s.block, statement, split)
+    refusal = past_limits(s, statement)
+    if refusal is not None:
+        plan = Plan(plan.route, plan.wrapper, refusal)
+    if s.rules.enforcing:
+        return plan
+    if plan.refusal is not None:
+        abort.observe(s, plan.refusal, statement)
+    return FORWARD
+
+
+def past_limits(s: Context, statement: Statement) -> Refusal | None:
+    """The refusals that depend on what the agent and the session have used up."""
+    control = statement.control
+    if control is Control.SAVEPOINT and len(s.transaction.savepoints) >= MAX_SAVEPOINTS:
+        return wording.too_many("savepoints", MAX_SAVEPOINTS, "RELEASE each one after its use.")
+    if statement.naming is Naming.PREPARE and s.statements.is_full():
+        return too_many_names()
+    if not s.rules.budgeted or control is Control.ROLLBACK or statement.shows:
+        return None
+    # Work that is under way may finish, unless each of its reads is an attempt of its own.
+    starts_attempt = s.transaction.attempt.statement_count == 0 and not commits(statement)
+    if starts_attempt or (s.rules.saves_reads and statement.kind is Kind.READ):
+        return s.record.agent.budget.refusal(s.clock.now)
+    return None
+
+
+def too_many_names() -> Refusal:
+    remedy = "Close or DEALLOCATE those that are no longer needed, or reconnect."
+    return wording.too_many("prepared statements or portals", MAX_NAMES, remedy)
+
+
+def is_direct(s: Context, plan: Plan) -> bool:
+    """Whether the statement can be sent with no call of `admit`."""
+    return plan is FORWARD and not s.rules.saves_reads and not s.request.cancelled
+
+
+def enter_transaction(s: Context, statement: Statement, wrapper: Wrapper) -> Steps:
+    """Put the server in the transaction that the statement must be planned and run in."""
+    block = s.block
+    read_savepoint.release_if_shared(s)
+    if wrapper is not block.wrapper:
+        yield from set_wrapper(s, wrapper)
+    if s.transaction.work is None and block.is_writable() and runs_a_query(statement):
+        yield from runner.begin_guards(s, statement)
+    if block.phase is Phase.FENCED and statement.kind is Kind.READ:
+        s.fence.admit(statement)
+
+
+def admit(s: Context, statement: Statement, plan: Plan, identity: bytes) -> Steps:
+    """Refuse the statement, or send all that must reach the server just ahead of it."""
+    if plan.refusal is not None:
+        yield from abort.refuse(s, plan.refusal, statement)
+    if s.request.cancelled:
+        yield from abort.honour_cancel(s)
+    if plan.route is Route.GUARD:
+        yield from enter_transaction(s, statement, plan.wrapper)
+        if ends_transaction(statement):
+            yield from _before_end(s, statement)
+        elif s.transaction.work is not None and s.block.is_writable():
+            yield from _show_guards(s, statement, identity)
+    if s.request.cancelled and not commits(statement):
+        yield from abort.honour_cancel(s)
+    if s.request.failure is not None:
+        raise Aborted
+    if s.rules.saves_reads:
+        read_savepoint.before(s, statement)
+
+
+def _before_end(s: Context, statement: Statement) -> Steps:
+    wrapped = s.block.wrapper is not Wrapper.NONE
+    if wrapped:
+        yield from settle(s)
+        s.outbox.send(_NO_TRANSACTION)
+    if commits(statement) and (wrapped or s.block.phase is Phase.OPEN):
+        yield from clear_for_commit(s)
+
+
+def _show_guards(s: Context, statement: Statement, identity: bytes) -> Steps:
+    if statement.control is Control.SAVEPOINT:
+        depth = len(s.transaction.savepoints)
+        yield from runner.run(s, lambda guard: guard.before_savepoint(depth))
+    elif statement.command == "CLOSE" and not statement.name:
+        yield from runner.run(s, lambda guard: guard.before_close_all())
+    elif is_write(statement) or (could_write(statement) and not _is_read_only(s)):
+        yield from runner.run(s, lambda guard: guard.before_write(statement, identity))
+
+
+def _is_read_only(s: Context) -> bool:
+    """The ledger cannot be written there, and a read that does write is still caught at COMMIT."""
+    return s.rules.read_only or "READ ONLY" in s.block.modes
+
+
+def launch(s: Context, statement: Statement, run: Run) -> None:
+    """The statement is being sent now, by itself. Says whether the next must wait for its reply."""
+    opens = opens_afresh(s, statement)
+    lifecycle.start_statement(s, statement)
+    if opens:
+        # If it fails after all, the server skips what follows, and is idle.
+        s.block.complete(statement)
+        run.account()
+    elif _changes_later_plans(statement):
+        s.request.set_must_wait(True)
+
+
+def _changes_later_plans(statement: Statement) -> bool:
+    moves_transaction = statement.control is not Control.NONE or statement.standalone
+    return moves_transaction or statement.naming is not Naming.NONE
+
+
+def opens_afresh(s: Context, statement: Statement) -> bool:
+    if statement.control is not Control.BEGIN:
+        return False
+    return s.block.is_autocommit() and s.transaction.attempt.statement_count == 0
+
+
+def after_sending(s: Context, statement: Statement) -> Steps:
+    """For the two statements that something must follow, before any other is sent."""
+    if statement.copies_in:
+        yield from drain(s)
+    elif (depth := s.transaction.find_savepoint(statement.name)) >= 0:
+        yield from runner.run(s, lambda guard: guard.after_rollback_to(depth))

@@ -1,0 +1,55 @@
+"""One Query, or the extended-protocol messages up to a Sync."""
+
+from pgguard.session.transaction.failure import Failure
+from pgguard.sql.facts import Statement
+
+
+class Request:
+    def __init__(self) -> None:
+        self.number = 0
+        self.started = 0.0  # 0 between requests
+        self.failure: Failure | None = None
+        self.must_wait = False  # the next plan depends on a reply that is still due
+        self.cancelled = False  # by the client, and no error has come of it yet
+        self.sandboxed = False  # a read-only wrapper has run in it
+        self.has_committed = False
+        self.has_read_savepoint = False
+        self.crowded = False  # it has more than one statement
+        self._subject: Statement | None = None
+        self._executed = False
+
+    def start(self, now: float) -> None:
+        self.number += 1
+        self.started = now
+        self.must_wait = self.cancelled = self.sandboxed = self.has_committed = False
+        self.has_read_savepoint = self.crowded = self._executed = False
+        self._subject = None
+
+    def end(self) -> None:
+        self.started = 0.0
+        self.failure = None
+
+    def fail(self, failure: Failure) -> None:
+        self.failure = failure
+
+    def set_must_wait(self, must_wait: bool) -> None:
+        self.must_wait = must_wait
+
+    def set_cancelled(self, cancelled: bool) -> None:
+        self.cancelled = cancelled
+
+    def set_sandboxed(self, sandboxed: bool) -> None:
+        self.sandboxed = sandboxed
+
+    def set_read_savepoint(self, is_open: bool) -> None:
+        self.has_read_savepoint = is_open
+
+    def note_commit(self) -> None:
+        self.has_committed = True
+
+    def mention(self, statement: Statement | None, executes: bool) -> None:
+        if self._subject is None and not self._executed:
+            self._subject = statement
+        elif self._executed or self._subject is not statement:
+            self.crowded = True
+        self._executed = self._executed or executes

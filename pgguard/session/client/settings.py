@@ -1,0 +1,30 @@
+"""The custom settings that the client has visibly set. The server does not list them."""
+
+from typing import Final
+
+from pgguard.sql.facts import Kind, Setting, Statement
+
+MAX_CUSTOM_SETTINGS: Final = 1000
+
+
+class CustomSettings:
+    def __init__(self, at_login: tuple[str, ...]) -> None:
+        self.names: set[str] = set()
+        self.overflowed = False
+        self.changes = 0  # counts the statements that may have changed any setting
+        self._add(at_login)
+
+    def note_statement(self, statement: Statement) -> None:
+        if statement.setting is not Setting.NONE:
+            self.changes += 1
+            self._add(statement.settings)
+        elif statement.may_write and statement.kind is Kind.READ:
+            self.changes += 1
+
+    def _add(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            if "." in name and not name.startswith("pgguard.") and name not in self.names:
+                if len(self.names) < MAX_CUSTOM_SETTINGS:
+                    self.names.add(name)
+                else:
+                    self.overflowed = True

@@ -1,0 +1,54 @@
+"""From a client's text to its facts, and to the identity by which work is compared."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from hashlib import sha256
+
+from pgguard.policy.decide.block import could_write
+from pgguard.session.context import Context
+from pgguard.sql import lexer
+from pgguard.sql.facts import Naming, Script, Statement
+from pgguard.sql.reader import MAX_SQL_BYTES, too_large
+
+
+def read_sql(s: Context, text: bytes) -> Script | None:
+    """The facts, or None when `await_sql` must fetch them."""
+    size = len(text) + s.inbox.remaining
+    if size > MAX_SQL_BYTES or s.inbox.remaining:
+        return too_large(text, size)
+    return s.services.reader.read(text, s.dialect.current)
+
+
+def await_sql(s: Context, text: bytes) -> Generator[None, None, Script]:
+    s.client.hand_out(text)
+    while (script := s.client.take_script()) is None:
+        yield
+    return script
+
+
+def held_by_name(s: Context, statement: Statement) -> Statement | None:
+    """What the prepared statement or portal that an EXECUTE or FETCH names holds."""
+    names = s.portals if statement.naming is Naming.FETCH else s.statements
+    held = names.get(s.dialect.encode(statement.name))
+    if held is None or held.statement is None:
+        return None
+    if not held.fingerprint:
+        return held.statement
+    return replace(held.statement, origin=held.statement.origin + held.fingerprint)
+
+
+def fingerprint(s: Context, text: bytes) -> bytes:
+    if s.dialect.codec != "utf-8":
+        text = s.dialect.decode(text).encode()
+    return lexer.fingerprint(text)
+
+
+def identify(fingerprint: bytes, statement: Statement, parameters: bytes) -> bytes:
+    """The identity of one write. It is the same in both protocols, unless it has parameters."""
+    return sha256(fingerprint + statement.origin + parameters).digest()
+
+
+def needs_identity(s: Context, statement: Statement) -> bool:
+    if statement.key or s.block.key or s.block.session_key or s.rules.compares_work:
+        return could_write(statement)
+    return False

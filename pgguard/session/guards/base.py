@@ -1,0 +1,150 @@
+"""What a guard is, and what it may know of the transaction that it watches.
+
+A hook is a generator. It yields lists of statements, and is resumed when those that are `awaited`
+have been answered. It refuses by raising `Refused`. A guard never sends or waits by itself.
+"""
+
+from collections.abc import Generator
+from typing import ClassVar, Final, TypeVar
+
+from mypy_extensions import mypyc_attr
+
+from pgguard.policy.decide.block import Block
+from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.rules import Coverage, Rules
+from pgguard.policy.file.model import Profile
+from pgguard.session.client.dialect import ClientDialect
+from pgguard.session.client.settings import CustomSettings
+from pgguard.session.clock import Clock
+from pgguard.session.record.attempt import Attempt
+from pgguard.session.server.connection import Server
+from pgguard.session.server.own import Own
+from pgguard.sql.facts import Statement
+from pgguard.wire.errors import Error
+
+Rounds = Generator[list[Own], None, None]
+Kept = TypeVar("Kept")
+Peer = TypeVar("Peer", bound="Guard")
+
+# Yield this to go on once all that has been sent is answered, the client's statements included.
+WAIT: Final[list[Own]] = []
+# Yield this to go on once every guard that has not yielded it, and each that did before, is done.
+LAST: Final[list[Own]] = []
+
+
+class Refused(Exception):
+    """`afterwards` runs once the transaction is rolled back, and may raise a better refusal."""
+
+    def __init__(self, refusal: Refusal, afterwards: Rounds | None = None) -> None:
+        super().__init__(refusal.rule.value)
+        self.refusal = refusal
+        self.afterwards = afterwards
+
+
+class Memory:
+    """What guards keep from one of a session's transactions to the next. A reload empties it."""
+
+    def __init__(self, after_reload: bool) -> None:
+        self.after_reload = after_reload
+        self._kept: dict[type, object] = {}
+
+    def recall(self, kind: type[Kept]) -> Kept:
+        kept = self._kept.get(kind)
+        if not isinstance(kept, kind):
+            kept = self._kept[kind] = kind()
+        return kept
+
+
+class Work:
+    """One transaction as its guards see it."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        block: Block,
+        attempt: Attempt,
+        dialect: ClientDialect,
+        settings: CustomSettings,
+        server: Server,
+        clock: Clock,
+        memory: Memory,
+    ) -> None:
+        self.rules = rules
+        self.profile = rules.profile
+        self.block = block
+        self.attempt = attempt
+        self.dialect = dialect
+        self.settings = settings
+        self.server = server  # to read, not to send on
+        self.clock = clock
+        self.memory = memory
+        self.guards: list[Guard] = []
+
+    def summon_guards(self, kinds: tuple[type["Guard"], ...]) -> None:
+        for kind in kinds:
+            self.guards.append(kind(self))
+
+    def dismiss_guards(self) -> None:
+        self.guards.clear()
+
+    def find(self, kind: type[Peer]) -> Peer | None:
+        for guard in self.guards:
+            if isinstance(guard, kind):
+                return guard
+        return None
+
+    def peer(self, kind: type[Peer]) -> Peer:
+        """A guard that the caller lists in `needs`."""
+        guard = self.find(kind)
+        assert guard is not None
+        return guard
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Guard:
+    """One is made for each transaction that it covers."""
+
+    order: ClassVar[int] = 50  # in each round, the lower goes first and its refusal wins
+    needs: ClassVar[tuple[type["Guard"], ...]] = ()  # whose findings it reads; each goes first
+    compares_work: ClassVar[bool] = False  # it wants every write's identity, and COPY's data
+
+    @staticmethod
+    def coverage(profile: Profile) -> Coverage:
+        return Coverage.ALL
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+
+    def at_begin(self, first: Statement | None) -> Rounds | None:
+        """Ahead of the first statement that takes a snapshot or makes a savepoint."""
+        return None
+
+    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
+        """Ahead of each statement whose text shows that it may write."""
+        return None
+
+    def on_data(self, data: bytes) -> None:
+        """COPY data, as it passes."""
+
+    def before_savepoint(self, depth: int) -> Rounds | None:
+        """The time to put aside what `after_rollback_to` of this depth must bring back."""
+        return None
+
+    def after_rollback_to(self, depth: int) -> Rounds | None:
+        return None
+
+    def before_close_all(self) -> Rounds | None:
+        """The client's CLOSE ALL is about to close the guard's cursors too."""
+        return None
+
+    def before_commit(self) -> Rounds | None:
+        """The client's last statements may still be running: their results come with the first
+        answers."""
+        return None
+
+    def on_error(self, own: Own, error: Error) -> Rounds | None:
+        """Some guard's statement has failed, and the transaction is rolled back.
+
+        Unless its guard raises `Refused`, the client gets the error.
+        """
+        return None

@@ -1,0 +1,124 @@
+"""The profile's checks, each judged at the commit of a transaction that changed its tables."""
+
+from typing import ClassVar, Final
+
+from pgguard.ledger import check_sql
+from pgguard.ledger.check_sql import MAX_ROWS, Values, read_values
+from pgguard.policy.decide.rules import Coverage
+from pgguard.policy.file.model import Check, Profile
+from pgguard.session.guards.base import WAIT, Guard, Refused, Rounds, Work
+from pgguard.session.guards.first_values import CANNOT_RUN, FirstValues, check_failed, pinned
+from pgguard.session.guards.survey import Survey
+from pgguard.session.server.own import Own
+from pgguard.wire.errors import Error
+
+_MAX_VALUE_SHOWN: Final = 80
+_MAX_VALUES_COMPARED: Final = 5000
+_TRUE: Final[Values] = [["t"]]
+RESEND: Final = (
+    "Send every statement of the change together in one transaction, so that the check holds at "
+    "its end; if your tool commits each call, send them in one call."
+)
+
+
+class Checks(Guard):
+    order: ClassVar[int] = 30
+    needs: ClassVar[tuple[type[Guard], ...]] = (Survey, FirstValues)
+
+    @staticmethod
+    def coverage(profile: Profile) -> Coverage:
+        return Coverage.ALL if profile.checks else Coverage.NONE
+
+    def __init__(self, work: Work) -> None:
+        super().__init__(work)
+        self._comparing: tuple[Own, Refused] | None = None
+
+    def before_commit(self) -> Rounds:
+        yield WAIT
+        firsts = self.work.peer(FirstValues)
+        applying = [check for check in self.work.profile.checks if self._changed(check)]
+        # From here to the commit, so that two transactions cannot each pass and together fail.
+        turns = sorted([check.name for check in applying if check.after])
+        batch = [Own(check_sql.TAKE_TURN, (self.work.dialect.encode(name),)) for name in turns]
+        lasts: dict[str, Own] = {}
+        for check in applying:
+            if self._unchanged_tables(check):
+                break
+            batch += firsts.fetch(check)
+            if check.after or check.unchanged:
+                lasts[check.name] = firsts.ask(check, Own(firsts.sql_of(check).value))
+                batch.append(lasts[check.name])
+        if batch:
+            yield pinned(batch)
+        for check in applying:
+            self.work.attempt.note_check(check.name, False)
+            yield from self._judge(check, lasts.get(check.name))
+            self.work.attempt.note_check(check.name, True)
+
+    def on_error(self, own: Own, error: Error) -> Rounds | None:
+        # A type that has no equality, such as json, is equal only when its text is.
+        if self._comparing is not None and self._comparing[0] is own:
+            if error.sqlstate.startswith(("42", "0A", "22")):
+                raise self._comparing[1]
+        return None
+
+    def _changed(self, check: Check) -> list[str]:
+        changes = self.work.peer(Survey).changes
+        return [table for table in check.tables if any(table in each.family for each in changes)]
+
+    def _unchanged_tables(self, check: Check) -> list[str]:
+        """Those that `together` misses."""
+        changed = self._changed(check) if check.together else check.tables
+        return [table for table in check.tables if table not in changed]
+
+    def _judge(self, check: Check, last: Own | None) -> Rounds:
+        firsts = self.work.peer(FirstValues)
+        if missing := self._unchanged_tables(check):
+            fault = f"it changed {', '.join(self._changed(check))} but not {', '.join(missing)}"
+            raise check_failed(check, fault, RESEND)
+        if check.before and _within_limit(check, firsts.value(check)) != _TRUE:
+            advice = "Do not retry until that condition holds; report it."
+            raise check_failed(check, "its condition did not hold before the first write", advice)
+        if last is None:
+            return
+        values = read_values([row[0] or b"" for row in last.rows], self.work.dialect.codec)
+        if check.unchanged:
+            first = _within_limit(check, firsts.value(check))
+            yield from self._compare(check, first, _within_limit(check, values))
+        elif _within_limit(check, values) != _TRUE:
+            raise check_failed(check, "its condition does not hold after these changes", RESEND)
+
+    def _compare(self, check: Check, first: Values, last: Values) -> Rounds:
+        """Where the text differs, the type decides: 500 is 500.00, and '1.1' is not '1.10'."""
+        if first == last:
+            return
+        changed = check_failed(
+            check, f"its value went from {_show(first)} to {_show(last)}", RESEND
+        )
+        if [len(row) for row in first] != [len(row) for row in last]:
+            raise changed
+        columns: list[int] = []
+        values: list[bytes | None] = []
+        for before, after in zip(first, last, strict=True):
+            for column, (old, new) in enumerate(zip(before, after, strict=True)):
+                if old != new:
+                    if old is None or new is None or len(columns) == _MAX_VALUES_COMPARED:
+                        raise changed
+                    columns.append(column)
+                    values += [self.work.dialect.encode(old), self.work.dialect.encode(new)]
+        equal = Own(self.work.peer(FirstValues).sql_of(check).are_equal(columns), tuple(values))
+        self._comparing = (equal, changed)
+        yield pinned([equal])
+        if equal.value() != b"t":
+            raise changed
+
+
+def _within_limit(check: Check, values: Values) -> Values:
+    if len(values) > MAX_ROWS:
+        raise check_failed(check, f"it returns more than {MAX_ROWS} rows", CANNOT_RUN)
+    return values
+
+
+def _show(values: Values) -> str:
+    rows = [", ".join(["NULL" if value is None else value for value in row]) for row in values]
+    return "; ".join(rows)[:_MAX_VALUE_SHOWN] or "nothing"

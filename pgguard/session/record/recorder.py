@@ -1,0 +1,64 @@
+"""Enters what a session does in its counters, its agent's history and the observer's events."""
+
+from pgguard.policy.decide.refusal import Rule
+from pgguard.policy.decide.rules import Rules
+from pgguard.session.record.agents import Agent
+from pgguard.session.record.attempt import Attempt, Outcome, Result
+from pgguard.session.record.events import Login, Next, Observer, Recovery, Totals, Vitals
+from pgguard.sql.facts import Statement
+
+
+class Recorder:
+    def __init__(
+        self, observer: Observer, agent: Agent, login: Login, rules: Rules, now: float
+    ) -> None:
+        self._observer = observer
+        self._rules = rules
+        self.agent = agent
+        self.vitals = Vitals(login, now)
+        self.vitals.take_profile(rules.name, rules.mode, rules.policy_hash)
+        self.totals: Totals = observer.totals_for(self.vitals)
+        self.last_writing: Attempt | None = None
+
+    def take_profile(self, rules: Rules) -> None:
+        self._rules = rules
+        self.vitals.take_profile(rules.name, rules.mode, rules.policy_hash)
+        self.totals = self._observer.totals_for(self.vitals)
+
+    def statement(self, statement: Statement) -> None:
+        self.vitals.count_statement()
+        self.totals.statements[statement.kind].add()
+
+    def error(self, step: Next) -> None:
+        self.vitals.count_error()
+        self.totals.errors[step].add()
+
+    def refusal(self, attempt: Attempt, rule: Rule, statement: Statement | None) -> None:
+        enforcing = self._rules.enforcing
+        (self.totals.refusals if enforcing else self.totals.observed_refusals)[rule].add()
+        self.vitals.count_refusal()
+        if enforcing or attempt.rule is None:
+            attempt.blame_rule(rule)
+        self._observer.refused(self.vitals, rule, statement)
+
+    def recovery(self, result: Recovery) -> None:
+        self.vitals.count_recovery()
+        self.totals.recoveries[result].add()
+        self._observer.recovered(self.vitals, result)
+
+    def transaction(self, attempt: Attempt, was_write: bool) -> None:
+        if attempt.writing:
+            self.last_writing = attempt
+            if attempt.outcome is Outcome.COMMITTED:
+                self.vitals.count_rows(attempt.rows_changed())
+        self.attempt(attempt, was_write)
+        if not attempt.fenced:
+            self.totals.transactions[attempt.outcome].add()
+            self.totals.transaction_durations.observe(attempt.ended - attempt.started)
+
+    def attempt(self, attempt: Attempt, was_write: bool) -> None:
+        self.agent.remember(attempt)
+        if self._rules.budgeted and attempt.result is not Result.SUCCEEDED:
+            self.agent.budget.fail(self._rules, attempt, was_write)
+        if self._observer.wants_attempts:
+            self._observer.attempt_ended(self.vitals, attempt)

@@ -1,0 +1,36 @@
+"""When a session takes a reloaded policy: at each new transaction, and each fenced request."""
+
+from pgguard.policy.decide.block import Phase, Wrapper
+from pgguard.session import closing
+from pgguard.session.context import Context
+from pgguard.sql.facts import Control
+
+
+def is_stale(s: Context) -> bool:
+    return s.generation != s.services.generation
+
+
+def follow_policy(s: Context, mid_query: bool) -> None:
+    is_fenced = s.block.phase is Phase.FENCED
+    if s.request.failure is not None or s.server.queue.head is not None:
+        return
+    if s.request.started > 0 if is_fenced else _has_begun(s):
+        return
+    rules = s.services.rules_for(s.record.vitals.login)
+    if rules is None:
+        raise closing.no_profile(s)
+    # Observing would let the rest of a failed unit, or of a Query in pieces, commit by itself.
+    if rules.enforcing or not (is_fenced or mid_query):
+        s.adopt(rules)
+
+
+def _has_begun(s: Context) -> bool:
+    transaction = s.transaction
+    if transaction.work is not None or s.block.wrapper is not Wrapper.NONE:
+        return True
+    if s.portals.any_unstarted():
+        return True  # it was bound for the old policy's guards
+    attempt = transaction.attempt
+    if attempt.statement_count == 1 and attempt.statements[0].control is Control.BEGIN:
+        return transaction.follows_generation != s.services.generation
+    return attempt.statement_count > 0

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from proxy.common import last_words
 
-from support import wait_until, wire
+from support import wait_until
 from support.postgres import Certificates
 from support.proxy import policy_toml
 from support.wire import dial

@@ -19,9 +19,17 @@ class UnusableError(Exception):
 @dataclass(frozen=True)
 class Unit:
     key: str
-    begin: str
+    digest: str
+    modes: str
     body: str
     first_line: int  # the file's line on which the body starts
+    is_named: bool  # the key was given, and is not the file's hash
+
+    @property
+    def begin(self) -> str:
+        # A line comment, since nothing in a valid key can end one, as */ would end a block comment.
+        quoted = self.key.replace("'", "''")
+        return f"BEGIN {self.modes} -- pgguard key='{quoted}' digest='{self.digest}'"
 
     def line_at(self, position: int) -> int:
         """The file's line for a position in the body, in characters from 1."""
@@ -42,6 +50,7 @@ def read_unit(file: IO[str], key: str | None) -> Unit:
 
     statements = script.statements
     digest = hashlib.sha256(utf8.strip()).hexdigest()
+    is_named = key is not None or any(statement.key for statement in statements)
     key = _choose_key(statements, key, digest)
     start, end, modes = 0, len(utf8), ""
     if _is_wrapped(statements):
@@ -53,10 +62,8 @@ def read_unit(file: IO[str], key: str | None) -> Unit:
         if obstacle := _obstacle(statement):
             raise UnusableError(obstacle)
 
-    # A line comment, since nothing in a valid key can end one, as */ would end a block comment.
-    quoted = key.replace("'", "''")
-    begin = f"BEGIN {modes} -- pgguard key='{quoted}' digest='{digest}'"
-    return Unit(key, begin, utf8[start:end].decode(), 1 + utf8.count(b"\n", 0, start))
+    body, first_line = utf8[start:end].decode(), 1 + utf8.count(b"\n", 0, start)
+    return Unit(key, digest, modes, body, first_line, is_named)
 
 
 def _describe(problem: Problem, text: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Final
 
 import psycopg
@@ -10,10 +11,10 @@ import psycopg
 from pgguard.policy.decide.refusal import Rule
 from pgguard.run.connection import Connector
 from pgguard.run.file import Unit
+from pgguard.run.scoping import LEDGER_PAUSE, ask_outcome, scoped_key
 from pgguard.session.record.attempt import Outcome
 
 LEDGER_PATIENCE: Final = 30.0
-LEDGER_PAUSE: Final = 0.2
 
 Report = dict[str, Any]  # a receipt, with "error" and "note" where there is more to say
 
@@ -28,6 +29,7 @@ class Runner:
         self._unit = unit
         self._timeout = timeout
         self._session = ""
+        self._has_key = unit.is_named  # else the connection's scope will complete it
         self._commit_sent = False
         self._failure: Report | None = None
 
@@ -37,7 +39,7 @@ class Runner:
         if not self._session:
             return self._report(Outcome.ROLLED_BACK, note="No connection, so nothing was sent.")
 
-        status, stored = self._ask_ledger()
+        status, stored = self._ask_ledger() if self._has_key else (None, None)
         if status == "committed":
             if isinstance(stored, dict) and str(stored.get("id")).startswith(f"{self._session}-"):
                 return {**stored, "note": "The connection broke; this is the ledger's receipt."}
@@ -77,6 +79,9 @@ class Runner:
 
         outcome = Outcome.ROLLED_BACK
         try:
+            if not self._has_key:
+                self._unit = replace(self._unit, key=scoped_key(connection, self._unit.key))
+                self._has_key = True
             connection.execute(self._unit.begin)
             connection.execute(self._unit.body)
             self._commit_sent = True
@@ -108,11 +113,7 @@ class Runner:
         interruptions = self._connector.interruptions
         while (left := deadline - time.monotonic()) > 0:
             with suppress(psycopg.Error), self._connector.connect(left) as connection:
-                connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
-                query = "SELECT status, receipt FROM pgguard.outcome(%s)"
-                [(status, receipt)] = connection.execute(query, [self._unit.key])
-                with suppress(psycopg.Error):
-                    connection.execute("ROLLBACK")
+                status, receipt = ask_outcome(connection, self._unit.key)
                 if status != "in_progress" or not self._commit_sent:
                     return status, receipt
             time.sleep(LEDGER_PAUSE)

@@ -9,6 +9,7 @@ from typing import Final
 
 from pgguard import __version__
 from pgguard.policy.decide.block import Phase
+from pgguard.policy.decide.scope import EVERY_SETTING, SCOPE_STATUS
 from pgguard.session import closing, timers
 from pgguard.session.client import requests
 from pgguard.session.context import Context, mode_status
@@ -55,6 +56,9 @@ class Session:
         s.outbox.send(_VERSION)
         s.outbox.send(backend.ParameterStatus.build(name=b"pgguard.session", value=session_id))
         s.outbox.send(mode_status(rules.mode))
+        if rules.profile.scope_settings != EVERY_SETTING:  # `pgguard run` must know
+            patterns = ",".join(rules.profile.scope_settings).encode()
+            s.outbox.send(backend.ParameterStatus.build(name=SCOPE_STATUS.encode(), value=patterns))
         s.outbox.send(requests.READY_IDLE)
         self.resume(now)
 

@@ -1,7 +1,12 @@
 """The scope of work: what makes the same SQL do something else."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Final
+
+EVERY_SETTING: Final = ("*.*",)
+SCOPE_STATUS: Final = "pgguard.scope_settings"
 
 _SCHEMA: Final = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
 _OPTION: Final = re.compile(r"(?:^|(?<!\\)\s)(?:-c\s*|--)([^\s=]+)=")
@@ -27,6 +32,11 @@ def scope_of(search_path: str, role: str, settings: dict[str, str]) -> Scope:
 def settings_in(options: str) -> list[str]:
     """The names of the settings in a connection's `options`, as Postgres reads them."""
     return [name.lower().replace("-", "_") for name in _OPTION.findall(options)]
+
+
+def in_scope(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+    custom = [name for name in names if "." in name and not name.startswith("pgguard.")]
+    return [name for name in custom if any(fnmatchcase(name, each) for each in patterns)]
 
 
 def scope_query(placeholders: list[str]) -> str:

@@ -1,13 +1,12 @@
 """Reads the scope that each write runs in, for the guards that compare work."""
 
 import json
-from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import ClassVar
 
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.rules import Coverage
-from pgguard.policy.decide.scope import Scope, scope_of, scope_query
+from pgguard.policy.decide.scope import Scope, in_scope, scope_of, scope_query
 from pgguard.policy.file.model import Profile
 from pgguard.session.client.settings import MAX_CUSTOM_SETTINGS
 from pgguard.session.guards.base import Guard, Refused, Rounds, Work
@@ -53,8 +52,7 @@ class Scopes(Guard):
         self._read_after = work.settings.changes
         if self.latest is not None and not self.latest.own.due:
             self._fold(self.latest)
-        patterns = work.profile.scope_settings
-        names = [n for n in work.settings.names if any(fnmatchcase(n, each) for each in patterns)]
+        names = in_scope(work.settings.names, work.profile.scope_settings)
         sql = scope_query([f"${number + 1}" for number in range(len(names))]).encode()
         own = Own(sql, tuple([work.dialect.encode(name) for name in names]), awaited=False)
         self.latest = Reading(own, names, self._writes, self.latest)

@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 
 HOT_MODULES = {
     "ledger": "changes",
-    "policy/decide": "block plan refusal rules verdicts wrapping",
+    "policy/decide": "block exemptions pins plan refusal rules verdicts wrapping",
     "proxy": "clock link relay",
     "session": "clock context deadlines machine profiles reloading services timers",
     "session/client": "admission answers dialect extended inbox names outbox request requests"
@@ -22,7 +22,8 @@ HOT_MODULES = {
     " scope survey writes",
     "session/record": "agents attempt events recorder",
     "session/server": "connection own queue replies waiting",
-    "session/transaction": "commit fence in_flight lifecycle read_savepoint runner state wrappers",
+    "session/transaction": "commit fence in_flight lifecycle pins read_savepoint runner state"
+    " wrappers",
     "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
     " reader settings shape statement_types versions",
     "wire": "frames inbox tags values",

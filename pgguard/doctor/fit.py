@@ -55,6 +55,25 @@ MATCHES_NOTHING = Ailment(
     "These entries match nothing in this database. A misspelt denial protects nothing.",
     "Correct or remove each, unless it is meant for another database or a future object.",
 )
+SCHEMA_UNUSABLE = Ailment(
+    Grade.WARNING,
+    "search_path_unusable",
+    "These schemas of search_path do not exist, or the role may not use them. Postgres skips them.",
+    "Correct each name, or GRANT USAGE on the schema TO {role}.",
+)
+NO_TEMPORARY = Ailment(
+    Grade.WARNING,
+    "temporary_not_granted",
+    "The profile admits temporary objects, but the role may not create them in this database.",
+    "GRANT TEMPORARY on the database TO {role}.",
+)
+SETS_OFF_MORE = Ailment(
+    Grade.WARNING,
+    "autocommit_table_reaches_further",
+    "A lone write to these autocommit_tables can change other tables, by a view, rule, trigger or "
+    "cascade.",
+    "Narrow autocommit_tables to the framework's own tables.",
+)
 POLICY_ONLY = Ailment(
     Grade.WARNING,
     "guarded_by_policy_only",
@@ -80,6 +99,17 @@ VIEW_QUERY = """
     WHERE d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass
 """
 INHERITANCE_QUERY = "SELECT inhparent, inhrelid FROM pg_inherits"
+# Each relation whose change sets off more, with the table that a foreign key cascades to, or 0.
+ONWARD_QUERY = """
+    SELECT confrelid, conrelid FROM pg_constraint
+    WHERE contype = 'f' AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))
+    UNION SELECT tgrelid, 0 FROM pg_trigger WHERE NOT tgisinternal AND tgname NOT LIKE 'pgguard%'
+    UNION SELECT ev_class, 0 FROM pg_rewrite
+"""
+USABLE_SCHEMAS = "SELECT nspname FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE')"
+WITHOUT_TEMPORARY = (
+    "SELECT current_database() WHERE NOT has_database_privilege(current_database(), 'TEMPORARY')"
+)
 
 
 @dataclass(frozen=True)
@@ -107,6 +137,9 @@ def examine_fit(connection: Connection, role: str, profile: Profile) -> list[Fin
         CHECK_QUERY_BROKEN: _broken_checks(connection, profile),
         COUNTS_OFF: uncounted if profile.checks or profile.max_rows_changed else [],
         MATCHES_NOTHING: _unmatched(connection, profile, [r.name for r in relations.values()]),
+        SCHEMA_UNUSABLE: set(profile.search_path or ()) - set(column(connection, USABLE_SCHEMAS)),
+        NO_TEMPORARY: column(connection, WITHOUT_TEMPORARY) if profile.temporary_objects else [],
+        SETS_OFF_MORE: _reaching_further(connection, profile, relations),
         POLICY_ONLY: _privileged_past(profile, relations.values()),
         EXPOSED: _exposing(connection, profile, relations),
     }
@@ -131,6 +164,8 @@ def _unmatched(connection: Connection, profile: Profile, tables: list[Name]) -> 
     functions = [Name(*row) for row in rows]
     for key, names in (
         ("tables", tables),
+        ("write_tables", tables),
+        ("autocommit_tables", tables),
         ("deny_tables", tables),
         ("routines", functions),
         ("deny_functions", functions),
@@ -148,9 +183,21 @@ def _privileged_past(profile: Profile, relations: Iterable[Relation]) -> Iterato
     for each in relations:
         forbidden = not rules.permits_table(each.name, changed=False)
         reads_past = each.readable and forbidden
-        writes_past = each.writable and (forbidden or "write" not in profile.allow)
+        may_write = "write" in profile.allow and rules.permits_table(each.name, changed=True)
+        writes_past = each.writable and not may_write
         if each.of_user and (reads_past or writes_past):
             yield str(each.name)
+
+
+def _reaching_further(
+    connection: Connection, profile: Profile, relations: dict[int, Relation]
+) -> set[str]:
+    globs = QualifiedGlobs(profile.autocommit_tables)
+    exempt = {
+        oid for oid, each in relations.items() if globs.surely(each.name.schema, each.name.name)
+    }
+    onward = connection.execute(ONWARD_QUERY)
+    return {str(relations[oid].name) for oid, to in onward if oid in exempt and to not in exempt}
 
 
 def _exposing(

@@ -4,6 +4,7 @@ import re
 import ssl
 from dataclasses import dataclass
 
+from pgguard.policy.decide.pins import other_search_path
 from pgguard.policy.decide.scope import settings_in
 from pgguard.proxy.channel import Channel
 from pgguard.proxy.trust import ALPN
@@ -26,6 +27,7 @@ _OFF = (b"0", b"off", b"false", b"no")
 # Postgres splits `options` at spaces, unless a backslash precedes them.
 _WORD = re.compile(rb"(?:\\.|[^\s\\])+", re.DOTALL)
 _KEY_OPTION = re.compile(rb"(-c|--)?pgguard\.key(?:=(.*))?", re.IGNORECASE | re.DOTALL)
+_PATH_OPTION = re.compile(rb"(?:-c|--)?search[-_]path=(.*)", re.IGNORECASE | re.DOTALL)
 
 
 class Rejected(Exception):
@@ -49,6 +51,7 @@ class Greeting:
     application_name: str
     key: str
     settings: tuple[str, ...]  # the names of all that it sets
+    search_path: str | None
 
 
 async def read_first_packet(client: Channel, tls: ssl.SSLContext | None) -> Startup | Cancel:
@@ -91,7 +94,32 @@ def understand(startup: Startup) -> Greeting:
         _name(parameters.get(b"application_name", b"")),
         key,
         _setting_names(parameters),
+        _search_path(parameters),
     )
+
+
+def _search_path(parameters: dict[bytes, bytes]) -> str | None:
+    """As in Postgres, the last mention wins, and a parameter wins over `options`."""
+    words = [_unescape(word) for word in _WORD.findall(parameters.get(b"options", b""))]
+    values = [match[1] for word in words if (match := _PATH_OPTION.fullmatch(word))]
+    values += [parameters[name] for name in parameters if name.lower() == b"search_path"]
+    return values[-1].decode(errors="replace") if values else None
+
+
+def _unescape(word: bytes) -> bytes:
+    return re.sub(rb"\\(.)", rb"\1", word, flags=re.DOTALL)
+
+
+def require_pinned_path(greeting: Greeting, pinned: tuple[str, ...]) -> None:
+    asked = greeting.search_path
+    if refusal := other_search_path(pinned, () if asked is None else (asked,)):
+        text = (
+            f"pgguard[not_allowed]: {refusal.happened} Nothing has run. Connect again without "
+            "search_path in the DSN."
+        )
+        error = Error.new("42501", text.encode(), fatal=True)
+        error.fields[CONSTRAINT] = b"not_allowed"
+        raise Rejected("search_path", error)
 
 
 def _setting_names(parameters: dict[bytes, bytes]) -> tuple[str, ...]:
@@ -112,7 +140,7 @@ def _take_key(parameters: dict[bytes, bytes]) -> str:
     kept: list[bytes] = []
     words = _WORD.findall(parameters.get(b"options", b""))
     for word in words:
-        match = _KEY_OPTION.fullmatch(re.sub(rb"\\(.)", rb"\1", word, flags=re.DOTALL))
+        match = _KEY_OPTION.fullmatch(_unescape(word))
         if match is None:
             kept.append(word)
             continue

@@ -16,7 +16,13 @@ from pgguard.proxy.authentication import Authenticator
 from pgguard.proxy.cancels import Cancels
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.gate import Gate, Ticket
-from pgguard.proxy.greeting import Rejected, read_first_packet, reject, understand
+from pgguard.proxy.greeting import (
+    Rejected,
+    read_first_packet,
+    reject,
+    require_pinned_path,
+    understand,
+)
 from pgguard.proxy.login import LoginExchange, Welcome
 from pgguard.proxy.relay import Errands, Relay
 from pgguard.proxy.settings import Settings
@@ -138,6 +144,8 @@ class Reception:
         welcome = await LoginExchange(client, greeting, authenticator).run(upstream)
         try:
             rules = self._admit(login)
+            if rules.enforcing and rules.profile.search_path:
+                require_pinned_path(greeting, rules.profile.search_path)
         except Rejected:
             welcome.server.close()
             raise

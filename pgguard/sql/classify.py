@@ -11,9 +11,10 @@ from pgguard.sql.destruction import restructures
 from pgguard.sql.facts import NEWEST_VERSION, Kind, Name, Naming, Setting, Statement
 from pgguard.sql.functions import is_harmless
 from pgguard.sql.lexer import REDACTED_LENGTH
-from pgguard.sql.parser import Node, is_on, qualified, relation_name, unwrap, words
+from pgguard.sql.parser import Node, is_on, options, qualified, relation_name, unwrap, words
 from pgguard.sql.prepared import EXPLAIN, EXPLAIN_ANALYZE, only_planned, with_set_configs
 from pgguard.sql.statement_types import kind_and_command
+from pgguard.sql.temporary import describe_temporary
 
 _ACCESS_SHARE: Final = 1
 _CURSOR_OPT_HOLD: Final = 0x20
@@ -21,6 +22,7 @@ _BARE_SELECT: Final = frozenset(("targetList", "fromClause", "limitOption", "op"
 # Elsewhere, as in a function's body, $1 is not the Bind's first value.
 _TAKE_PARAMETERS: Final = frozenset(("SelectStmt", "CallStmt", "DeclareCursorStmt", *DML))
 _SHOWN: Final = {"pgguard.receipt": "receipt", "pgguard.history": "history"}
+_COMMITTING_WORD: Final = re.compile(r"\b(?:commit|rollback|call)\b")
 _SETTING_VALUE: Final = re.compile(r"(\bSET\b.*?(?:=|\bTO\b)).*", re.IGNORECASE)
 
 
@@ -36,6 +38,9 @@ def classify(wrapped: Node, redacted: str, version: int = NEWEST_VERSION) -> Sta
     statement = _from_contents(node_type, node, found, redacted)
     if found.set_configs:
         statement = with_set_configs(statement, found.set_configs, node_type in _TAKE_PARAMETERS)
+    if statement.kind is Kind.DDL:
+        temporary = describe_temporary(node_type, node, version, classify)
+        statement = statement if temporary is None else replace(statement, temporary=temporary)
     if node_type == "SelectStmt" or node_type in DML:
         return statement
     if node_type == "TransactionStmt":
@@ -150,7 +155,9 @@ def _describe_copy(statement: Statement, node: Node) -> Statement:
             targets=(relation_name(node["relation"]),),
         )
     if "filename" not in node:
-        return statement
+        chosen = node.get("options", [])
+        is_framed = is_on(chosen, "header") or options(chosen).get("format") == "binary"
+        return replace(statement, frames_rows=True) if is_framed else statement
     program = "is_program" in node
     return replace(
         statement,
@@ -183,6 +190,8 @@ def _describe_utility(statement: Statement, node_type: str, node: Node) -> State
             statement,
             plain=False,
             may_commit=True,
+            likely_commits=node_type == "CallStmt"
+            or _COMMITTING_WORD.search(options(node["args"]).get("as", "")) is not None,
             restructures=restructures(node_type, node),
             setting=Setting.LOCAL if statement.setting is Setting.NONE else statement.setting,
             hides_sql="DO" if node_type == "DoStmt" else statement.hides_sql,

@@ -44,7 +44,7 @@ def describe_session(statement: Statement, node_type: str, node: Node) -> Statem
     if node_type == "VariableSetStmt":
         return _describe_set(statement, node)
     if node_type == "ConstraintsSetStmt":
-        return replace(statement, setting=Setting.LOCAL)
+        return replace(statement, inert=True, setting=Setting.LOCAL)
     if node_type == "DeallocateStmt":
         naming = Naming.DEALLOCATE if "name" in node else Naming.DEALLOCATE_ALL
         return replace(statement, naming=naming, name=node.get("name", ""))
@@ -82,12 +82,14 @@ def _describe_set(statement: Statement, node: Node) -> Statement:
         lifts = settings.lifts_read_only(name, settings.argument(arguments, 0))
         escape = f"{command} {name}" if lifts else ""
         names = (settings.ALL,) if form == "VAR_RESET_ALL" else settings.affected_by(name)
+    sets_path = name == settings.SEARCH_PATH and form == "VAR_SET_VALUE"
     return replace(
         statement,
         setting=Setting.LOCAL if local else Setting.LASTING,
         escapes_read_only=escape,
         changes_dialect=any(settings.is_dialect(each) for each in names),
         settings=names,
+        search_paths=(settings.as_search_path(arguments),) if sets_path else (),
     )
 
 

@@ -89,8 +89,10 @@ class Statement:
     standalone: bool = False
     # DO and CALL, which can commit inside themselves when no block is open.
     may_commit: bool = False
+    likely_commits: bool = False  # CALL, and a DO that speaks of COMMIT, ROLLBACK or CALL
     # The row count in its command tag is the number of rows that it changed.
     counts_rows: bool = False
+    frames_rows: bool = False  # COPY TO with a header or trailer, which comes as one more row
     copies_in: bool = False  # COPY FROM STDIN
     truncates: bool = False
     # It may truncate, rewrite, drop, rename or redefine a relation or function that is not in
@@ -118,7 +120,10 @@ class Statement:
     # The settings that it visibly sets or resets, in lower case, but for pgguard.key.
     # "*" stands for all of them, and "?" for one whose name is computed or not yet bound.
     settings: tuple[str, ...] = ()
-    # The n of each $n that gives a set_config its name: see `prepared.with_bound_settings`.
+    # The values that it gives to search_path, as set_config takes them; "?" for one not known.
+    search_paths: tuple[str, ...] = ()
+    # The n of each $n that gives a set_config its name, or search_path its value: see
+    # `prepared.with_bound_settings`.
     setting_parameters: tuple[int, ...] = ()
     # Every call of set_config, when there are such parameters.
     set_configs: tuple[SetConfig, ...] = ()
@@ -140,6 +145,8 @@ class Statement:
     fields: tuple[str, ...] = ()
     # The one routine that it calls, when it does nothing else.
     routine: Name | None = None
+    # Set when it creates a temporary relation, or creates or drops only temporary functions.
+    temporary: "Temporary | None" = None
 
     # From a key comment or SET LOCAL pgguard.key.
     key: str = ""
@@ -149,6 +156,17 @@ class Statement:
     key_problem: str = ""
     # "receipt" or "history" for SHOW pgguard.*, which pgguard answers itself.
     shows: str = ""
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """What a statement that defines a temporary object does besides."""
+
+    relation: str = ""  # the name of the one that it creates
+    tables: tuple[Name, ...] = ()  # the others that it names, which may have the same name
+    targets: tuple[Name, ...] = ()
+    # A function's statements; None when they cannot all be read.
+    body: tuple[Statement, ...] | None = ()
 
 
 @dataclass(frozen=True)

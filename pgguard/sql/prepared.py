@@ -22,13 +22,18 @@ FUNCTION_CALL: Final = Statement(
 
 _QUERY_KINDS: Final = (Kind.READ, Kind.WRITE, Kind.DDL)
 # What reads the same in every encoding, in both formats, and as any of the string types.
-_PLAIN_VALUE: Final = re.compile(rb"[\w$.]{1,63}")
+_PLAIN_NAME: Final = re.compile(rb"[\w$.]{1,63}")
+_PLAIN_VALUE: Final = re.compile(rb'[\w$.", -]{1,1000}')
 
 
 def with_set_configs(statement: Statement, calls: list[SetConfig], bindable: bool) -> Statement:
     """The statement as these calls of set_config, which are all that it makes, leave it."""
     names = settings.set_by(calls)
     parameters = {call.name for call in calls if bindable and isinstance(call.name, int)}
+    on_path = [call for call in calls if settings.may_set_search_path(call)]
+    for call in on_path:
+        if bindable and isinstance(call.name, str) and isinstance(call.value, int):
+            parameters.add(call.value)
     escape = (
         "" if statement.escapes_read_only == settings.SET_CONFIG else statement.escapes_read_only
     )
@@ -39,6 +44,7 @@ def with_set_configs(statement: Statement, calls: list[SetConfig], bindable: boo
         escapes_read_only=escape,
         changes_dialect=any(settings.is_dialect(name) for name in names),
         settings=tuple([name for name in names if name != KEY_SETTING]),
+        search_paths=tuple([settings.search_path_set_by(call) for call in on_path]),
         setting_parameters=tuple(sorted(parameters)),
         set_configs=tuple(calls) if parameters else (),
     )
@@ -53,17 +59,25 @@ def with_bound_settings(statement: Statement, values: list[bytes | None]) -> Sta
     if not statement.setting_parameters:
         return statement
     calls = [
-        SetConfig(_bound(call.name, values), _bound(call.value, values))
+        SetConfig(_bound(call.name, values, _PLAIN_NAME), _bound(call.value, values, _PLAIN_VALUE))
         for call in statement.set_configs
     ]
     return with_set_configs(statement, calls, False)
 
 
-def _bound(operand: str | int | None, values: list[bytes | None]) -> str | None:
+def before_binding(statement: Statement) -> Statement:
+    """The statement without what only a Bind can tell, so that the rest can be judged."""
+    harmless = with_bound_settings(statement, [b"a.b"] * max(statement.setting_parameters))
+    return replace(harmless, search_paths=())
+
+
+def _bound(
+    operand: str | int | None, values: list[bytes | None], form: re.Pattern[bytes]
+) -> str | None:
     if not isinstance(operand, int):
         return operand
     value = values[operand - 1] if 0 < operand <= len(values) else None
-    return value.decode() if value is not None and _PLAIN_VALUE.fullmatch(value) else None
+    return value.decode() if value is not None and form.fullmatch(value) else None
 
 
 def only_planned(statement: Statement) -> Statement:
@@ -107,6 +121,7 @@ def resolve(outer: Statement, prepared: Statement | None) -> Statement:
         setting=inner.setting if outer.setting is Setting.NONE else _longer(outer, inner),
         changes_dialect=inner.changes_dialect or outer.changes_dialect,
         settings=tuple(dict.fromkeys(outer.settings + inner.settings)),
+        search_paths=outer.search_paths + inner.search_paths,
         # The inner statement's $1 is EXECUTE's argument, which no Bind tells.
         setting_parameters=(),
         set_configs=(),

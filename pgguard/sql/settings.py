@@ -8,6 +8,7 @@ from pgguard.sql.parser import Node, constant, options, words
 ALL: Final = "*"
 UNKNOWN: Final = "?"
 SET_CONFIG: Final = "set_config"
+SEARCH_PATH: Final = "search_path"
 
 _READ_ONLY: Final = frozenset(("transaction_read_only", "default_transaction_read_only"))
 _DIALECT: Final = frozenset(("client_encoding", "standard_conforming_strings"))
@@ -38,6 +39,20 @@ def set_by(calls: list[SetConfig]) -> tuple[str, ...]:
     for call in calls:
         names += affected_by(call.name.lower()) if isinstance(call.name, str) else (UNKNOWN,)
     return tuple(dict.fromkeys(names))
+
+
+def may_set_search_path(call: SetConfig) -> bool:
+    return not isinstance(call.name, str) or call.name.lower() == SEARCH_PATH
+
+
+def search_path_set_by(call: SetConfig) -> str:
+    return call.value if isinstance(call.name, str) and isinstance(call.value, str) else UNKNOWN
+
+
+def as_search_path(arguments: list[Node]) -> str:
+    """To SET, each argument is one schema, whatever commas it holds."""
+    schemas = [constant(each) or "" for each in arguments]
+    return ", ".join(['"' + schema.replace('"', '""') + '"' for schema in schemas])
 
 
 def may_lift_read_only(call: SetConfig) -> bool:

@@ -11,6 +11,7 @@ from pgguard.telemetry.audit import AuditLog
 REJECTIONS: Final = (
     "authentication_failed",
     "bad_key",
+    "search_path",
     "internal_error",
     "login_timeout",
     "no_profile",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import structlog
 from aiohttp.web import TCPSite
 
+from pgguard.policy.decide.frameworks import admitting
 from pgguard.policy.decide.refusal import Rule
 from pgguard.policy.file.model import Policy
 from pgguard.session.record.attempt import Attempt
@@ -114,11 +115,13 @@ class Telemetry(Observer):
         if self._audit is not None:
             self._audit.record(vitals, attempt)
 
-    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None) -> None:
+    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str) -> None:
         kind = "observed_refusal" if vitals.mode == "observe" else "refusal"
         sql = None if statement is None else statement.redacted
         self._remember(vitals, kind, rule.value, sql)
-        log.warning(kind, session=vitals.login.session_id, rule=rule.value, sql=sql)
+        known = admitting(rule, key, statement, vitals.login.application_name)
+        advice = {} if known is None else {"framework": known.name, "admitted_by": known.key}
+        log.warning(kind, session=vitals.login.session_id, rule=rule.value, sql=sql, **advice)
 
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
         self._remember(vitals, "recovery", result.value, None)

@@ -37,6 +37,14 @@ OTHER_VALUES = {
     "retry_attempts": 13,
     "retry_elapsed": "8m",
     "retry_cooldown": "9m",
+    "autocommit_tables": ["public.checkpoint*"],
+    "phantom_transactions": "allow",
+    "temporary_objects": True,
+    "search_path": ["shop"],
+    "write_tables": ["public.t*"],
+    "max_bytes_returned": "10MB",
+    "lock_timeout": "2s",
+    "retry_scope": "session",
     "check": [CHECK],
 }
 

@@ -185,3 +185,25 @@ def test_behind_a_poolers_alias_the_profile_is_the_one_that_the_proxy_picks(db, 
             CliRunner().invoke(main, ["doctor", "--json", *map(str, arguments)]).stdout
         )
     assert (report["database"], report["profile"], opened["profile"]) == ("bank", "alias", "alias")
+
+
+def test_the_keys_for_frameworks_are_held_against_the_database(db, role, doctor):
+    db.execute(f"""
+        CREATE SCHEMA closed;
+        CREATE TABLE state (id int PRIMARY KEY);
+        CREATE TABLE state_blobs (id int REFERENCES state ON DELETE CASCADE);
+        GRANT SELECT, UPDATE ON t, orders TO {role};
+        REVOKE TEMPORARY ON DATABASE {db.name} FROM PUBLIC
+    """)
+    found = doctor(
+        search_path=["public", "closed", "missing"],
+        write_tables=["public.t", "public.tt"],
+        autocommit_tables=["public.state"],
+        temporary_objects=True,
+    )
+    assert found["search_path_unusable"] == ("warning", ["closed", "missing"])
+    assert found["guarded_by_policy_only"] == ("warning", ["public.orders"])
+    assert found["matches_nothing"] == ("warning", ["write_tables: public.tt"])
+    assert found["autocommit_table_reaches_further"] == ("warning", ["public.state"])
+    assert found["temporary_not_granted"] == ("warning", [db.name])
+    assert "autocommit_table_reaches_further" not in doctor(autocommit_tables=["public.state*"])

@@ -11,7 +11,19 @@ from pgguard.sql.facts import Dialect, Kind, Name, Statement
 from pgguard.sql.statement_types import STATEMENT_TYPES
 from support.statements import STATEMENTS
 
-UNLISTED_FACTS = {"kind", "command", "redacted", "modes", "body", "functions", "fields"}
+UNLISTED_FACTS = {
+    "search_paths",
+    "likely_commits",
+    "frames_rows",
+    "temporary",
+    "kind",
+    "command",
+    "redacted",
+    "modes",
+    "body",
+    "functions",
+    "fields",
+}
 # These have tables of their own, in test_settings.py and test_destruction.py.
 UNLISTED_FACTS |= {"settings", "setting_parameters", "set_configs", "destroys", "restructures"}
 REASONS = {"hides_sql", "escapes_read_only", "key_problem"}

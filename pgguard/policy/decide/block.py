@@ -12,6 +12,8 @@ from typing import Final
 
 from pgguard.sql.facts import Control, Kind, Setting, Statement
 
+MAX_TEMPORARY_NAMES: Final = 1000
+
 
 class Phase(StrEnum):
     IDLE = "idle"
@@ -93,6 +95,9 @@ class Block:
     digest: str = ""
     modes: str = ""
     has_lone_write: bool = False
+    has_exempt_write: bool = False  # outside BEGIN, to autocommit_tables
+    # What the session has called its temporary relations. Some may be gone.
+    temporary_names: frozenset[str] = frozenset()
     # A BEGIN inside a transaction shows a tool that wraps each call in one of its own.
     request_began_again: bool = False
     commit_would_be_phantom: bool = False
@@ -145,6 +150,13 @@ class Block:
 
     def count_lone_write(self) -> None:
         self.has_lone_write = True
+
+    def count_exempt_write(self) -> None:
+        self.has_exempt_write = True
+
+    def name_temporary(self, name: str) -> None:
+        is_full = len(self.temporary_names) >= MAX_TEMPORARY_NAMES
+        self.temporary_names = frozenset((name,)) if is_full else self.temporary_names | {name}
 
     def reveal_write(self) -> None:
         self.writing = Writing.CERTAIN
@@ -217,6 +229,6 @@ class Block:
         self.wrapper = Wrapper.NONE
         self.writing = Writing.NONE
         self.key = self.digest = self.modes = ""
-        self.has_lone_write = self.commit_would_be_phantom = False
+        self.has_lone_write = self.has_exempt_write = self.commit_would_be_phantom = False
         self.made_local_setting = self.made_lasting_setting = False
         self.scoped = self.fence_admits_reads = False

@@ -1,19 +1,21 @@
 """Which tables and functions a statement may name.
 
-pgguard cannot know a session's search_path: a role's settings, the DSN, SET ROLE and any function
-can change it. So an unqualified name passes only if it would pass in every schema. The
-exceptions are the names of built-in functions and of catalogs, which are taken for Postgres's own.
+A name with no schema passes only if it would pass in every schema where it could be: those of the
+profile's search_path, or without one all of them, since roles, DSNs and functions can change it.
+The exceptions are the names of built-in functions and of catalogs: those are taken for
+Postgres's own.
 """
 
-import re
 from typing import Final
 
 from pgguard.policy.decide.catalogs import describes_structure, holds_other_tables_data
+from pgguard.policy.decide.pins import identifier
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.file.model import Profile
 from pgguard.policy.file.patterns import Globs, QualifiedGlobs, denying, is_exact, spelled_names
 from pgguard.sql.facts import Name, Statement
 from pgguard.sql.functions import is_builtin
+from pgguard.sql.temporary import TEMPORARY_SCHEMA
 
 MAX_LISTED: Final = 10
 STOP: Final = "If the task needs it, stop and tell the user; do not look for a way round."
@@ -27,15 +29,20 @@ class NameRules:
         self._denied_functions = denying(profile.deny_functions)
         self._denied_fields = Globs(spelled_names(profile.deny_functions))
         self._denies_tables = bool(profile.deny_tables)
-        self.active = bool(profile.tables or profile.deny_tables or profile.deny_functions)
+        self._write_tables = profile.write_tables
+        self._writable = QualifiedGlobs(profile.write_tables or ())
+        self._path = profile.search_path or ()
+        self._admits_temporary = profile.temporary_objects
+        self.active = bool(profile.tables or profile.deny_tables or profile.deny_functions) or (
+            profile.write_tables is not None
+        )
 
     def refusal(self, statement: Statement) -> Refusal | None:
         for function in statement.functions:
             schema = function.schema or ("pg_catalog" if is_builtin(function.name) else "")
             if self._denied_functions.surely(schema.lower(), function.name.lower()):
-                return _refuse(
-                    f"The policy forbids calling {_sql(function)}.", f"Do without it. {STOP}"
-                )
+                happened = f"The policy forbids calling {_sql(function)}."
+                return _refuse(happened, f"Do without it. {STOP}", "deny_functions")
         if statement.hides_sql:
             return _refuse(
                 "The policy limits which tables and functions may be used, and pgguard cannot "
@@ -45,7 +52,20 @@ class NameRules:
         return self._table_refusal(statement) or self._ambiguous_call(statement)
 
     def permits_table(self, table: Name, changed: bool) -> bool:
-        schema, name = table.schema, table.name
+        return not self.key_against(table, changed)
+
+    def key_against(self, table: Name, changed: bool) -> str:
+        """The key that forbids this use of the table; empty if none does."""
+        if table.schema or not self._path:
+            return self._key_against(table.schema, table.name, changed)
+        for schema in ("pg_catalog",) if table.name.startswith("pg_") else self._path:
+            if key := self._key_against(schema, table.name, changed):
+                return key
+        return ""
+
+    def _key_against(self, schema: str, name: str, changed: bool) -> str:
+        if schema == TEMPORARY_SCHEMA and self._admits_temporary:
+            return ""
         structural = not changed and describes_structure(schema, name)
         if structural:
             schema = schema or "pg_catalog"
@@ -53,20 +73,27 @@ class NameRules:
             self._denied.possibly(schema.lower(), name.lower())
             or holds_other_tables_data(schema, name)
         ):
-            return False
-        return structural or not self._tables or self._allowed.surely(schema, name)
+            return "deny_tables"
+        if self._tables and not structural and not self._allowed.surely(schema, name):
+            return "tables"
+        if changed and self._write_tables is not None and not self._writable.surely(schema, name):
+            return "write_tables"
+        return ""
 
     def _table_refusal(self, statement: Statement) -> Refusal | None:
         targets = set(statement.targets)
+        # A new name, a partition and a parent are changed as much as the table that ALTER names.
+        alters_all = self._write_tables is not None and statement.command.startswith("ALTER")
         unqualified: list[str] = []
         spellings: list[str] = []
         for table in dict.fromkeys(statement.tables):
-            changed = table in targets
-            if self.permits_table(table, changed):
+            changed = alters_all or table in targets
+            key = self.key_against(table, changed)
+            if not key:
                 continue
             options = [] if table.schema else self._spellings(table.name, changed)
             if not options:
-                return self._forbidden(table)
+                return self._forbidden(table, key)
             unqualified.append(_sql(table))
             spellings.append(" or ".join(options))
             if len(unqualified) == MAX_LISTED:
@@ -77,6 +104,7 @@ class NameRules:
             "The policy limits tables by schema, and no schema is given for "
             f"{', '.join(unqualified)}.",
             f"Send the statement again with every table's schema: {', '.join(spellings)}.",
+            "search_path",
         )
 
     def _spellings(self, name: str, changed: bool) -> list[str]:
@@ -84,28 +112,39 @@ class NameRules:
         if name.startswith("pg_"):
             schemas = ["pg_catalog"]
         else:
-            schemas = [schema for schema, _ in self._allowed.parts] or ["public"]
+            parts = self._allowed.parts or (self._writable.parts if changed else [])
+            schemas = list(self._path) or [schema for schema, _ in parts] or ["public"]
         candidates = [Name(schema, name) for schema in dict.fromkeys(schemas)]
         return [
-            _sql(table) if is_exact(table.schema) else f"{_identifier(name)} in {table.schema}"
+            _sql(table) if is_exact(table.schema) else f"{identifier(name)} in {table.schema}"
             for table in candidates
             if self.permits_table(table, changed)
         ][:MAX_LISTED]
 
-    def _forbidden(self, table: Name) -> Refusal:
-        advice = "Use other tables."
-        if self._tables:
-            more = ", ..." if len(self._tables) > MAX_LISTED else ""
-            advice = f"Use only other tables among {', '.join(self._tables[:MAX_LISTED])}{more}."
-        elif not table.schema and not self._denied.surely("", table.name.lower()):
-            advice = "If you mean a table outside the schema public, give its schema."
-        return _refuse(f"The policy forbids using the table {_sql(table)}.", f"{advice} {STOP}")
+    def _forbidden(self, table: Name, key: str) -> Refusal:
+        use, advice = "using", "Use other tables."
+        if key == "write_tables":
+            use, advice = "writing to", "Only read it."
+            if self._write_tables:
+                advice = f"Write only to {_some_of(self._write_tables)}."
+        elif self._tables:
+            advice = f"Use only other tables among {_some_of(self._tables)}."
+        elif not table.schema and not self._path:
+            if not self._denied.surely("", table.name.lower()):
+                advice = "If you mean a table outside the schema public, give its schema."
+        if self._admits_temporary and not table.schema:
+            advice += (
+                f" If it is a temporary one, write {_sql(Name(TEMPORARY_SCHEMA, table.name))}."
+            )
+        happened = f"The policy forbids {use} the table {_sql(table)}."
+        return _refuse(happened, f"{advice} {STOP}", key)
 
     def _ambiguous_call(self, statement: Statement) -> Refusal | None:
         for function in statement.functions:
             if function.schema or is_builtin(function.name):
                 continue
-            if self._denied_functions.possibly("", function.name.lower()):
+            name = function.name.lower()
+            if any(self._denied_functions.possibly(s.lower(), name) for s in self._path or ("",)):
                 return _refuse(
                     f"{_sql(function)} is called without a schema, so it could be a function that "
                     "the policy forbids.",
@@ -114,22 +153,20 @@ class NameRules:
         for field in statement.fields:
             if self._denied_fields.match(field.lower()):
                 return _refuse(
-                    f"Postgres may read .{_identifier(field)} as a call of a function that the "
+                    f"Postgres may read .{identifier(field)} as a call of a function that the "
                     "policy forbids.",
                     "If it is a column, write it without its table's name; if not, do without it.",
                 )
         return None
 
 
-def _refuse(happened: str, advice: str) -> Refusal:
-    return Refusal(Rule.NOT_ALLOWED, happened, advice)
+def _refuse(happened: str, advice: str, key: str = "") -> Refusal:
+    return Refusal(Rule.NOT_ALLOWED, happened, advice, key=key)
 
 
-def _identifier(name: str) -> str:
-    if re.fullmatch(r"[a-z_][a-z0-9_$]*", name):
-        return name
-    return '"' + name.replace('"', '""') + '"'
+def _some_of(patterns: tuple[str, ...]) -> str:
+    return ", ".join(patterns[:MAX_LISTED]) + (", ..." if len(patterns) > MAX_LISTED else "")
 
 
 def _sql(name: Name) -> str:
-    return ".".join([_identifier(part) for part in (name.schema, name.name) if part])
+    return ".".join([identifier(part) for part in (name.schema, name.name) if part])

@@ -1,10 +1,13 @@
 """What a profile lets a statement do, whatever state the session is in."""
 
+import re
 from typing import Final
 
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.name_rules import STOP, NameRules
+from pgguard.policy.decide.pins import other_search_path
 from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.temporary import as_judged, is_temporary
 from pgguard.policy.file.model import ALL_KINDS, Profile
 from pgguard.policy.file.patterns import QualifiedGlobs
 from pgguard.sql.facts import Kind, Statement
@@ -16,6 +19,7 @@ KIND_WORDS: Final = {
     "admin": "administration",
     "maintenance": "maintenance",
 }
+_ADMIN_CLAUSE: Final = re.compile(r"\b(?:OWNER TO|ROW LEVEL SECURITY)\b", re.IGNORECASE)
 
 
 class Permissions:
@@ -26,12 +30,19 @@ class Permissions:
         self._routines = QualifiedGlobs(profile.routines)
         self._require_where = profile.require_where
         self._max_rows_changed = profile.max_rows_changed
+        self._search_path = profile.search_path
+        self._admits_temporary = profile.temporary_objects
+        self._limits_writes = profile.write_tables is not None
         self._inspects_commit: bool = guards_all or profile.read_only
         self._guards_commit = guards_writes or bool(profile.max_rows_returned)
         self.read_only: bool = profile.read_only
         # When true, refusal() never refuses.
         self.unrestricted: bool = not (
-            self._forbidden or self._names.active or self._require_where or self._guards_commit
+            self._forbidden
+            or self._names.active
+            or self._require_where
+            or self._guards_commit
+            or self._search_path
         )
 
     def is_routine(self, statement: Statement) -> bool:
@@ -39,17 +50,34 @@ class Permissions:
         routine = statement.routine
         return routine is not None and self._routines.surely(routine.schema, routine.name)
 
-    def refusal(self, statement: Statement) -> Refusal | None:
+    def refusal(
+        self, statement: Statement, temporary_names: frozenset[str] = frozenset()
+    ) -> Refusal | None:
+        """`temporary_names` are those that the session is believed to have given to its own."""
         if statement.shows:
             return None
+        if self._admits_temporary:
+            statement = as_judged(statement, temporary_names)
         refusal = self._by_kind(statement)
+        if refusal is None and statement.search_paths and self._search_path:
+            refusal = other_search_path(self._search_path, statement.search_paths)
         if refusal is None and self._names.active:
             refusal = self._names.refusal(statement)
         if refusal is None:
             refusal = self._by_effect(statement)
         if refusal is None and statement.body is not None:
-            refusal = self.refusal(statement.body)
+            refusal = self.refusal(statement.body, temporary_names)
+        if refusal is None and statement.temporary is not None and self._admits_temporary:
+            refusal = self._by_body(statement.temporary.body or ())
         return refusal
+
+    def _by_body(self, body: tuple[Statement, ...]) -> Refusal | None:
+        for statement in body:
+            if self._limits_writes and any(is_temporary(each) for each in statement.targets):
+                return wording.through_temporary_view()
+            if refusal := self.refusal(statement):
+                return refusal
+        return None
 
     def _by_kind(self, statement: Statement) -> Refusal | None:
         if statement.kind in self._forbidden:
@@ -57,8 +85,10 @@ class Permissions:
             return Refusal(
                 Rule.NOT_ALLOWED,
                 f"The policy forbids {KIND_WORDS[statement.kind.value]} on this connection, "
-                f"which includes this {statement.command}.",
+                f"which includes this {statement.command}{_admin_clause(statement)}: allow lacks "
+                f'"{statement.kind.value}".',
                 instead + STOP,
+                key="allow" if statement.temporary is None else "temporary_objects",
             )
         if self.read_only and statement.escapes_read_only:
             return Refusal(
@@ -94,3 +124,9 @@ class Permissions:
                 "Declare the cursor without WITH HOLD, inside BEGIN and COMMIT.",
             )
         return None
+
+
+def _admin_clause(statement: Statement) -> str:
+    """What makes administration of an ALTER that would otherwise be a schema change."""
+    clause = _ADMIN_CLAUSE.search(statement.redacted) if statement.kind is Kind.ADMIN else None
+    return "" if clause is None else f" ... {clause[0].upper()}"

@@ -99,7 +99,7 @@ class QueryPlan:
         rules = self._rules
         block = self._block
         if self._is_cut_short:
-            return Plan(Route.GUARD, block.wrapper, judge_text(rules, statement))
+            return Plan(Route.GUARD, block.wrapper, judge_text(rules, block, statement))
         self._is_cut_short = block.phase is Phase.FAILED and not _runs_after_failure(statement)
         outside = block.phase is Phase.IDLE
         if outside and is_lone_write(rules, statement):

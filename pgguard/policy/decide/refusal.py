@@ -59,10 +59,18 @@ class Refusal:
     """
 
     def __init__(
-        self, rule: Rule, happened: str, advice: str, *, detail: str = "", position: int = 0
+        self,
+        rule: Rule,
+        happened: str,
+        advice: str,
+        *,
+        detail: str = "",
+        position: int = 0,
+        key: str = "",
     ) -> None:
         self.rule = rule
         self.happened = happened
         self.advice = advice
         self.detail = detail
         self.position = position
+        self.key = key  # the policy's key that it rests on, where the rule alone does not tell

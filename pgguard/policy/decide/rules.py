@@ -2,8 +2,10 @@
 
 from enum import Enum, IntEnum
 
+from pgguard.policy.decide.exemptions import AutocommitTables
 from pgguard.policy.decide.permissions import Permissions
 from pgguard.policy.file.model import Profile
+from pgguard.sql.facts import Statement
 
 
 class Autocommit(Enum):
@@ -37,6 +39,11 @@ class Rules:
         self.read_only = self.permissions.read_only
         self.autocommit = Autocommit(profile.autocommit_writes)
         self.has_routines = bool(profile.routines)
+        self.exempts = bool(profile.autocommit_tables)
+        self._autocommit_tables = AutocommitTables(profile)
+        self.refuses_phantoms = profile.phantom_transactions == "refuse" and not self.read_only
+        self.admits_temporary: bool = profile.temporary_objects
+        self.pins = bool(profile.search_path or profile.lock_timeout)
 
         self.recovers = profile.recovery != "off"
         self.saves_reads = self.enforcing and profile.recovery == "savepoint"
@@ -46,6 +53,8 @@ class Rules:
 
         self.require_key: bool = profile.require_key
         self.max_rows_returned: int = profile.max_rows_returned or -1
+        self.max_bytes_returned: int = int(profile.max_bytes_returned or -1)
+        self.caps_results = self.max_rows_returned >= 0 or self.max_bytes_returned >= 0
         self.isolates = profile.isolation is not None
 
         self.statement_timeout = profile.statement_timeout or 0.0
@@ -59,7 +68,11 @@ class Rules:
         self.budgeted = bool(self.retry_attempts or self.retry_elapsed)
         # pgguard may stop a statement that is running, so no commit can be queued behind one.
         self.interrupts = bool(
-            self.max_rows_returned >= 0 or self.statement_timeout or self.transaction_timeout
+            self.caps_results or self.statement_timeout or self.transaction_timeout
         )
         # Any transaction may need statements of pgguard's own.
-        self.intervenes = self.guards_writes or self.interrupts
+        self.intervenes = self.guards_writes or self.interrupts or self.pins
+
+    def is_exempt(self, statement: Statement) -> bool:
+        """From the transaction rule, require_key, duplicate_window and the retry budget."""
+        return self.exempts and self._autocommit_tables.cover(statement)

@@ -16,11 +16,14 @@ _DEFAULT_PATH: Final = ["$user", "public"]
 Scope = dict[str, object]
 
 
+def schemas_in(search_path: str) -> list[str]:
+    found = _SCHEMA.findall(search_path)
+    return [quoted.replace('""', '"') or bare.lower() for quoted, bare in found]
+
+
 def scope_of(search_path: str, role: str, settings: dict[str, str]) -> Scope:
     """`role` is empty while it is the login's own, and so is a setting that is not set."""
-    path = [
-        quoted.replace('""', '"') or bare.lower() for quoted, bare in _SCHEMA.findall(search_path)
-    ]
+    path = schemas_in(search_path)
     scope: Scope = {name: settings[name] for name in sorted(settings) if settings[name]}
     if role:
         scope["role"] = role

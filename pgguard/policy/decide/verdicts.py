@@ -14,8 +14,8 @@ from pgguard.policy.decide.rules import Autocommit, Rules
 from pgguard.sql.facts import Control, Kind, Statement
 
 
-def judge_text(rules: Rules, statement: Statement) -> Refusal | None:
-    """The part of a verdict that holds wherever the statement is sent."""
+def judge_text(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
+    """The part of a verdict that holds whatever the state of the transaction."""
     if statement.control is Control.ROLLBACK or statement.shows:
         return None
     if statement.key_problem:
@@ -24,11 +24,11 @@ def judge_text(rules: Rules, statement: Statement) -> Refusal | None:
         return wording.key_on_standalone(statement)
     if rules.permissions.unrestricted:
         return None
-    return rules.permissions.refusal(statement)
+    return rules.permissions.refusal(statement, block.temporary_names)
 
 
 def judge(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
-    refusal = judge_text(rules, statement)
+    refusal = judge_text(rules, block, statement)
     if refusal is not None or statement.shows:
         return refusal
     phase = block.phase
@@ -41,13 +41,13 @@ def judge(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
     if refusal is not None:
         return refusal
     if block.commit_would_be_phantom and statement.control is Control.COMMIT:
-        if not rules.read_only:
+        if rules.refuses_phantoms:
             return wording.phantom_transaction()
     if statement.two_phase and (statement.key or block.active_key()):
         return wording.two_phase()
     needs_key = rules.require_key and is_write(statement) and not statement.standalone
     if needs_key and not statement.key and not block.active_key():
-        return wording.key_required()
+        return None if rules.is_exempt(statement) else wording.key_required()
     return None
 
 
@@ -84,16 +84,17 @@ def _judge_outside_block(rules: Rules, block: Block, statement: Statement) -> Re
         return wording.needs_block(statement)
     if block.wrapper is Wrapper.READ_ONLY and block.made_local_setting:
         # The wrapper would end here, and take the setting with it.
-        if lone_write or statement.control is Control.BEGIN:
+        if lone_write or is_exempt_write(rules, statement) or statement.control is Control.BEGIN:
             return wording.setting_before_begin()
     mode = autocommit_mode(rules, block)
     # Behind a write, a read cannot be run read-only, so one that might write counts as a second.
-    rides_along = block.has_lone_write and statement.may_write and mode is Autocommit.REFUSE
+    follows_write = block.has_lone_write or block.has_exempt_write
+    rides_along = follows_write and statement.may_write and mode is Autocommit.REFUSE
     if not lone_write and not rides_along:
         return None
     if mode is Autocommit.ALLOW:
         return None
-    if block.has_lone_write:
+    if block.has_lone_write or not lone_write:
         return wording.multi_statement_write(rules.require_key)
     if mode is Autocommit.SINGLE:
         return None
@@ -127,10 +128,19 @@ def is_lone_write(rules: Rules, statement: Statement) -> bool:
     if statement.standalone:
         return False
     if is_write(statement):
-        return True
+        return bool(statement.key) or not rules.is_exempt(statement)
     return statement.may_write and (bool(statement.key) or is_routine(rules, statement))
+
+
+def is_exempt_write(rules: Rules, statement: Statement) -> bool:
+    return rules.exempts and is_write(statement) and rules.is_exempt(statement)
 
 
 def note_attempt(rules: Rules, block: Block, statement: Statement) -> None:
     is_lone = block.phase is Phase.IDLE and is_lone_write(rules, statement)
     block.attempt(statement, rules.read_only, is_lone)
+    if block.phase is Phase.IDLE and is_exempt_write(rules, statement):
+        block.count_exempt_write()
+    temporary = statement.temporary
+    if temporary is not None and temporary.relation and rules.admits_temporary:
+        block.name_temporary(temporary.relation)

@@ -3,6 +3,7 @@
 from typing import Final
 
 from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.file.values import format_size
 from pgguard.sql.facts import Problem, Statement
 
 KEY_EXAMPLE: Final = "/* pgguard key='a-unique-name-for-this-work' */"
@@ -171,6 +172,24 @@ def too_many_rows_returned(limit: int) -> Refusal:
         f"This statement returns more than the {limit} rows allowed, so its result is incomplete "
         "and must not be used.",
         f"Send it again with a narrower WHERE, an aggregate, or LIMIT {limit}.",
+    )
+
+
+def too_many_bytes_returned(limit: int) -> Refusal:
+    return Refusal(
+        Rule.TOO_LARGE,
+        f"This statement returns more than the {format_size(limit)} allowed, so its result is "
+        "incomplete and must not be used.",
+        "Send it again for fewer rows or columns, or cut long values short with left().",
+    )
+
+
+def through_temporary_view() -> Refusal:
+    return Refusal(
+        Rule.NOT_ALLOWED,
+        "The policy limits which tables may be written, and a temporary view could lead to any.",
+        "Write to the table itself, in a statement of its own.",
+        key="write_tables",
     )
 
 

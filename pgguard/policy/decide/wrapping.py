@@ -2,7 +2,12 @@
 
 from pgguard.policy.decide.block import Block, Phase, Wrapper
 from pgguard.policy.decide.rules import Autocommit, Rules
-from pgguard.policy.decide.verdicts import autocommit_mode, is_lone_write, is_routine
+from pgguard.policy.decide.verdicts import (
+    autocommit_mode,
+    is_exempt_write,
+    is_lone_write,
+    is_routine,
+)
 from pgguard.sql.facts import Control, Kind, Setting, Statement
 
 
@@ -21,22 +26,26 @@ def wrapper_for(rules: Rules, block: Block, statement: Statement, split: bool) -
     if block.phase is not Phase.IDLE:
         return Wrapper.READ_ONLY if block.phase is Phase.FENCED else current
     if (statement.standalone or statement.inert) and not split:
-        return current
+        # What SHOW shows is pinned only inside a transaction.
+        if not (rules.pins and statement.command == "SHOW"):
+            return current
     if rules.read_only:
         return Wrapper.READ_ONLY
     mode = autocommit_mode(rules, block)
     wrapped = split or current is not Wrapper.NONE
     keyed = bool(statement.key or block.key)
-    if is_lone_write(rules, statement):
-        wrapped = wrapped or keyed or rules.intervenes or is_routine(rules, statement)
+    if is_lone_write(rules, statement) or is_exempt_write(rules, statement):
+        # A timeout or a pin does not need the commit, so a procedure may keep its own.
+        is_watched = rules.guards_writes if statement.likely_commits else rules.intervenes
+        wrapped = wrapped or keyed or is_watched or is_routine(rules, statement)
         must_not_commit = statement.may_commit and mode is not Autocommit.ALLOW
         return Wrapper.READ_WRITE if wrapped or must_not_commit else Wrapper.NONE
-    if mode is Autocommit.REFUSE and not block.has_lone_write:
+    if mode is Autocommit.REFUSE and not block.has_lone_write and not block.has_exempt_write:
         if statement.may_write or (rules.guards_all and not split and _is_spared(block, statement)):
             return Wrapper.READ_ONLY
     if current is not Wrapper.NONE:
         return current
-    wrapped = wrapped or rules.guards_all or rules.interrupts
+    wrapped = wrapped or rules.guards_all or rules.interrupts or rules.pins
     if wrapped or (statement.may_write and (keyed or rules.intervenes)):
         return Wrapper.READ_WRITE
     return Wrapper.NONE

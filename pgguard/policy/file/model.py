@@ -17,7 +17,9 @@ from pgguard.policy.file.values import (
     Label,
     LoginPattern,
     Many,
+    SchemaName,
     SettingPattern,
+    Size,
     Some,
     TableName,
     TablePattern,
@@ -91,6 +93,10 @@ class Profile(Table):
     """Writes outside BEGIN: refuse all, run one per request, or run all."""
     routines: Many[FunctionPattern] = ()
     """Functions and procedures that are a whole unit of work, so that they need no BEGIN."""
+    autocommit_tables: Many[TablePattern] = ()
+    """A framework's own tables, whose statements need no BEGIN or key and spend no retries."""
+    phantom_transactions: Literal["refuse", "allow"] = "refuse"
+    """Whether to refuse a COMMIT right after a second BEGIN, as a tool that wraps calls sends."""
     isolation: Literal["repeatable read", "serializable"] | None = None
     """The least isolation level of a transaction. Without it, the client's is never changed."""
     recovery: Literal["rollback", "savepoint", "off"] = "rollback"
@@ -111,8 +117,14 @@ class Profile(Table):
     """The most rows that a transaction may change, triggers and cascades included."""
     allow: Many[KindName] = ALL_KINDS
     """The kinds of statement that may run."""
+    temporary_objects: bool = False
+    """Admit temporary tables, views and functions, even without "ddl"."""
+    search_path: Some[SchemaName] | None = None
+    """The schemas in which bare names are looked up, whatever the role or client sets."""
     tables: Some[TablePattern] | None = None
     """The only tables that statements may name, as schema.table patterns."""
+    write_tables: Many[TablePattern] | None = None
+    """The only tables that statements may write to, among those that they may name."""
     deny_tables: Many[TablePattern] = ()
     """Tables that no statement may name, as schema.table patterns."""
     deny_functions: Many[DeniedFunction] = ()
@@ -121,6 +133,10 @@ class Profile(Table):
     """UPDATE and DELETE need a WHERE that is not a constant."""
     max_rows_returned: Count | None = None
     """A larger result is an error; it is never silently shortened."""
+    max_bytes_returned: Size | None = None
+    """A result of more bytes is an error, however few its rows."""
+    lock_timeout: Duration | None = None
+    """The longest that a statement may wait for a lock. SET can shorten it, but not lift it."""
     statement_timeout: Duration | None = None
     """The longest that a statement may run. SET cannot lift it."""
     idle_in_transaction_timeout: Duration | None = None
@@ -133,6 +149,8 @@ class Profile(Table):
     """The longest that an agent may keep failing, from the first of its failed attempts."""
     retry_cooldown: Duration = Field(default="1m")  # type: ignore[assignment]
     """How long an agent is refused once its retry budget is spent."""
+    retry_scope: Literal["agent", "session"] = "agent"
+    """Whether an agent's connections share one retry budget, or each has its own."""
     checks: Many[Check] = Field(default=(), alias="check")
     """Conditions on the data, each in its own [[profile.check]] table."""
 
@@ -143,11 +161,16 @@ class Profile(Table):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         _require_distinct((check.name for check in self.checks), "the check name")
-        _require_undenied("tables", self.tables or (), "deny_tables", self.deny_tables)
+        _require_distinct(self.search_path or (), "in search_path, the schema")
+        for key in ("tables", "write_tables", "autocommit_tables"):
+            _require_undenied(key, getattr(self, key) or (), "deny_tables", self.deny_tables)
         _require_undenied("routines", self.routines, "deny_functions", self.deny_functions)
         if self.read_only:
             for key in (
                 "routines",
+                "write_tables",
+                "autocommit_tables",
+                "temporary_objects",
                 "require_key",
                 "duplicate_window",
                 "max_rows_changed",

@@ -14,6 +14,12 @@ MAX_COUNT: Final = 10**15
 UNITS: Final = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 MAX_SECONDS: Final = 365 * UNITS["d"]
 DURATION: Final = r"^([0-9]{1,12}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d)$"
+SIZE_UNITS: Final = {"GB": 1024**3, "MB": 1024**2, "kB": 1024, "B": 1}  # as Postgres has them
+SIZE: Final = r"^([0-9]{1,9}) ?(B|kB|MB|GB)$"
+
+
+class Bytes(int):
+    """A size, which a file gives with its unit."""
 
 
 def parse_duration(text: Any) -> float:
@@ -29,6 +35,20 @@ def parse_duration(text: Any) -> float:
     return seconds
 
 
+def parse_size(text: Any) -> int:
+    found = re.fullmatch(SIZE, text) if isinstance(text, str) else None
+    if not found or not int(found[1]):
+        raise ValueError(
+            f"{text!r} is not a size; write a whole number above 0 and a unit in quotes, such as "
+            '"10MB" (the units are B, kB, MB and GB)'
+        )
+    return int(found[1]) * SIZE_UNITS[found[2]]
+
+
+def format_size(size: int) -> str:
+    return next(f"{size // each}{unit}" for unit, each in SIZE_UNITS.items() if size % each == 0)
+
+
 def format_duration(seconds: float) -> str:
     for unit, size in UNITS.items():
         count = round(seconds / size, 9)
@@ -39,6 +59,8 @@ def format_duration(seconds: float) -> str:
 
 def as_written(value: object) -> object:
     """A profile's value as a file gives it. Only durations are floats."""
+    if isinstance(value, Bytes):
+        return format_size(value)
     return format_duration(value) if isinstance(value, float) else value
 
 
@@ -101,6 +123,16 @@ def _table_name(text: str) -> str:
     return text
 
 
+def _schema_name(text: str) -> str:
+    if text == "$user":
+        raise ValueError("'$user' changes with SET ROLE; write the schema's own name")
+    if text.startswith("pg_"):
+        raise ValueError(f"leave out {text!r}: pg_catalog always comes first, and pg_temp last")
+    if not is_exact(_name_pattern(text)):
+        raise ValueError(f"{text!r} is a pattern; list each schema by its exact name")
+    return text
+
+
 def _setting_pattern(text: str) -> str:
     if "." not in _name_pattern(text):
         raise ValueError(f"{text!r} is not a custom setting, which has a dot, as in 'app.tenant'")
@@ -115,6 +147,13 @@ Some = Annotated[tuple[Item, ...], Strict(False), Field(min_length=1, max_length
 Duration = Annotated[
     float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": DURATION})
 ]
+Size = Annotated[
+    int,
+    BeforeValidator(parse_size),
+    AfterValidator(Bytes),
+    WithJsonSchema({"type": "string", "pattern": SIZE}),
+]
+SchemaName = Annotated[str, AfterValidator(_schema_name)]
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Label = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
 LoginPattern = Annotated[str, AfterValidator(_name_pattern)]

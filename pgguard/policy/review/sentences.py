@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Final
 
+from pgguard.policy.decide.name_rules import NameRules
 from pgguard.policy.file.model import ALL_KINDS, Check, Profile
-from pgguard.policy.file.values import format_duration
+from pgguard.policy.file.values import format_duration, format_size
 
 KINDS: Final = {
     "read": "read",
@@ -59,6 +60,13 @@ def _permissions(profile: Profile) -> Iterator[str]:
         yield f"May {_series(may)}."
     if may_not := [KINDS[kind] for kind in ALL_KINDS if kind not in profile.allow]:
         yield f"May not {_series(may_not, 'or')}."
+    if profile.temporary_objects:
+        yield "May create, change and drop temporary tables, views and functions."
+    if profile.search_path:
+        yield (
+            f"Names with no schema are looked up in {_series(profile.search_path)}. The client "
+            "cannot change that."
+        )
     if profile.tables:
         yield (
             f"May name only the tables {_series(profile.tables)}, and read the catalogs that "
@@ -66,13 +74,17 @@ def _permissions(profile: Profile) -> Iterator[str]:
         )
     elif not profile.deny_tables:
         yield "May name any table that the role's privileges reach."
+    if profile.write_tables:
+        yield f"May write only to the tables {_series(profile.write_tables)}."
+    elif profile.write_tables is not None:
+        yield "May write to no table, but through a function."
     if profile.deny_tables:
         yield f"May not name the tables {_series(profile.deny_tables, 'or')}."
     if profile.deny_functions:
         yield f"May not call {_series(profile.deny_functions, 'or')}."
     else:
         yield "May call any function that the role's privileges reach."
-    if profile.tables or profile.deny_tables or profile.deny_functions:
+    if NameRules(profile).active:
         yield (
             "What could hide a name (DO, new functions and triggers, CASCADE) is refused. What "
             "existing views, triggers and functions do inside is left to role privileges."
@@ -87,6 +99,15 @@ def _writes(profile: Profile, with_sql: bool) -> Iterator[str]:
     if profile.routines and profile.autocommit_writes == "refuse":
         routines = f" or only calls {_series(profile.routines, 'or')}"
     yield f"{AUTOCOMMIT[profile.autocommit_writes]}{routines}."
+    if profile.autocommit_tables:
+        yield (
+            f"A statement that names only {_series(profile.autocommit_tables, 'or')} needs no "
+            "BEGIN or key, is never taken for a repeat, and is outside the retry budget."
+        )
+    if profile.phantom_transactions == "refuse":
+        yield "A COMMIT right after a second BEGIN is refused: the tool commits each call alone."
+    else:
+        yield "BEGIN may be repeated, so a tool that commits each call alone goes unnoticed."
     yield f"UPDATE and DELETE {'need a' if profile.require_where else 'may run with no'} WHERE."
     if profile.max_rows_changed:
         drop = "; DROP TABLE is not counted" if "ddl" in profile.allow else ""
@@ -157,7 +178,8 @@ def _failures(profile: Profile) -> Iterator[str]:
         budget.append(f"for {format_duration(profile.retry_elapsed)}")
     if budget:
         cooldown = format_duration(profile.retry_cooldown)
-        yield f"An agent that fails {' or '.join(budget)} is refused for {cooldown}."
+        who = "An agent" if profile.retry_scope == "agent" else "A connection"
+        yield f"{who} that fails {' or '.join(budget)} is refused for {cooldown}."
     else:
         yield "An agent may retry without limit."
 
@@ -167,7 +189,10 @@ def _limits(profile: Profile) -> Iterator[str]:
         yield f"A result of more than {profile.max_rows_returned} rows is an error."
     else:
         yield "A result may have any number of rows."
+    if profile.max_bytes_returned:
+        yield f"A result of more than {format_size(profile.max_bytes_returned)} is an error."
     for subject, seconds in (
+        ("A statement may wait for a lock", profile.lock_timeout),
         ("A statement may run", profile.statement_timeout),
         ("A transaction may sit idle", profile.idle_in_transaction_timeout),
         ("A transaction may stay open", profile.transaction_timeout),

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from pgguard.policy.decide.name_rules import NameRules
 from pgguard.policy.file.model import Policy, Profile
-from pgguard.policy.file.patterns import split
+from pgguard.policy.file.patterns import QualifiedGlobs, is_exact, split
 from pgguard.policy.review.overlap import TooIntricateError, logins
+from pgguard.sql.facts import Name
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class PolicyWarning:
 def find_warnings(policy: Policy) -> list[PolicyWarning]:
     found = list(_shadowed(policy))
     for profile in policy.profiles:
-        pairs = [*_loosened(profile), *_gaps(profile), *_idle(profile)]
+        pairs = [*_loosened(profile), *_gaps(profile), *_out_of_reach(profile), *_idle(profile)]
         found += [PolicyWarning(profile.name, key, message) for key, message in pairs]
     return found
 
@@ -48,6 +49,10 @@ def _loosened(profile: Profile) -> Iterator[tuple[str, str]]:
         yield "autocommit_writes", "A job sent as separate statements can commit in part."
     if any(not split(routine)[1].strip("*") for routine in profile.routines):
         yield "routines", "Every function in a schema counts as a whole unit, future ones too."
+    if any(not split(table)[1].strip("*") for table in profile.autocommit_tables):
+        yield "autocommit_tables", "Every table in a schema takes lone writes, future ones too."
+    if profile.phantom_transactions == "allow" and not profile.read_only:
+        yield "phantom_transactions", "An agent can take its tool's commits for one transaction."
     if profile.recovery == "off":
         yield "recovery", "An agent can stay stuck in a failed transaction."
     if profile.failed_commit == "silent":
@@ -66,9 +71,30 @@ def _gaps(profile: Profile) -> Iterator[tuple[str, str]]:
             "isolation",
             "Code that takes a lock and then reads will see data from before the lock.",
         )
-    for table in profile.tables or ():
-        if table != table.lower():
-            yield "tables", f"{table} matches only a name created in quotes with those capitals."
+    for key in ("search_path", "tables", "write_tables", "autocommit_tables"):
+        for name in getattr(profile, key) or ():
+            if name != name.lower():
+                yield key, f"{name} matches only a name created in quotes with those capitals."
+
+
+def _out_of_reach(profile: Profile) -> Iterator[tuple[str, str]]:
+    """Entries that another key keeps from doing what they seem to."""
+    rules = NameRules(profile)
+    for key in ("write_tables", "autocommit_tables"):
+        for entry in getattr(profile, key) or ():
+            schema, name = split(entry)
+            if is_exact(entry) and not rules.permits_table(Name(schema, name), changed=True):
+                yield key, f"{entry} cannot be written: tables or write_tables leaves it out."
+    path = profile.search_path or ()
+    for key in ("tables", "write_tables", "autocommit_tables"):
+        globs = QualifiedGlobs(getattr(profile, key) or ())
+        for schema, name in globs.parts:
+            if schema in path and not all(globs.surely(each, name) for each in path):
+                yield (
+                    key,
+                    f"{schema}.{name} does not cover a name with no schema, which could be in any "
+                    "of search_path's. List it for each of them.",
+                )
 
 
 def _idle(profile: Profile) -> Iterator[tuple[str, str]]:
@@ -77,10 +103,11 @@ def _idle(profile: Profile) -> Iterator[tuple[str, str]]:
         ("routines", profile.autocommit_writes != "refuse", "lone writes run anyway"),
         ("savepoint_grace", profile.recovery == "off", "recovery is off"),
         ("retry_cooldown", not budget, "there is no retry_attempts or retry_elapsed"),
+        ("retry_scope", not budget, "there is no retry_attempts or retry_elapsed"),
     ):
         if is_idle and getattr(profile, key) != getattr(Profile(name="defaults"), key):
             yield key, f"It has no effect: {reason}."
-    for key in ("statement_timeout", "idle_in_transaction_timeout"):
+    for key in ("lock_timeout", "statement_timeout", "idle_in_transaction_timeout"):
         if (
             profile.transaction_timeout
             and (getattr(profile, key) or 0) > profile.transaction_timeout

@@ -19,7 +19,7 @@ from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Steps
 from pgguard.session.server.queue import Run
 from pgguard.session.server.waiting import drain, settle
-from pgguard.session.transaction import abort, lifecycle, read_savepoint, runner
+from pgguard.session.transaction import abort, lifecycle, pins, read_savepoint, runner
 from pgguard.session.transaction.commit import clear_for_commit
 from pgguard.session.transaction.wrappers import set_wrapper
 from pgguard.sql.facts import Control, Kind, Naming, Statement
@@ -53,9 +53,15 @@ def past_limits(s: Context, statement: Statement) -> Refusal | None:
     if not s.rules.budgeted or control is Control.ROLLBACK or statement.shows:
         return None
     # Work that is under way may finish, unless each of its reads is an attempt of its own.
-    starts_attempt = s.transaction.attempt.statement_count == 0 and not commits(statement)
+    attempt = s.transaction.attempt
+    starts_attempt = attempt.statement_count == 0 and not commits(statement)
+    if s.rules.exempts:
+        # Only a later statement can show that a transaction is not a framework's own.
+        if control is not Control.NONE or statement.inert or s.rules.is_exempt(statement):
+            return None
+        starts_attempt = not attempt.has_own_work
     if starts_attempt or (s.rules.saves_reads and statement.kind is Kind.READ):
-        return s.record.agent.budget.refusal(s.clock.now)
+        return s.record.budget().refusal(s.clock.now)
     return None
 
 
@@ -89,6 +95,8 @@ def admit(s: Context, statement: Statement, plan: Plan, identity: bytes) -> Step
         yield from abort.honour_cancel(s)
     if plan.route is Route.GUARD:
         yield from enter_transaction(s, statement, plan.wrapper)
+        if s.rules.pins:
+            yield from pins.before(s, statement)
         if ends_transaction(statement):
             yield from _before_end(s, statement)
         elif s.transaction.work is not None and s.block.is_writable():

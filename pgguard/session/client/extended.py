@@ -18,9 +18,15 @@ from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Steps
 from pgguard.session.server.queue import Definition, Description, Replying, Run
 from pgguard.session.server.waiting import drain, forward_rest, settle
-from pgguard.session.transaction import abort, read_savepoint
+from pgguard.session.transaction import abort, pins, read_savepoint
 from pgguard.sql.facts import Control, Kind, Naming, Script, Statement
-from pgguard.sql.prepared import UNKNOWN_PORTAL, UNKNOWN_PREPARED, resolve, with_bound_settings
+from pgguard.sql.prepared import (
+    UNKNOWN_PORTAL,
+    UNKNOWN_PREPARED,
+    before_binding,
+    resolve,
+    with_bound_settings,
+)
 from pgguard.wire import backend, frontend, tags, values
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, string_at
 
@@ -60,6 +66,8 @@ def on_parse(s: Context, message: bytes) -> Steps:
         elif statement is not None and s.rules.enforcing:
             if s.rules.isolates or s.rules.saves_reads or s.block.phase is Phase.FENCED:
                 yield from _before_parse(s, statement)
+            if s.rules.pins:
+                pins.before_look_up(s, statement)
         s.server.send_extended(message, Definition(s.statements, name, prepared))
         if s.inbox.remaining:
             yield from forward_rest(s, b"")
@@ -94,13 +102,12 @@ def _verdict_at_parse(
         return None
     statement = _effective(s, statement)
     if statement.setting_parameters:
-        # Until a Bind gives the names, only the rest of the statement can be judged.
-        statement = with_bound_settings(statement, [b"a.b"] * max(statement.setting_parameters))
+        statement = before_binding(statement)
     refusal = admission.past_limits(s, statement)
     # Parsing looks names up, which must not happen under the wrong role or for a denied table.
     if s.block.phase is Phase.FENCED and not commits(statement):
         return refusal or judge(s.rules, s.block, statement)
-    return refusal or judge_text(s.rules, statement)
+    return refusal or judge_text(s.rules, s.block, statement)
 
 
 def _before_parse(s: Context, statement: Statement) -> Steps:
@@ -180,6 +187,8 @@ def _before_bind(
         if refusal is not None:
             yield from abort.refuse(s, refusal, statement)
     yield from admission.enter_transaction(s, statement, wrapper)
+    if s.rules.pins and refusal is None:
+        yield from pins.before(s, statement)
 
 
 def on_execute(s: Context, message: bytes) -> Steps:
@@ -250,6 +259,9 @@ def on_describe(s: Context, message: bytes) -> Steps | None:
     if held is not None and held.statement is not None and answers.is_shown(s, held.statement):
         description = answers.describe(held.statement, held.result_format)
         return _reply_in_turn(s, description if of_portal else _NO_PARAMETERS + description)
+    if s.rules.pins and s.rules.enforcing and not of_portal:
+        if held is not None and held.statement is not None:
+            pins.before_look_up(s, held.statement)
     s.server.send_extended(message, _DESCRIPTION)
     return None
 

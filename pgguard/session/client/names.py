@@ -20,6 +20,7 @@ class Prepared:
         self.started_as = 0  # its number among its transaction's statements, once it has started
         self.finished = False
         self.rows = 0
+        self.bytes_returned = 0
         self.result_format = 0
 
     def identify(self, fingerprint: bytes) -> None:
@@ -31,6 +32,10 @@ class Prepared:
     def count_row(self) -> int:
         self.rows += 1
         return self.rows
+
+    def count_bytes(self, size: int) -> int:
+        self.bytes_returned += size
+        return self.bytes_returned
 
     def stop(self, finished: bool) -> None:
         self.finished = finished

@@ -10,7 +10,7 @@ from pgguard.session.flow import Aborted, Closing, Steps, upstream_lost
 from pgguard.session.record.attempt import Outcome
 from pgguard.session.server.own import Own
 from pgguard.session.server.waiting import drain, is_congested, is_drained
-from pgguard.session.transaction import read_savepoint, recovery
+from pgguard.session.transaction import pins, read_savepoint, recovery
 from pgguard.session.transaction.commit import commit_wrapper
 from pgguard.session.transaction.lifecycle import Then, end_transaction
 from pgguard.wire import backend, tags
@@ -80,6 +80,8 @@ def serve(s: Context) -> Steps:
                 yield from _close_own_scopes(s)
             if request.failure is None and (tag == tags.SYNC or not server.is_synced()):
                 server.send_sync()
+            if s.transaction.lent_in:
+                pins.take_back(s)
             while not is_drained(s):
                 yield
             if request.failure is not None or s.block.phase is Phase.FENCED:

@@ -118,8 +118,9 @@ def _run_several(s: Context, query: Query) -> Steps:
         while plan.advance():
             if s.clock.turn_is_over():
                 yield
-        culprit = statements[0]
-        refusal = admission.past_limits(s, culprit)
+        for culprit in statements if s.rules.exempts else statements[:1]:
+            if refusal := admission.past_limits(s, culprit):
+                break
         if refusal is None and plan.first_refused >= 0:
             refusal = plan.plans[plan.first_refused].refusal
             culprit = statements[plan.first_refused]

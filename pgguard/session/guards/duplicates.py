@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, ClassVar, Final
 
 from pgguard.ledger import calls
+from pgguard.policy.decide.block import is_write
 from pgguard.policy.decide.refusal import Rule
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
@@ -37,33 +38,45 @@ class Duplicates(Guard):
     def __init__(self, work: Work) -> None:
         super().__init__(work)
         self._hash = sha256()  # of the writes, their parameters and their COPY data
-        self._hash_at: dict[int, _Hash] = {}
+        # Writes to autocommit_tables count only beside calls, which may have written nothing.
+        self._with_exempt = sha256()
+        self._is_certain = False
+        self._is_exempt = False  # the latest write
+        self._hash_at: dict[int, tuple[_Hash, _Hash, bool]] = {}
         self._probe: Own | None = None
 
     def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
-        self._hash.update(identity)
+        self._is_exempt = self.work.rules.is_exempt(statement)
+        self._is_certain = self._is_certain or (is_write(statement) and not self._is_exempt)
+        self.on_data(identity)
         return None
 
     def on_data(self, data: bytes) -> None:
-        self._hash.update(data)
+        if not self._is_exempt:
+            self._hash.update(data)
+        if not self._is_certain:
+            self._with_exempt.update(data)
 
     def before_savepoint(self, depth: int) -> Rounds | None:
-        self._hash_at[depth] = self._hash.copy()
+        self._hash_at[depth] = (self._hash.copy(), self._with_exempt.copy(), self._is_certain)
         return None
 
     def after_rollback_to(self, depth: int) -> Rounds | None:
-        self._hash = self._hash_at[depth].copy()
+        own, with_exempt, self._is_certain = self._hash_at[depth]
+        self._hash, self._with_exempt = own.copy(), with_exempt.copy()
         return None
 
     def before_commit(self) -> Rounds:
         work = self.work
         if not work.block.has_written() and not work.rules.guards_all:
             return
+        if work.peer(Writes).is_exempt():
+            return
         yield WAIT
         if not work.peer(Writes).wrote():
             return
         overridden = bool(work.block.active_key())
-        digest = self._hash.hexdigest().encode()
+        digest = (self._hash if self._is_certain else self._with_exempt).hexdigest().encode()
         batch: list[Own] = []
         if scope := work.peer(Scopes).digest():
             if not overridden:

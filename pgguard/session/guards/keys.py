@@ -48,7 +48,7 @@ class Keys(Guard):
     def before_commit(self) -> Rounds:
         work = self.work
         key = work.block.active_key()
-        if not key and not work.rules.require_key:
+        if not key and (not work.rules.require_key or work.peer(Writes).is_exempt()):
             return
         yield WAIT
         if not work.peer(Writes).wrote():

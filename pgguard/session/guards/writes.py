@@ -6,8 +6,9 @@ from pgguard.ledger import survey
 from pgguard.policy.decide.block import Writing
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
-from pgguard.session.guards.base import Guard, Rounds
+from pgguard.session.guards.base import Guard, Rounds, Work
 from pgguard.session.server.own import Own
+from pgguard.sql.facts import Statement
 
 
 class Writes(Guard):
@@ -16,6 +17,22 @@ class Writes(Guard):
     @staticmethod
     def coverage(profile: Profile) -> Coverage:
         return Coverage.ON_DEMAND
+
+    def __init__(self, work: Work) -> None:
+        super().__init__(work)
+        self._has_exempt = False
+        self._has_other = False
+
+    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
+        if self.work.rules.is_exempt(statement):
+            self._has_exempt = True
+        else:
+            self._has_other = True
+        return None
+
+    def is_exempt(self) -> bool:
+        """Whether all its visible writes were to autocommit_tables."""
+        return self._has_exempt and not self._has_other
 
     def before_commit(self) -> Rounds:
         block = self.work.block

@@ -101,6 +101,9 @@ class Agent:
     def remember(self, attempt: Attempt) -> None:
         self._remembered += 1
         attempt.take_place(self._remembered)
+        if attempt.is_exempt() and attempt.result is Result.SUCCEEDED:
+            self._reads.append(attempt)  # a framework saves its state after every step
+            return
         is_notable = attempt.writing or attempt.result is not Result.SUCCEEDED
         (self._notable if is_notable else self._reads).append(attempt)
         if attempt.writing:
@@ -109,8 +112,6 @@ class Agent:
                 self.commits.append(attempt)
                 if len(self.commits) > MAX_COMMITS:
                     self.commits.pop(0)
-        if self.budget.failures and attempt.result is Result.SUCCEEDED:
-            self.budget.succeed(attempt)
 
     def history(self) -> list[Attempt]:
         return sorted(self._notable + self._reads, key=lambda each: each.place)

@@ -71,6 +71,9 @@ class Attempt:
         self._latest: Statement | None = None
         self.writing = False  # it held or attempted a write, so it has a receipt
         self.has_read = False
+        # Where there are autocommit_tables: whether it had statements on those, and on others.
+        self.has_exempt_work = False
+        self.has_own_work = False
         self.fenced = False  # it came after its transaction had already been rolled back
         self.may_have_committed = False  # it ran something that can commit by itself
         self.writes: list[Write] = []
@@ -105,6 +108,15 @@ class Attempt:
 
     def note_read(self) -> None:
         self.has_read = True
+
+    def note_subject(self, is_exempt: bool) -> None:
+        if is_exempt:
+            self.has_exempt_work = True
+        else:
+            self.has_own_work = True
+
+    def is_exempt(self) -> bool:
+        return self.has_exempt_work and not self.has_own_work
 
     def note_possible_commit(self) -> None:
         self.may_have_committed = True

@@ -155,8 +155,8 @@ class Observer:
     def attempt_ended(self, vitals: Vitals, attempt: Attempt) -> None:
         pass
 
-    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None) -> None:
-        """Also called in observe mode, for what would have been refused."""
+    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str) -> None:
+        """Also called in observe mode, for what would have been refused. `key` may be empty."""
 
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
         pass

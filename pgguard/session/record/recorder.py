@@ -2,7 +2,7 @@
 
 from pgguard.policy.decide.refusal import Rule
 from pgguard.policy.decide.rules import Rules
-from pgguard.session.record.agents import Agent
+from pgguard.session.record.agents import Agent, Budget
 from pgguard.session.record.attempt import Attempt, Outcome, Result
 from pgguard.session.record.events import Login, Next, Observer, Recovery, Totals, Vitals
 from pgguard.sql.facts import Statement
@@ -15,6 +15,7 @@ class Recorder:
         self._observer = observer
         self._rules = rules
         self.agent = agent
+        self._own_budget = Budget()
         self.vitals = Vitals(login, now)
         self.vitals.take_profile(rules.name, rules.mode, rules.policy_hash)
         self.totals: Totals = observer.totals_for(self.vitals)
@@ -25,6 +26,10 @@ class Recorder:
         self.vitals.take_profile(rules.name, rules.mode, rules.policy_hash)
         self.totals = self._observer.totals_for(self.vitals)
 
+    def budget(self) -> Budget:
+        is_shared = self._rules.profile.retry_scope == "agent"
+        return self.agent.budget if is_shared else self._own_budget
+
     def statement(self, statement: Statement) -> None:
         self.vitals.count_statement()
         self.totals.statements[statement.kind].add()
@@ -33,13 +38,15 @@ class Recorder:
         self.vitals.count_error()
         self.totals.errors[step].add()
 
-    def refusal(self, attempt: Attempt, rule: Rule, statement: Statement | None) -> None:
+    def refusal(
+        self, attempt: Attempt, rule: Rule, statement: Statement | None, key: str = ""
+    ) -> None:
         enforcing = self._rules.enforcing
         (self.totals.refusals if enforcing else self.totals.observed_refusals)[rule].add()
         self.vitals.count_refusal()
         if enforcing or attempt.rule is None:
             attempt.blame_rule(rule)
-        self._observer.refused(self.vitals, rule, statement)
+        self._observer.refused(self.vitals, rule, statement, key)
 
     def recovery(self, result: Recovery) -> None:
         self.vitals.count_recovery()
@@ -58,7 +65,10 @@ class Recorder:
 
     def attempt(self, attempt: Attempt, was_write: bool) -> None:
         self.agent.remember(attempt)
-        if self._rules.budgeted and attempt.result is not Result.SUCCEEDED:
-            self.agent.budget.fail(self._rules, attempt, was_write)
+        if attempt.result is not Result.SUCCEEDED:
+            if self._rules.budgeted and not attempt.is_exempt():
+                self.budget().fail(self._rules, attempt, was_write)
+        elif (self.agent.budget.failures or self._own_budget.failures) and not attempt.is_exempt():
+            self.budget().succeed(attempt)
         if self._observer.wants_attempts:
             self._observer.attempt_ended(self.vitals, attempt)

@@ -52,6 +52,7 @@ class Run(Expected):
         self.accounted = False  # its completion changes nothing: it was assumed, or is resumed
         self.index = 0  # of the statement now running
         self._rows = 0
+        self._bytes = 0
         # For a piece of a Query: the whole text, and where in it the piece starts.
         self.text = b""
         self.offset = 0
@@ -61,12 +62,16 @@ class Run(Expected):
 
     def advance(self) -> None:
         self.index += 1
-        self._rows = 0
+        self._rows = self._bytes = 0
 
     def count_row(self) -> int:
         """The rows so far. A portal's count goes on from one Execute to the next."""
         self._rows += 1
         return self._rows if self.portal is None else self.portal.count_row()
+
+    def count_bytes(self, size: int) -> int:
+        self._bytes += size
+        return self._bytes if self.portal is None else self.portal.count_bytes(size)
 
     def account(self) -> None:
         self.accounted = True

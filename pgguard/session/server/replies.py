@@ -45,11 +45,11 @@ class Replies:
                 size = frame_size(data, position)
                 head = s.server.queue.head
                 if (tag == tags.DATA_ROW or tag == tags.COPY_DATA) and isinstance(head, Run):
-                    if s.request.failure is None and s.rules.max_rows_returned < 0:
+                    if s.request.failure is None and not s.rules.caps_results:
                         position = skip_frames(data, position + size, tag)
                         self._row_shown = True
                         continue
-                    shown = self._row_shown = _on_counted_row(s, head)
+                    shown = self._row_shown = _on_counted_row(s, head, size)
                 elif tag == tags.FUNCTION_RESULT and isinstance(head, Run):
                     shown = self._row_shown = _on_complete(s, head, b"")
                 elif position + size > end:
@@ -78,11 +78,18 @@ class Replies:
             self._needed = self._needed or HEADER_BYTES
 
 
-def _on_counted_row(s: Context, run: Run) -> bool:
+def _on_counted_row(s: Context, run: Run, size: int) -> bool:
+    """Judged by its header, so that no part of a row past a cap is passed on."""
     if s.request.failure is not None:
         return False
-    if run.count_row() == s.rules.max_rows_returned + 1:
-        abort.interrupt(s, wording.too_many_rows_returned(s.rules.max_rows_returned))
+    rules = s.rules
+    statement = run.current()
+    rows = run.count_row() - (1 if statement is not None and statement.frames_rows else 0)
+    returned = run.count_bytes(size)
+    if rules.max_rows_returned >= 0 and rows == rules.max_rows_returned + 1:
+        abort.interrupt(s, wording.too_many_rows_returned(rules.max_rows_returned))
+    elif returned - size <= rules.max_bytes_returned < returned:
+        abort.interrupt(s, wording.too_many_bytes_returned(rules.max_bytes_returned))
     return s.request.failure is None
 
 

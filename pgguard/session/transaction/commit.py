@@ -29,6 +29,9 @@ def clear_for_commit(s: Context) -> Steps:
 
 def _could_last(s: Context) -> bool:
     block = s.block
+    if block.writing is Writing.NONE and block.wrapper is not Wrapper.NONE and s.rules.pins:
+        if not (s.rules.guards_all or s.rules.interrupts):
+            return False  # a read that is wrapped only for its pins, and would else go bare
     if block.made_lasting_setting or block.writing is not Writing.NONE:
         return s.rules.interrupts or block.wrapper is not Wrapper.READ_ONLY
     return block.wrapper is not Wrapper.READ_ONLY

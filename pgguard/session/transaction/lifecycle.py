@@ -57,6 +57,8 @@ def note_intent(s: Context, statement: Statement) -> None:
     """The statement was sent by the client, whether or not it will run."""
     block = s.block
     note_attempt(s.rules, block, statement)
+    if s.rules.exempts and statement.control is Control.NONE and not statement.inert:
+        s.transaction.attempt.note_subject(s.rules.is_exempt(statement))
     if block.phase is not Phase.FENCED and block.has_written():
         attempt = s.transaction.attempt
         attempt.note_writing()
@@ -68,6 +70,8 @@ def start_statement(s: Context, statement: Statement) -> None:
     note_intent(s, statement)
     s.dialect.note_statement(statement)
     s.settings.note_statement(statement)
+    if not statement.plain:
+        s.transaction.set_pinned(False)
     if statement.may_commit or (statement.standalone and could_write(statement)):
         if s.block.is_autocommit():
             s.transaction.attempt.note_possible_commit()

@@ -52,6 +52,7 @@ def _restore(s: Context, commands: list[bytes], status: int) -> Steps:
         yield from drain(s)
         if server.status != status or any(own.failed for own in sent):
             raise recovery_failed()
+    s.transaction.set_pinned(False)
     s.deadlines.confirmed()
 
 
@@ -75,7 +76,7 @@ def report(s: Context, failure: Failure) -> Steps:
     attempt = s.transaction.attempt
     if refusal is not None:
         attempt.set_result(Result.REFUSED)
-        s.record.refusal(attempt, refusal.rule, failure.statement)
+        s.record.refusal(attempt, refusal.rule, failure.statement, refusal.key)
         error = errors.refusal_error(s, refusal, fenced=_must_fence(s, failure), fatal=False)
         s.outbox.send(error.build())
     elif failure.error is not None:

@@ -23,6 +23,8 @@ class Transaction:
         self.savepoints: list[Savepoint] = []
         self.work: Work | None = None  # once the guards have seen the transaction
         self.memory = Memory(False)
+        self.is_pinned = False  # the profile's pinned settings are known to be in force
+        self.lent_in = 0  # the request that set them beyond its transaction, until that is undone
         self.follows_generation = 0  # the proxy's policy when the transaction before it ended
 
     def guards(self) -> list[Guard]:
@@ -30,6 +32,13 @@ class Transaction:
 
     def start_work(self, work: Work) -> None:
         self.work = work
+
+    def set_pinned(self, is_pinned: bool) -> None:
+        self.is_pinned = is_pinned
+
+    def lend_pins(self, request: int) -> None:
+        self.lent_in = request
+        self.is_pinned = False
 
     def show_data(self, data: bytes) -> None:
         for guard in self.guards():
@@ -53,6 +62,7 @@ class Transaction:
 
     def reset(self, renew_attempt: bool, generation: int) -> None:
         self.follows_generation = generation
+        self.is_pinned = False
         if self.work is not None:
             self.work.dismiss_guards()
             self.work = None

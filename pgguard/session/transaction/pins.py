@@ -1,0 +1,133 @@
+"""Sets the profile's search_path and lock_timeout just ahead of the statements that need them.
+
+Each goes in the same packet as its statement, and none outlasts its request on a pooled server.
+"""
+
+from functools import lru_cache
+from typing import Final
+
+from pgguard.policy.decide.block import Phase, commits
+from pgguard.policy.decide.pins import Pinning, as_setting, may_wait_for_locks, pinning_for
+from pgguard.session.context import Context
+from pgguard.session.flow import Steps
+from pgguard.session.server.own import Own
+from pgguard.session.server.waiting import settle
+from pgguard.session.transaction.in_flight import running
+from pgguard.sql.facts import Control, Statement
+
+_MAX_MILLISECONDS: Final = 2**31 - 1
+_UNITS: Final = {"": 1, "ms": 1, "s": 1000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+_SHOW_TIMEOUT: Final = b"SHOW lock_timeout"
+_TIMEOUT_NOW: Final = "pg_catalog.current_setting('lock_timeout')"
+# The session's own values wait on the server, so that they can be put back without a round trip.
+_PUT_ASIDE: Final = b"""
+    SELECT pg_catalog.set_config('pgguard.lent', ARRAY[pg_catalog.current_setting('search_path'),
+        pg_catalog.current_setting('lock_timeout')]::pg_catalog.text, false)"""
+_PUT_BACK: Final = b"""
+    SELECT pg_catalog.set_config('search_path', (kept::pg_catalog.text[])[1], false),
+        pg_catalog.set_config('lock_timeout', (kept::pg_catalog.text[])[2], false),
+        pg_catalog.set_config('pgguard.lent', '', false)
+    FROM pg_catalog.current_setting('pgguard.lent', true) kept
+    WHERE kept OPERATOR(pg_catalog.<>) ''"""
+
+
+def before(s: Context, statement: Statement) -> Steps:
+    """Ahead of a Query, Bind or Execute, once the server is in the statement's transaction."""
+    pinning = pinning_for(statement, s.block.is_autocommit())
+    if commits(statement) and s.block.phase is Phase.OPEN and s.block.has_written():
+        pinning = Pinning.LOCAL  # for deferred triggers
+    if pinning is Pinning.LENT:
+        if s.transaction.lent_in == s.request.number:
+            return
+        # Behind other work it cannot end the transaction, and neither must the loan.
+        if s.transaction.attempt.statement_count == 0 and not s.portals.any_unstarted():
+            _lend(s, statement)
+        else:
+            _pin(s, statement)
+    elif pinning is Pinning.LOCAL:
+        _pin(s, statement)
+    elif pinning is Pinning.QUIET and _needs_pin(s):
+        yield from _pin_quietly(s, statement)
+
+
+def before_look_up(s: Context, statement: Statement) -> None:
+    """Ahead of a Parse or Describe, which resolve the names of queries."""
+    if not statement.standalone and pinning_for(statement, False) is Pinning.LOCAL:
+        _pin(s, statement)
+
+
+def take_back(s: Context) -> None:
+    """Behind the request's last message, so that a pooler has not yet given the server away."""
+    moves = any(each.control is not Control.NONE for each in running(s))
+    failure = s.request.failure
+    if s.block.is_autocommit() and not moves and (failure is None or failure.reported):
+        if not s.server.is_synced():
+            s.server.send_sync()
+        s.server.send_own(Own(_PUT_BACK))
+        s.server.send_sync()
+        s.transaction.lend_pins(0)
+
+
+def _needs_pin(s: Context) -> bool:
+    return not s.transaction.is_pinned and s.block.phase is not Phase.FAILED
+
+
+def _pin(s: Context, statement: Statement) -> None:
+    if _needs_pin(s):
+        limits_waits = not may_wait_for_locks(statement)
+        _set(s, limits_waits, True)
+        s.transaction.set_pinned(limits_waits)
+
+
+def _lend(s: Context, statement: Statement) -> None:
+    """COMMIT ends the server's implicit transaction with no ReadyForQuery, as Sync would not."""
+    for sql in (b"BEGIN", b"COMMIT AND CHAIN", _PUT_BACK, _PUT_ASIDE):
+        s.server.send_own(Own(sql))
+    _set(s, not may_wait_for_locks(statement), False)
+    s.server.send_own(Own(b"COMMIT"))
+    s.transaction.lend_pins(s.request.number)
+
+
+def _set(s: Context, limits_waits: bool, is_local: bool) -> None:
+    path = s.rules.profile.search_path
+    sql = _setting_query(path, _milliseconds(s) if limits_waits else 0, is_local)
+    if sql:
+        s.server.send_own(Own(s.dialect.encode(sql)))
+
+
+def _pin_quietly(s: Context, statement: Statement) -> Steps:
+    path = s.rules.profile.search_path
+    if path:
+        schemas = ", ".join([_literal(each) for each in (*path, "pg_temp")])
+        s.server.send_own(Own(s.dialect.encode(f"SET LOCAL search_path = {schemas}")))
+    limit = _milliseconds(s)
+    if limit and (statement.command != "SHOW" or "lock_timeout" in statement.redacted.lower()):
+        shown = s.server.send_own(Own(_SHOW_TIMEOUT))
+        yield from settle(s)
+        value = shown.value().decode()
+        unit = value.lstrip("0123456789")
+        if not 0 < int(value.removesuffix(unit)) * _UNITS[unit] <= limit:
+            s.server.send_own(Own(b"SET LOCAL lock_timeout = %d" % limit))
+
+
+def _milliseconds(s: Context) -> int:
+    return min(round((s.rules.profile.lock_timeout or 0) * 1000), _MAX_MILLISECONDS)
+
+
+@lru_cache(maxsize=256)
+def _setting_query(path: tuple[str, ...] | None, milliseconds: int, is_local: bool) -> str:
+    values: dict[str, str] = {}
+    if path:
+        values["search_path"] = _literal(as_setting(path))
+    if milliseconds:
+        values["lock_timeout"] = (
+            f"CASE WHEN {_TIMEOUT_NOW} OPERATOR(pg_catalog.<>) '0' AND "
+            f"{_TIMEOUT_NOW}::pg_catalog.interval OPERATOR(pg_catalog.<) '{milliseconds}ms' "
+            f"THEN {_TIMEOUT_NOW} ELSE '{milliseconds}' END"
+        )
+    calls = [f"pg_catalog.set_config('{name}', {values[name]}, {is_local})" for name in values]
+    return f"SELECT {', '.join(calls)}" if calls else ""
+
+
+def _literal(text: str) -> str:
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"

@@ -6,6 +6,7 @@ from pgguard.session.client.names import Names
 from pgguard.session.client.outbox import Outbox
 from pgguard.session.client.request import Request
 from pgguard.session.client.settings import CustomSettings
+from pgguard.session.client.sources import Sources
 from pgguard.session.clock import Clock
 from pgguard.session.deadlines import Deadlines
 from pgguard.session.profiles import CompiledProfile
@@ -37,6 +38,7 @@ class Context:
         self.request = Request()
         self.statements = Names()
         self.portals = Names()
+        self.sources = Sources()
 
         self.server = Server(self.clock, login.backend_pid)
         self.transaction = Transaction(login.session_id, session_key)

@@ -29,3 +29,4 @@ class CompiledProfile(Rules):
         super().__init__(profile, coverage, policy_hash)
         self.guards: tuple[type[Guard], ...] = tuple([each for each in GUARDS if each in used])
         self.compares_work: bool = any(guard.compares_work for guard in used)
+        self.reads_work: bool = any(guard.reads_work for guard in used)

@@ -21,6 +21,7 @@ _CURSOR_OPT_HOLD: Final = 0x20
 _BARE_SELECT: Final = frozenset(("targetList", "fromClause", "limitOption", "op"))
 # Elsewhere, as in a function's body, $1 is not the Bind's first value.
 _TAKE_PARAMETERS: Final = frozenset(("SelectStmt", "CallStmt", "DeclareCursorStmt", *DML))
+_ONLY_DEFINE: Final = ("CreateFunctionStmt", "RuleStmt")
 _SHOWN: Final = {"pgguard.receipt": "receipt", "pgguard.history": "history"}
 _COMMITTING_WORD: Final = re.compile(r"\b(?:commit|rollback|call)\b")
 _SETTING_VALUE: Final = re.compile(r"(\bSET\b.*?(?:=|\bTO\b)).*", re.IGNORECASE)
@@ -74,7 +75,8 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
         may_write=found.may_write and (kind is Kind.READ or node_type == "ExecuteStmt"),
         counts_rows=node_type in DML and len(found.changes) == 1,
         locks_rows=found.locks_rows,
-        missing_where=found.missing_where,
+        missing_where=len(found.sweeps) > 0,
+        sweeps=() if node_type in _ONLY_DEFINE else tuple(found.sweeps),
         hides_sql=found.hides_sql,
         escapes_read_only=found.escapes_read_only,
         setting=found.setting,

@@ -5,11 +5,11 @@ from typing import Any, Final
 
 from pgguard.sql import settings
 from pgguard.sql.conditions import is_constant
-from pgguard.sql.facts import Name, SetConfig, Setting
+from pgguard.sql.facts import Name, SetConfig, Setting, Sweep
 from pgguard.sql.functions import Effect, effect_of, is_builtin, is_namesake
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY
 from pgguard.sql.limits import MAX_DEPTH, too_deep
-from pgguard.sql.parser import Node, words
+from pgguard.sql.parser import Node, relation_name, words
 
 DML: Final = {
     "InsertStmt": "INSERT",
@@ -96,7 +96,7 @@ class Contents:
         self.notable_calls = 0  # calls of anything but a harmless built-in
         self.may_write = False
         self.locks_rows = False
-        self.missing_where = False
+        self.sweeps: list[Sweep] = []
         self.hides_sql = ""
         self.escapes_read_only = ""
         self.setting = Setting.NONE
@@ -206,9 +206,11 @@ class Contents:
         if verb == "MERGE":
             actions = {when["MergeWhenClause"]["commandType"] for when in node["mergeWhenClauses"]}
             if "CMD_UPDATE" in actions or "CMD_DELETE" in actions:
-                self.missing_where |= is_constant(node["joinCondition"])
-        elif verb != "INSERT":
-            self.missing_where |= is_constant(node.get("whereClause"))
+                if is_constant(node["joinCondition"]):
+                    self.sweeps.append(Sweep("change", relation_name(node["relation"]), ()))
+        elif verb != "INSERT" and is_constant(node.get("whereClause")):
+            columns = tuple([each["ResTarget"]["name"] for each in node.get("targetList", [])])
+            self.sweeps.append(Sweep(verb.lower(), relation_name(node["relation"]), columns))
         if verb == "UPDATE" and node["relation"]["relname"] == "pg_settings":
             _note(self._functions, "pg_catalog", settings.SET_CONFIG, {})
             self.notable_calls += 1

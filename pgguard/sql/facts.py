@@ -70,6 +70,15 @@ class SetConfig:
     value: str | int | None
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """An UPDATE, DELETE or MERGE that reaches every row of its table."""
+
+    verb: str  # in lower case
+    table: Name
+    columns: tuple[str, ...]  # that an UPDATE sets
+
+
 # Sessions share these, so none may be changed. A frozen one would take four times as long to make.
 @dataclass(unsafe_hash=True)
 class Statement:
@@ -105,6 +114,7 @@ class Statement:
     two_phase: bool = False  # PREPARE TRANSACTION, COMMIT PREPARED, ROLLBACK PREPARED
     # An UPDATE or DELETE, at any depth, whose WHERE is missing or constant.
     missing_where: bool = False
+    sweeps: tuple[Sweep, ...] = ()  # each of those, unless the statement only defines it
     # What hides SQL from the parser, such as "DO" or "query_to_xml"; empty when nothing does.
     hides_sql: str = ""
     # What lifts READ ONLY, or has effects that READ ONLY lets through, such as "lo_unlink".

@@ -55,6 +55,8 @@ _IN_CATALOG: Final = {line[0]: Effect(line[1]) for line in _load_builtins()}
 # Those that people call by name. The rest serve operators, types, indexes and aggregates.
 _FORMS: Final = _forms_by_name()
 
+_LEDGER_LOOK_UPS: Final = ("outcome", "approval", "is_approver")  # which only read
+
 # Extensions that ship with Postgres. They can be installed in any schema.
 _CONTRIB: Final = {
     **dict.fromkeys(
@@ -91,7 +93,7 @@ def effect_of(schema: str, name: str) -> Effect:
     builtin = _IN_CATALOG.get(name)
     if builtin is not None and (schema == "pg_catalog" or (not schema and name in _FORMS)):
         return builtin
-    if schema == "pgguard" and name == "outcome":  # the ledger's look-up, which only reads
+    if schema == "pgguard" and name in _LEDGER_LOOK_UPS:
         return Effect.HARMLESS
     if name.startswith("dblink"):
         return Effect.RUNS_SQL

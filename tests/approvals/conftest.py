@@ -1,7 +1,20 @@
+from functools import partial
+
 import pytest
 
 from pgguard.ledger.approvals import approvers
-from support.approvals import Asker
+from support.approvals import Asker, Desk
+from support.wire import dial
+
+
+@pytest.fixture(params=["simple", "extended"])
+def connect(request):
+    return partial(dial, extended=request.param == "extended")
+
+
+@pytest.fixture
+def desk(db):
+    return Desk(db, 20)
 
 
 @pytest.fixture

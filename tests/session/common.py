@@ -30,10 +30,11 @@ SQLSTATES = {
     "08006": "recovery_failed upstream_lost",
     "08007": "outcome_unknown",
     "42601": "unparsable",
-    "55000": "key_required ledger_missing already_applied key_reused",
+    "55000": "key_required ledger_missing already_applied key_reused"
+    " approval_required approval_denied",
     "23000": "check_failed",
     "54000": "too_many_rows too_large",
-    "42501": "not_allowed missing_where",
+    "42501": "not_allowed missing_where destructive",
     "57014": "timeout",
     "53400": "budget_exhausted",
 }

@@ -16,6 +16,7 @@ UNLISTED_FACTS = {
     "likely_commits",
     "frames_rows",
     "temporary",
+    "sweeps",
     "kind",
     "command",
     "redacted",

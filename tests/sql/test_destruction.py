@@ -48,3 +48,17 @@ from pgguard.sql.facts import Dialect
 def test_what_a_statement_destroys_and_restructures(sql, destroys, restructures):
     (statement,) = analyze(sql.encode(), Dialect()).statements
     assert (statement.destroys, statement.restructures) == (destroys, restructures)
+
+
+@pytest.mark.parametrize(
+    ("sql", "sweeps"),
+    [
+        ("UPDATE s.t SET a = 1, (b, c) = (2, 3)", [("update", "s.t", ("a", "b", "c"))]),
+        ("WITH d AS (DELETE FROM t) UPDATE u SET a = 1 WHERE b", [("delete", "t", ())]),
+        ("MERGE INTO t USING u ON true WHEN MATCHED THEN DELETE", [("change", "t", ())]),
+        ("CREATE RULE r AS ON INSERT TO u DO ALSO DELETE FROM t", []),
+    ],
+)
+def test_a_change_to_every_row_is_told_with_its_table_and_columns(sql, sweeps):
+    (statement,) = analyze(sql.encode(), Dialect()).statements
+    assert [(each.verb, str(each.table), each.columns) for each in statement.sweeps] == sweeps

@@ -1,11 +1,12 @@
 """Calls the ledger's approval functions over a direct connection, exactly as the proxy does."""
 
 import json
+import re
 
 from psycopg import errors
 
 from pgguard.ledger import journal_calls
-from pgguard.ledger.approvals import calls
+from pgguard.ledger.approvals import calls, requests
 from pgguard.ledger.approvals.work import Work
 
 SCOPE = {"search_path": "public", "role": "agent"}
@@ -97,3 +98,42 @@ class Asker:
         (summary,) = self.call(journal_calls.SUMMARY, receipt_id)
         self.call(journal_calls.SEAL, {"id": receipt_id}, journal_calls.Summary(summary).why_not())
         self.execute("COMMIT")
+
+
+def request_in(message):
+    """The id in an `approval_required` message."""
+    assert "pgguard[approval_required]" in message, message
+    return re.search(r"the request (apr_\w+) is waiting", message, re.IGNORECASE)[1]
+
+
+class Desk:
+    """An approver, who is the superuser, at a database whose table `items` has so many rows."""
+
+    def __init__(self, db, rows=0):
+        db.install_ledger()
+        db.execute(f"""
+            CREATE TABLE items (id int PRIMARY KEY, n int, note text, at timestamptz);
+            INSERT INTO items SELECT generate_series(1, {rows}), 0;
+            ALTER TABLE items OWNER TO agent
+        """)
+        self.db = db
+        self.connection = db.server.connect(db.name)
+        db.cleanup.callback(self.connection.close)
+
+    def approve(self, request, up_to=None):
+        requests.decide(self.connection, request, True, up_to=up_to)
+
+    def deny(self, request, note):
+        requests.decide(self.connection, request, False, note)
+
+    def find(self, request):
+        return requests.find(self.connection, request)
+
+    def all(self):
+        return requests.search(self.connection, limit=1000)
+
+    def contents(self, request):
+        return requests.contents(self.connection, self.find(request))
+
+    def total(self):
+        return self.db.value("SELECT sum(n) FROM items")

@@ -6,8 +6,8 @@ from urllib.parse import quote
 from aiohttp import web
 
 from pgguard.console.visit import Visit, redirect
+from pgguard.ledger.approvals.effects import Effect, effects_of, headline
 from pgguard.ledger.approvals.requests import Sample
-from pgguard.ledger.approvals.text import Effect, effects_of, headline
 from pgguard.undo import history, runner
 from pgguard.undo.model import Result, State, UndoError, Work
 

@@ -41,3 +41,12 @@ REQUEST: Final = (
 # Lets SERIALIZABLE transactions see what this role's earlier ones counted. Reading it where those
 # wrote it would make them abort one another. A missed call is made up for by the next.
 SETTLE: Final = b"SELECT pgguard.settle_tally()"
+
+# For that transaction. A session waits for it, and no timer of its own runs meanwhile.
+PATIENCE: Final = b"SET LOCAL statement_timeout = '30s'"
+# For SETTLE, which the next one makes up for.
+NOT_DURABLY: Final = b"SET LOCAL synchronous_commit = off"
+
+IS_INSTALLED: Final = (
+    b"SELECT FROM pg_catalog.pg_proc WHERE proname OPERATOR(pg_catalog.=) 'ask_approval'"
+)

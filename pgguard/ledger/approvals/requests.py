@@ -10,8 +10,8 @@ from psycopg import Connection
 from psycopg.rows import class_row
 
 from pgguard.ledger import admin
+from pgguard.ledger.approvals.effects import Effect, effects_of, headline
 from pgguard.ledger.approvals.reading import Write, read_work
-from pgguard.ledger.approvals.text import Effect, effects_of, headline
 
 STATUSES: Final = ("pending", "approved", "denied", "applied", "expired")
 MAX_UP_TO: Final = 10**15

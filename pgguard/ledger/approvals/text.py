@@ -1,14 +1,11 @@
 """Text for an approver's eyes."""
 
 import re
-from collections.abc import Mapping, Sequence
 
 import psycopg
 
 from pgguard.ledger.approvals.reading import Piece, Run, Write
 from pgguard.ledger.approvals.work import COPY_BYTES_SHOWN
-
-Effect = tuple[str, int, str]  # an action, its rows and its table
 
 
 def visible(text: str) -> str:
@@ -30,28 +27,6 @@ def explain(error: Exception) -> str:
 def one_line(text: str) -> str:
     """An agent's line break can't pass for a line of ours."""
     return visible(text).replace("\n", "\\n")
-
-
-def effects_of(changes: Mapping[str, Mapping[str, int]]) -> list[Effect]:
-    """Largest first."""
-    effects = [
-        (action, rows, table)
-        for table, actions in changes.items()
-        for action, rows in actions.items()
-        if rows
-    ]
-    return sorted(effects, key=lambda effect: -effect[1])
-
-
-def headline(effects: Sequence[Effect], destroyed: Sequence[str] = ()) -> str:
-    parts = [*destroyed]
-    parts += [
-        f"{action} {rows:,} row{'s' * (rows != 1)} in {table}" for action, rows, table in effects
-    ]
-    if len(parts) > 2:
-        parts[1:] = [f"{len(parts) - 1} other changes"]
-    text = ", and ".join(parts) or "work that changes no rows"
-    return text[:1].upper() + text[1:]
 
 
 def literal(text: str | None) -> str:

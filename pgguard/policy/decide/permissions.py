@@ -29,6 +29,7 @@ class Permissions:
         self._names = NameRules(profile)
         self._routines = QualifiedGlobs(profile.routines)
         self._require_where = profile.require_where
+        self._destroys_freely = profile.destructive == "allow"
         self._max_rows_changed = profile.max_rows_changed
         self._search_path = profile.search_path
         self._admits_temporary = profile.temporary_objects
@@ -107,6 +108,8 @@ class Permissions:
                 "row.",
                 "Add a WHERE that selects only the rows you mean to change.",
             )
+        if statement.standalone and statement.destroys and not self._destroys_freely:
+            return wording.destructive_standalone(statement)
         if self._max_rows_changed is not None and statement.truncates:
             return Refusal(
                 Rule.TOO_MANY_ROWS,

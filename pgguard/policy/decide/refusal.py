@@ -23,6 +23,9 @@ class Rule(Enum):
     TOO_LARGE = "too_large"
     NOT_ALLOWED = "not_allowed"
     MISSING_WHERE = "missing_where"
+    DESTRUCTIVE = "destructive"
+    APPROVAL_REQUIRED = "approval_required"
+    APPROVAL_DENIED = "approval_denied"
     TIMEOUT = "timeout"
     BUDGET_EXHAUSTED = "budget_exhausted"
 
@@ -46,6 +49,9 @@ SQLSTATES: Final = {
     Rule.TOO_LARGE: "54000",
     Rule.NOT_ALLOWED: "42501",
     Rule.MISSING_WHERE: "42501",
+    Rule.DESTRUCTIVE: "42501",
+    Rule.APPROVAL_REQUIRED: "55000",
+    Rule.APPROVAL_DENIED: "55000",
     Rule.TIMEOUT: "57014",
     Rule.BUDGET_EXHAUSTED: "53400",
 }

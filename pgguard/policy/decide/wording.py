@@ -199,3 +199,26 @@ def timeout(what: str, seconds: float, advice: str) -> Refusal:
 
 def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(phrases: list[str]) -> str:
+    more = f", and {len(phrases) - 3:,} more" if len(phrases) > 3 else ""
+    return ", ".join(phrases[:3]) + more
+
+
+def destructive(losses: list[str]) -> Refusal:
+    return Refusal(
+        Rule.DESTRUCTIVE,
+        f"The policy forbids destructive work, and this would {first_few(losses)}.",
+        "If only some rows are meant, select them with a WHERE. Otherwise stop and tell the user; "
+        "do not look for a way round.",
+    )
+
+
+def destructive_standalone(statement: Statement) -> Refusal:
+    return Refusal(
+        Rule.DESTRUCTIVE,
+        f"This statement {statement.destroys}, which is destructive. It cannot run in a "
+        "transaction, so it cannot be approved either.",
+        "Stop and tell the user, who must run it by hand.",
+    )

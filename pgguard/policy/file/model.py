@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from pgguard.policy.file.check_queries import one_query
 from pgguard.policy.file.patterns import NAME_BYTES, denying, is_exact, split
 from pgguard.policy.file.values import (
+    ColumnPattern,
     Count,
     DeniedFunction,
     Duration,
@@ -115,6 +116,18 @@ class Profile(Table):
     """Custom settings, such as a tenant's id, whose values make the same SQL different work."""
     max_rows_changed: Count | None = None
     """The most rows that a transaction may change, triggers and cascades included."""
+    destructive: Literal["allow", "approve", "refuse"] = "allow"
+    """What happens to a drop, a truncation, a change of type, or UPDATE or DELETE with no WHERE."""
+    approve_above_rows: Count | None = None
+    """A transaction that changes more rows needs approval, triggers and cascades included."""
+    approve_above_rows_per_hour: Count | None = None
+    """The most rows that a role may change in an hour without approval."""
+    approve_tables: Many[TablePattern] = ()
+    """Any change to one of these tables, by any route, needs approval."""
+    approval_expires: Duration = Field(default="24h")  # type: ignore[assignment]
+    """How long a request can be decided, and its approval used."""
+    approval_ignores: Many[ColumnPattern] = ()
+    """Columns whose new values may differ when approved work is sent again, as table.column."""
     allow: Many[KindName] = ALL_KINDS
     """The kinds of statement that may run."""
     temporary_objects: bool = False
@@ -158,6 +171,13 @@ class Profile(Table):
     def read_only(self) -> bool:
         return {"write", "ddl", "admin"}.isdisjoint(self.allow)
 
+    @property
+    def asks(self) -> bool:
+        """Whether some work needs a person's approval."""
+        by_size = self.approve_above_rows or self.approve_above_rows_per_hour
+        wanted = by_size or self.approve_tables or self.destructive == "approve"
+        return bool(wanted) and not self.read_only
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         _require_distinct((check.name for check in self.checks), "the check name")
@@ -174,6 +194,9 @@ class Profile(Table):
                 "require_key",
                 "duplicate_window",
                 "max_rows_changed",
+                "approve_above_rows",
+                "approve_above_rows_per_hour",
+                "approve_tables",
                 "checks",
             ):
                 if getattr(self, key):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from fnmatch import translate
+from functools import lru_cache
 from typing import Final
 
 # Postgres silently cuts every name to this length, the user and database of a login too.
@@ -49,6 +50,24 @@ class QualifiedGlobs:
         return (
             self._whole.match(schema + BOUNDARY + name) if schema else self._somewhere.match(name)
         )
+
+
+class ColumnGlobs:
+    """Patterns of the form table.column."""
+
+    def __init__(self, patterns: tuple[str, ...]) -> None:
+        self.match = Globs(patterns).match
+        self._hints = [
+            (Globs([table]), max(re.split(r"[*?]", column), key=len).lower().encode())
+            for table, column in map(split, patterns)
+        ]
+
+    def could_match(self, table: str, sql: bytes) -> bool:
+        """False if the text surely names no such column of this table."""
+        return any(tables.match(table) and word in sql.lower() for tables, word in self._hints)
+
+
+column_globs: Final = lru_cache(maxsize=64)(ColumnGlobs)
 
 
 def denying(patterns: Iterable[str]) -> QualifiedGlobs:

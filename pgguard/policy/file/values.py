@@ -133,6 +133,12 @@ def _schema_name(text: str) -> str:
     return text
 
 
+def _column_pattern(text: str) -> str:
+    if text.count(".") != 1:
+        raise ValueError(f"{text!r} is not of the form table.column, as in '*.updated_at'")
+    return _dotted(text)
+
+
 def _setting_pattern(text: str) -> str:
     if "." not in _name_pattern(text):
         raise ValueError(f"{text!r} is not a custom setting, which has a dot, as in 'app.tenant'")
@@ -161,4 +167,5 @@ FunctionPattern = Annotated[str, AfterValidator(_function_pattern)]
 DeniedFunction = Annotated[str, AfterValidator(_denied_function)]
 TablePattern = Annotated[str, AfterValidator(_table_pattern)]
 SettingPattern = Annotated[str, AfterValidator(_setting_pattern)]
+ColumnPattern = Annotated[str, AfterValidator(_column_pattern)]
 TableName = Annotated[str, AfterValidator(_table_name)]

@@ -120,12 +120,16 @@ def _permitted(old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> Find
         yield Direction.TIGHTER, f"no longer covers all of {spell(removed)}"
 
 
-def _denied(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
+def _denied(old: tuple[str, ...], new: tuple[str, ...], verb: str = "denies") -> Findings:
     before, after = ([pattern.lower() for pattern in patterns] for patterns in (old, new))
     if removed := reaching_beyond(before, after):
-        yield Direction.LOOSER, f"no longer denies all of {spell(removed)}"
+        yield Direction.LOOSER, f"no longer {verb} all of {spell(removed)}"
     if added := reaching_beyond(after, before):
-        yield Direction.TIGHTER, f"denies more, by {spell(added)}"
+        yield Direction.TIGHTER, f"{verb} more, by {spell(added)}"
+
+
+def _held(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
+    return _denied(old, new, "covers")
 
 
 def _denied_functions(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
@@ -179,6 +183,12 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "scope_settings": _permitted,
     "isolation": _ranked("serializable", "repeatable read", None),
     "max_rows_changed": _CEILING,
+    "destructive": _ranked("refuse", "approve", "allow"),
+    "approve_above_rows": _CEILING,
+    "approve_above_rows_per_hour": _CEILING,
+    "approve_tables": _held,
+    "approval_expires": _CEILING,
+    "approval_ignores": _permitted,
     "allow": _kinds,
     "temporary_objects": _ranked(False, True),
     # Any change lets some bare name pass, or stand for another table.

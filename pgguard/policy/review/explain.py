@@ -1,17 +1,18 @@
 """The proxy's verdicts on a text, worked out with no database."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import Block, Wrapper
 from pgguard.policy.decide.plan import Plan, QueryNames, QueryPlan
-from pgguard.policy.decide.refusal import Refusal
+from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Policy, Profile
+from pgguard.policy.file.patterns import denying
 from pgguard.policy.review.overlap import TooIntricateError, cases
 from pgguard.sql.analysis import analyze
-from pgguard.sql.facts import Control, Dialect, Statement
+from pgguard.sql.facts import Control, Dialect, Kind, Statement
 
 WRAPPED: Final = {
     Wrapper.NONE: "",
@@ -64,7 +65,40 @@ def explain_text(rules: Rules, text: bytes, in_transaction: bool = False) -> lis
     query = QueryPlan(rules, block, statements, False)
     while query.advance():
         pass
-    return [_verdict(*planned, rules) for planned in zip(statements, query.plans, strict=True)]
+    verdicts = []
+    has_created = False
+    for statement, plan in zip(statements, query.plans, strict=True):
+        verdict = _verdict(statement, plan, rules)
+        if plan.refusal is None:
+            verdict = _at_commit(verdict, statement, rules.profile, has_created)
+        verdicts.append(verdict)
+        has_created = has_created or statement.command.startswith(("CREATE", "SELECT INTO"))
+    return verdicts
+
+
+def _at_commit(
+    verdict: Verdict, statement: Statement, profile: Profile, has_created: bool
+) -> Verdict:
+    """Adds what the text foretells of the rules that go by the server's evidence."""
+    notes = [verdict.reason]
+    sweeps = [f"{each.verb}s every row of {each.table}" for each in statement.sweeps]
+    loss = " and ".join(filter(None, [statement.destroys, *sweeps]))
+    if loss and profile.destructive != "allow":
+        fate = "needs approval" if profile.destructive == "approve" else "is refused"
+        notes.append(f"It {loss}, which {fate} unless that is temporary or the transaction's own.")
+        if profile.destructive == "refuse" and not has_created:
+            return replace(verdict, verdict="refused", rule=Rule.DESTRUCTIVE.value, reason=notes[1])
+    held = denying(profile.approve_tables)
+    tables = [t for t in statement.targets if held.possibly(t.schema.lower(), t.name.lower())]
+    if tables:
+        proviso = "" if tables[0].schema else ", if approve_tables covers its schema"
+        notes.append(f"A change to {tables[0]} needs approval{proviso}.")
+    elif statement.kind is Kind.WRITE:
+        if rows := profile.approve_above_rows:
+            notes.append(f"It needs approval if its transaction changes more than {rows} rows.")
+        if rows := profile.approve_above_rows_per_hour:
+            notes.append(f"It needs approval past {rows} unapproved rows in an hour.")
+    return replace(verdict, reason=" ".join(filter(None, notes)))
 
 
 def _verdict(statement: Statement, plan: Plan, rules: Rules) -> Verdict:

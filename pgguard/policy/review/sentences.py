@@ -19,6 +19,11 @@ AUTOCOMMIT: Final = {
     "single": "A lone write outside BEGIN commits at once; two in one request are refused",
     "allow": "Writes outside BEGIN commit at once, however many there are",
 }
+DESTRUCTIVE: Final = {
+    "allow": "is treated like any other",
+    "approve": "needs approval",
+    "refuse": "is refused",
+}
 RECOVERY: Final = {
     "rollback": "A failed transaction is rolled back. Reads then recover; writes need a ROLLBACK.",
     "savepoint": "A failed plain read is undone alone, and its transaction goes on. Any other "
@@ -33,6 +38,7 @@ def describe(profile: Profile, *, with_sql: bool = True) -> dict[str, list[str]]
         "Applies to": list(_scope(profile)),
         "Permissions": list(_permissions(profile)),
         "Writes": list(_writes(profile, with_sql)),
+        "Approval": list(_approval(profile)),
         "Failures": list(_failures(profile)),
         "Limits": list(_limits(profile)),
     }
@@ -156,6 +162,29 @@ def _check(check: Check, with_sql: bool) -> str:
         # Line breaks stay visible: they decide where a -- comment ends.
         demand += ": " + " \\n ".join(line.strip() for line in query.splitlines())
     return f'Check "{check.name}": a change to {_series(check.tables, "or")} {demand}.'
+
+
+def _approval(profile: Profile) -> Iterator[str]:
+    if not profile.read_only:
+        yield (
+            "Destructive work (a drop, a truncation, a change of type, UPDATE or DELETE with no "
+            f"WHERE) {DESTRUCTIVE[profile.destructive]}."
+        )
+    if "maintenance" in profile.allow and profile.destructive != "allow":
+        yield "DROP DATABASE is refused."
+    if not profile.asks:
+        yield "Nothing waits for a person's approval."
+        return
+    if most := profile.approve_above_rows:
+        yield f"A transaction that changes more than {most} rows needs approval."
+    if most := profile.approve_above_rows_per_hour:
+        yield f"Work that takes a role past {most} unapproved rows in an hour needs approval."
+    if profile.approve_tables:
+        yield f"Any change to {_series(profile.approve_tables, 'or')} needs approval."
+    yield f"A request, and its approval, last for {format_duration(profile.approval_expires)}."
+    if profile.approval_ignores:
+        columns = _series(profile.approval_ignores)
+        yield f"Approved work may be sent with other values for the columns {columns}."
 
 
 def _failures(profile: Profile) -> Iterator[str]:

@@ -57,6 +57,8 @@ def _loosened(profile: Profile) -> Iterator[tuple[str, str]]:
         yield "recovery", "An agent can stay stuck in a failed transaction."
     if profile.failed_commit == "silent":
         yield "failed_commit", "An agent can take a COMMIT that kept nothing for a success."
+    if any(not split(column)[1].strip("*") for column in profile.approval_ignores):
+        yield "approval_ignores", "Approved work may store any values in such a table."
     if not profile.annotate_errors:
         yield "annotate_errors", "An error does not tell the agent what stays committed."
 
@@ -102,6 +104,13 @@ def _idle(profile: Profile) -> Iterator[tuple[str, str]]:
     for key, is_idle, reason in (
         ("routines", profile.autocommit_writes != "refuse", "lone writes run anyway"),
         ("savepoint_grace", profile.recovery == "off", "recovery is off"),
+        ("approval_expires", not profile.asks, "nothing needs approval"),
+        ("approval_ignores", not profile.asks, "nothing needs approval"),
+        (
+            "approve_above_rows",
+            0 < (profile.max_rows_changed or 0) <= (profile.approve_above_rows or 0),
+            "max_rows_changed refuses such work first, and no approval lifts that",
+        ),
         ("retry_cooldown", not budget, "there is no retry_attempts or retry_elapsed"),
         ("retry_scope", not budget, "there is no retry_attempts or retry_elapsed"),
     ):

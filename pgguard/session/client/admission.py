@@ -15,6 +15,7 @@ from pgguard.policy.decide.block import (
 from pgguard.policy.decide.plan import FORWARD, Plan, Route, plan_statement
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.session.client.names import MAX_NAMES
+from pgguard.session.client.sources import Source
 from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Steps
 from pgguard.session.server.queue import Run
@@ -87,7 +88,9 @@ def enter_transaction(s: Context, statement: Statement, wrapper: Wrapper) -> Ste
         s.fence.admit(statement)
 
 
-def admit(s: Context, statement: Statement, plan: Plan, identity: bytes) -> Steps:
+def admit(
+    s: Context, statement: Statement, plan: Plan, identity: bytes, source: Source | None
+) -> Steps:
     """Refuse the statement, or send all that must reach the server just ahead of it."""
     if plan.refusal is not None:
         yield from abort.refuse(s, plan.refusal, statement)
@@ -100,7 +103,7 @@ def admit(s: Context, statement: Statement, plan: Plan, identity: bytes) -> Step
         if ends_transaction(statement):
             yield from _before_end(s, statement)
         elif s.transaction.work is not None and s.block.is_writable():
-            yield from _show_guards(s, statement, identity)
+            yield from _show_guards(s, statement, identity, source)
     if s.request.cancelled and not commits(statement):
         yield from abort.honour_cancel(s)
     if s.request.failure is not None:
@@ -118,7 +121,7 @@ def _before_end(s: Context, statement: Statement) -> Steps:
         yield from clear_for_commit(s)
 
 
-def _show_guards(s: Context, statement: Statement, identity: bytes) -> Steps:
+def _show_guards(s: Context, statement: Statement, identity: bytes, source: Source | None) -> Steps:
     if statement.control is Control.SAVEPOINT:
         depth = len(s.transaction.savepoints)
         yield from runner.run(s, lambda guard: guard.before_savepoint(depth))
@@ -126,6 +129,8 @@ def _show_guards(s: Context, statement: Statement, identity: bytes) -> Steps:
         yield from runner.run(s, lambda guard: guard.before_close_all())
     elif is_write(statement) or (could_write(statement) and not _is_read_only(s)):
         yield from runner.run(s, lambda guard: guard.before_write(statement, identity))
+        if source is not None:
+            s.transaction.show_source(source, s.sources.text_of(statement.origin))
 
 
 def _is_read_only(s: Context) -> bool:

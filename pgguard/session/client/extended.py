@@ -14,6 +14,7 @@ from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.decide.verdicts import judge, judge_text
 from pgguard.session.client import admission, answers, texts
 from pgguard.session.client.names import Prepared
+from pgguard.session.client.sources import Signature
 from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Steps
 from pgguard.session.server.queue import Definition, Description, Replying, Run
@@ -28,9 +29,9 @@ from pgguard.sql.prepared import (
     with_bound_settings,
 )
 from pgguard.wire import backend, frontend, tags, values
-from pgguard.wire.frames import HEADER_BYTES, ProtocolError, string_at
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame, string_at
 
-_DESCRIPTION: Final = Description()
+_DESCRIPTION: Final = Description(None)
 _BIND_COMPLETE: Final = backend.BindComplete.build()
 _NO_PARAMETERS: Final = backend.ParameterDescription.build(types=[])
 
@@ -50,6 +51,8 @@ def on_parse(s: Context, message: bytes) -> Steps:
     statement = _statement_of(script)
     identified = statement is not None and (could_write(statement) or bool(statement.name))
     prepared = Prepared(statement, texts.fingerprint(s, text) if identified else b"")
+    if s.rules.reads_work and statement is not None:
+        texts.keep_prepared(s, statement, prepared.fingerprint, text)
     if s.rules.saves_reads:
         s.request.mention(statement, False)
     try:
@@ -70,7 +73,7 @@ def on_parse(s: Context, message: bytes) -> Steps:
                 pins.before_look_up(s, statement)
         s.server.send_extended(message, Definition(s.statements, name, prepared))
         if s.inbox.remaining:
-            yield from forward_rest(s, b"")
+            yield from forward_rest(s, b"", None)
     except Aborted:
         for each in script.statements:
             # Unreadable text is never executed, so what it meant to do is noted here.
@@ -141,6 +144,8 @@ def on_bind(s: Context, message: bytes) -> Steps:
     if statement is not None and texts.needs_identity(s, statement):
         parameters = _parameters(message[HEADER_BYTES + len(name) + len(source_name) + 2 :])
         portal.identify(texts.identify(source.fingerprint, statement, parameters))
+        if s.rules.reads_work and known is not None:
+            portal.keep(texts.source_of_bind(s, known, message, len(parameters) > 0))
     try:
         if s.request.failure is not None:
             raise Aborted
@@ -156,12 +161,21 @@ def on_bind(s: Context, message: bytes) -> Steps:
                 yield from _before_bind(s, statement, plan.wrapper, plan.refusal)
             if s.rules.saves_reads:
                 read_savepoint.before(s, statement)
+        if portal.source is not None:
+            _ask_for_types(s, source_name, portal.source.signature)
         s.server.send_extended(message, Definition(s.portals, name, portal))
         if s.inbox.remaining:
-            portal.identify((yield from forward_rest(s, portal.fingerprint)))
+            portal.identify((yield from forward_rest(s, portal.fingerprint, portal.source)))
     except Aborted:
         abort.skip(s, statement, False)
     s.portals.propose(name, portal)
+
+
+def _ask_for_types(s: Context, name: bytes, signature: Signature | None) -> None:
+    """Those that a driver declares may be missing, or vary from one run to the next."""
+    if signature is not None and signature.types is None:
+        describe = frame(tags.DESCRIBE, b"S" + name + b"\0")
+        s.server.send_extended(describe, Description(signature))
 
 
 def _parameters(after_names: bytes) -> bytes:
@@ -208,7 +222,7 @@ def on_execute(s: Context, message: bytes) -> Steps:
                 if plan.route is Route.ANSWER and plan.refusal is None:
                     yield from _answer(s, statement, portal)
                     return
-                yield from admission.admit(s, statement, plan, portal.fingerprint)
+                yield from admission.admit(s, statement, plan, portal.fingerprint, portal.source)
             run = Run((statement,), portal, _replying(s, statement))
             admission.launch(s, statement, run)
             # Transaction control is judged every time, however often its portal is executed.

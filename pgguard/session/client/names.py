@@ -4,6 +4,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from pgguard.session.client.sources import Signature, Source
 from pgguard.sql.facts import Statement
 
 MAX_NAMES: Final = 50_000
@@ -22,6 +23,17 @@ class Prepared:
         self.rows = 0
         self.bytes_returned = 0
         self.result_format = 0
+        # For guards that read work: a statement's, and a portal's.
+        self._signature: Signature | None = None
+        self.source: Source | None = None
+
+    def signature(self) -> Signature:
+        if self._signature is None:
+            self._signature = Signature()
+        return self._signature
+
+    def keep(self, source: Source) -> None:
+        self.source = source
 
     def identify(self, fingerprint: bytes) -> None:
         self.fingerprint = fingerprint
@@ -111,6 +123,14 @@ class Names:
         for each in self._all():
             if each.started_as > number:
                 each.started_as = 0
+
+    def fingerprints(self) -> set[bytes]:
+        """Of the texts that the statements were made from, or would prepare."""
+        found: set[bytes] = set()
+        for each in [*self._all(), *self._proposed.values(), self._proposed_unnamed]:
+            if each is not None and (statement := each.statement) is not None:
+                found.update([each.fingerprint, (statement.body or statement).origin])
+        return found
 
     def _all(self) -> list[Prepared]:
         named = list(self._confirmed.values())

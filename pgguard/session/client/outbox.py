@@ -30,10 +30,13 @@ class Outbox:
     def hold_parameter(self, name: bytes, value: bytes) -> None:
         self._new_parameters[name] = value
 
-    def end_request(self, ready: bytes) -> None:
+    def release_tag(self) -> None:
         if len(self._held_tag):
             self._messages.append(self._held_tag)
             self._held_tag = b""
+
+    def end_request(self, ready: bytes) -> None:
+        self.release_tag()
         if self._new_parameters:
             self._report_parameters()
         self._messages.append(ready)

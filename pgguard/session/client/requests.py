@@ -88,6 +88,9 @@ def serve(s: Context) -> Steps:
                 yield from _conclude_troubled(s)
             else:
                 _conclude(s)
+                errand = s.transaction.memory.errand
+                if errand is not None and server.status == tags.IDLE:
+                    yield from recovery.run_errand(s, errand)
             _say_ready(s)
         if s.clock.turn_is_over():
             yield

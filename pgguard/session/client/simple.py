@@ -65,7 +65,7 @@ def on_query(s: Context, tag: int, message: bytes) -> Steps:
         else:
             yield from _run_several(s, query)
         if s.inbox.remaining and s.server.queue.head is not None:
-            streamed = yield from forward_rest(s, b"-" if s.rules.compares_work else b"")
+            streamed = yield from forward_rest(s, b"-" if s.rules.compares_work else b"", None)
             s.transaction.show_data(streamed)
     except Aborted:
         pass
@@ -199,7 +199,8 @@ def _send_piece(s: Context, query: Query, plan: Plan, start: int, end: int) -> S
     identity = b""
     if texts.needs_identity(s, statement):
         identity = texts.identify(texts.fingerprint(s, text), statement, b"")
-    yield from admission.admit(s, statement, plan, identity)
+    source = texts.source_of_query(s, statement, text) if s.rules.reads_work else None
+    yield from admission.admit(s, statement, plan, identity, source)
     query.sent += 1
     is_last = query.sent == len(query.statements)
     if not is_last and admission.opens_afresh(s, statement):

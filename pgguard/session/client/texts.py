@@ -5,9 +5,12 @@ from dataclasses import replace
 from hashlib import sha256
 
 from pgguard.policy.decide.block import could_write
+from pgguard.session.client.names import Prepared
+from pgguard.session.client.sources import Source
 from pgguard.session.context import Context
 from pgguard.sql import lexer
 from pgguard.sql.facts import Naming, Script, Statement
+from pgguard.sql.prepared import FUNCTION_CALL
 from pgguard.sql.reader import MAX_SQL_BYTES, too_large
 
 
@@ -38,9 +41,36 @@ def held_by_name(s: Context, statement: Statement) -> Statement | None:
 
 
 def fingerprint(s: Context, text: bytes) -> bytes:
-    if s.dialect.codec != "utf-8":
-        text = s.dialect.decode(text).encode()
-    return lexer.fingerprint(text)
+    return lexer.fingerprint(_in_utf8(s, text))
+
+
+def _in_utf8(s: Context, text: bytes) -> bytes:
+    return text if s.dialect.codec == "utf-8" else s.dialect.decode(text).encode()
+
+
+def keep_prepared(s: Context, statement: Statement, fingerprint: bytes, text: bytes) -> None:
+    """For guards that read work, the text of a Parse or a PREPARE that may write."""
+    if (body := statement.body) is not None:
+        statement, fingerprint = body, body.origin
+    if fingerprint and (could_write(statement) or statement.naming is Naming.EXECUTE):
+        s.sources.keep(fingerprint, _in_utf8(s, text), s.statements.fingerprints)
+
+
+def source_of_query(s: Context, statement: Statement, text: bytes) -> Source | None:
+    keep_prepared(s, statement, b"", text)
+    if statement is FUNCTION_CALL or not could_write(statement):
+        return None
+    return Source(_in_utf8(s, text), s.dialect.codec, None)
+
+
+def source_of_bind(s: Context, prepared: Prepared, message: bytes, has_values: bool) -> Source:
+    signature = prepared.signature() if has_values else None
+    source = Source(s.sources.text_of(prepared.fingerprint), s.dialect.codec, signature)
+    source.add_piece(message)
+    size = len(message) + s.inbox.remaining
+    if not s.sources.has_room_to_bind(s.transaction.attempt.number, size):
+        source.drop_bind()
+    return source
 
 
 def identify(fingerprint: bytes, statement: Statement, parameters: bytes) -> bytes:

@@ -15,6 +15,7 @@ from pgguard.policy.decide.rules import Coverage, Rules
 from pgguard.policy.file.model import Profile
 from pgguard.session.client.dialect import ClientDialect
 from pgguard.session.client.settings import CustomSettings
+from pgguard.session.client.sources import Source
 from pgguard.session.clock import Clock
 from pgguard.session.record.attempt import Attempt
 from pgguard.session.server.connection import Server
@@ -47,6 +48,11 @@ class Memory:
     def __init__(self, after_reload: bool) -> None:
         self.after_reload = after_reload
         self._kept: dict[type, object] = {}
+        self.errand: list[Own] | None = None
+
+    def leave_errand(self, statements: list[Own] | None) -> None:
+        """They run once a request ends outside a transaction. The client sees none fail."""
+        self.errand = statements
 
     def recall(self, kind: type[Kept]) -> Kept:
         kept = self._kept.get(kind)
@@ -107,6 +113,7 @@ class Guard:
     order: ClassVar[int] = 50  # in each round, the lower goes first and its refusal wins
     needs: ClassVar[tuple[type["Guard"], ...]] = ()  # whose findings it reads; each goes first
     compares_work: ClassVar[bool] = False  # it wants every write's identity, and COPY's data
+    reads_work: ClassVar[bool] = False  # and also its text and parameters
 
     @staticmethod
     def coverage(profile: Profile) -> Coverage:
@@ -122,6 +129,9 @@ class Guard:
     def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
         """Ahead of each statement whose text shows that it may write."""
         return None
+
+    def on_source(self, source: Source, definition: bytes | None) -> None:
+        """Follows `before_write`. For EXECUTE, `definition` is the text of what it runs."""
 
     def on_data(self, data: bytes) -> None:
         """COPY data, as it passes."""

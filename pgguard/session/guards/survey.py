@@ -77,7 +77,8 @@ class Survey(Guard):
     def __init__(self, work: Work) -> None:
         super().__init__(work)
         self.changes: list[Change] = []  # known from the second round before the commit
-        self._sql = survey.WITH_FAMILIES if work.profile.checks else survey.WITHOUT_FAMILIES
+        by_name = bool(work.profile.checks or work.profile.approve_tables)
+        self._sql = survey.WITH_FAMILIES if by_name else survey.WITHOUT_FAMILIES
         self._unflushed = work.memory.recall(Unflushed)
         self._baseline: Baseline | None = None  # until a query has run, nothing can have changed
         self._marks: dict[int, Mark] = {}

@@ -83,6 +83,8 @@ class Attempt:
         self.changed_rows: dict[str, int] | None = None
         self.checks: dict[str, bool] | None = None
         self.original: object = None  # the stored receipt, when the work was already applied
+        self.approval = ""  # the request that held it, or whose approval it used
+        self.new_request = ""  # what the work would do, if this attempt made that request
 
     @property
     def id(self) -> str:
@@ -150,6 +152,10 @@ class Attempt:
     def note_original(self, receipt: object) -> None:
         self.original = receipt
 
+    def note_approval(self, request: str, headline_if_new: str = "") -> None:
+        self.approval = request
+        self.new_request = headline_if_new
+
     def set_result(self, result: Result) -> None:
         self.result = result
 
@@ -202,6 +208,8 @@ class Attempt:
         if self.changed_rows is not None:
             receipt["rows_changed"] = self.rows_changed()
             receipt["rows_changed_by_table"] = self.changed_rows
+        if self.approval:
+            receipt["approval"] = self.approval
         if self.original is not None:
             receipt["original"] = self.original
         return receipt

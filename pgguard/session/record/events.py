@@ -158,5 +158,11 @@ class Observer:
     def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str) -> None:
         """Also called in observe mode, for what would have been refused. `key` may be empty."""
 
+    def approval_requested(self, vitals: Vitals, request: str, headline: str) -> None:
+        """Once for each request, among all replicas. The headline has names and counts only."""
+
+    def approval_used(self, vitals: Vitals, request: str) -> None:
+        pass
+
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
         pass

@@ -47,6 +47,8 @@ class Recorder:
         if enforcing or attempt.rule is None:
             attempt.blame_rule(rule)
         self._observer.refused(self.vitals, rule, statement, key)
+        if attempt.new_request and rule is Rule.APPROVAL_REQUIRED:
+            self._observer.approval_requested(self.vitals, attempt.approval, attempt.new_request)
 
     def recovery(self, result: Recovery) -> None:
         self.vitals.count_recovery()
@@ -58,6 +60,8 @@ class Recorder:
             self.last_writing = attempt
             if attempt.outcome is Outcome.COMMITTED:
                 self.vitals.count_rows(attempt.rows_changed())
+                if attempt.approval:
+                    self._observer.approval_used(self.vitals, attempt.approval)
         self.attempt(attempt, was_write)
         if not attempt.fenced:
             self.totals.transactions[attempt.outcome].add()

@@ -7,6 +7,7 @@ from mypy_extensions import mypyc_attr
 
 from pgguard.session.server.queue import Expected
 from pgguard.wire import frontend, tags, values
+from pgguard.wire.errors import Error
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame
 
 MAX_RESULT_BYTES: Final = 64 << 20
@@ -55,12 +56,14 @@ class Hidden(Expected):
     def __init__(self, count: int) -> None:
         self.due = count
         self.failed = False
+        self.error: Error | None = None
 
     def count_reply(self) -> None:
         self.due -= 1
 
-    def fail(self) -> None:
+    def fail(self, error: Error) -> None:
         self.failed = True
+        self.error = error
 
 
 @mypyc_attr(acyclic=True)

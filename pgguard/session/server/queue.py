@@ -6,6 +6,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from pgguard.session.client.names import Names, Prepared
+from pgguard.session.client.sources import Signature
 from pgguard.sql.facts import Statement
 
 _TIDY_AFTER: Final = 4096
@@ -28,7 +29,10 @@ class Definition(Expected):
 
 @mypyc_attr(acyclic=True)
 class Description(Expected):
-    pass
+    """With a `signature` to fill, it is pgguard's own, and hidden unless it fails."""
+
+    def __init__(self, signature: Signature | None) -> None:
+        self.signature = signature
 
 
 class Replying(Enum):

@@ -125,7 +125,10 @@ def _on_message(s: Context, tag: int, data: bytes, start: int, size: int) -> boo
             server.answered()
         elif tag != tags.PARAMETER_DESCRIPTION:
             raise _out_of_step()
-        return s.request.failure is None
+        elif head.signature is not None:
+            described = backend.ParameterDescription.parse(data[start : start + size])
+            head.signature.learn(list(described.types))
+        return s.request.failure is None and head.signature is None
     if isinstance(head, Own) and tag == tags.DATA_ROW:
         head.add_row(data[start : start + size])
         return False

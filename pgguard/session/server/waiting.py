@@ -4,6 +4,7 @@ from collections.abc import Generator
 from hashlib import sha256
 from typing import Final
 
+from pgguard.session.client.sources import Source
 from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Closing, Steps
 from pgguard.wire import frontend, tags
@@ -46,7 +47,9 @@ def is_congested(s: Context) -> bool:
     return True
 
 
-def forward_rest(s: Context, fingerprint: bytes) -> Generator[None, None, bytes]:
+def forward_rest(
+    s: Context, fingerprint: bytes, source: Source | None
+) -> Generator[None, None, bytes]:
     """Stream the remainder of a large message, and add it to a fingerprint that is in use."""
     hashing = sha256(fingerprint) if fingerprint else None
     inbox = s.inbox
@@ -55,6 +58,8 @@ def forward_rest(s: Context, fingerprint: bytes) -> Generator[None, None, bytes]
         s.server.send_part(piece, inbox.remaining > 0)
         if hashing is not None:
             hashing.update(piece)
+        if source is not None:
+            source.add_piece(piece)
         if not inbox.remaining:
             return b"" if hashing is None else hashing.digest()
         if not inbox.buffered():

@@ -109,7 +109,7 @@ def on_server_error(s: Context, message: bytes) -> None:
     earlier = s.request.failure
     failure = earlier or _fail(s, None)
     if isinstance(head, Hidden):
-        head.fail()
+        head.fail(error)
     in_query = isinstance(head, Run) and head.portal is None
     if isinstance(head, Run) and in_query:
         _skip_run(s, head)

@@ -63,6 +63,17 @@ def roll_back(s: Context) -> Steps:
     s.portals.forget_all()
 
 
+def run_errand(s: Context, statements: list[Own]) -> Steps:
+    """The request has succeeded, and nothing that happens here changes that."""
+    s.transaction.memory.leave_errand(None)
+    s.outbox.release_tag()
+    for own in statements:
+        s.server.send_own(own)
+    s.server.send_sync()
+    yield from drain(s)
+    yield from roll_back(s)
+
+
 def report(s: Context, failure: Failure) -> Steps:
     """Tell the client of a failure that pgguard caused, once the rollback is certain."""
     s.clock.charge(_REPORT_COST)

@@ -1,6 +1,7 @@
 """The transaction under way: its block, its record, its savepoints and its guards."""
 
 from pgguard.policy.decide.block import Block
+from pgguard.session.client.sources import Source
 from pgguard.session.guards.base import Guard, Memory, Work
 from pgguard.session.record.attempt import Attempt
 
@@ -39,6 +40,10 @@ class Transaction:
     def lend_pins(self, request: int) -> None:
         self.lent_in = request
         self.is_pinned = False
+
+    def show_source(self, source: Source, definition: bytes | None) -> None:
+        for guard in self.guards():
+            guard.on_source(source, definition)
 
     def show_data(self, data: bytes) -> None:
         for guard in self.guards():

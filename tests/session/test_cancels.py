@@ -1,7 +1,7 @@
 """A cancel stops a request wherever it is: on the server, or held by pgguard."""
 
 import pytest
-from session.common import CONSERVED, READ, failed, insert, keyed, transact
+from session.common import CONSERVED, READ, attempt, failed, insert, keyed, transact
 
 from support import wait_until
 from support.link import TO_CLIENT, TO_SERVER, Link
@@ -88,11 +88,11 @@ def test_a_cancel_reaches_no_further_than_it_does_directly(db, guard, connect, p
         client.each("BEGIN", insert(1), "SAVEPOINT s")
         client.cancel()
         client.each(insert(2))
-        rest = [GATE], ["ROLLBACK TO s"], ["SELECT pg_sleep(0.05)"], [insert(3), "COMMIT"]
-        client.send(*(client.request(*request) for request in rest))
+        client.send(client.request(GATE))
         wait_until(db.blocked, "the statement to wait")
         client.cancel()
-        replies = client.read(len(rest)).split()
+        replies = [client.read()]
+        replies += attempt(client, "ROLLBACK TO s", "SELECT pg_sleep(0.05)", insert(3), "COMMIT")
         seen.append(([(each.sqlstate, each.tags, each.status) for each in replies], db.ids()))
         db.execute("DELETE FROM t")
     assert seen[1] == seen[0]

@@ -34,7 +34,9 @@ def describes(receipt, unit):
         return False
     if receipt["outcome"] == "committed":
         keyed = bool(receipt["key"]) == bool(unit.keys) or not unit.effects
-        return unit.outcome == "committed" and listed == _counted(unit.effects) and keyed
+        rows = sum(each.rows for each in unit.effects)
+        counted = listed == _counted(unit.effects) and receipt.get("rows_changed", rows) >= rows
+        return unit.outcome == "committed" and counted and keyed
     if receipt["outcome"] == "unknown":
         outside = takewhile(lambda each: each.form.control != "begin", unit.sent)
         return any(each.name.startswith("do") for each in outside)  # it may commit inside

@@ -1,26 +1,21 @@
+from collections import Counter, defaultdict
+
 import pytest
-from torture.policies import policy_text
-from torture.stage import Stage
 
 
 @pytest.fixture
-def new_stage(db, guard):
-    def create(profiles):
-        stage = Stage(db, profiles)
-        stage.port = guard(policy_text(profiles)).port
-        return stage
-
-    return create
+def report(record_property):
+    """Prints a run's counts at the end, added up over its shards."""
+    return lambda title, counts: record_property("counts", (title, dict(counts)))
 
 
-@pytest.fixture
-def report(capsys):
-    """Prints a run's counts, which pytest would otherwise show only on failure."""
-
-    def show(title, counts):
-        with capsys.disabled():
-            print(f"\n{title}")
-            for name, count in sorted(counts.items()):
-                print(f"{count:>10,}  {name}")
-
-    return show
+def pytest_terminal_summary(terminalreporter):
+    totals = defaultdict(Counter)
+    for result in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        for name, value in result.user_properties:
+            if name == "counts":
+                totals[value[0]].update(value[1])
+    for title, counts in totals.items():
+        terminalreporter.section(title)
+        for name, count in sorted(counts.items()):
+            terminalreporter.line(f"{count:>10,}  {name}")

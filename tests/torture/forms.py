@@ -10,6 +10,8 @@ from dataclasses import dataclass
 VIEWS = 8
 ROW_COUNTS = (1, 2, 3)
 TENANT = "torture_tenant"
+GATE = 7  # an advisory lock that the stage holds throughout
+BULK = ", ".join(f"{number} + 1" for number in range(12_000))
 
 SCHEMA = f"""
 CREATE TABLE effects (
@@ -25,6 +27,8 @@ CREATE VIEW visible AS SELECT current_user::text AS scope;
 {"".join(f"CREATE VIEW v{number} AS TABLE effects;" for number in range(VIEWS))}
 CREATE FUNCTION put(int, int) RETURNS void LANGUAGE sql
     AS 'INSERT INTO effects (tag, amount) VALUES ($1, $2)';
+CREATE FUNCTION put_many(int, int, int) RETURNS void LANGUAGE sql
+    AS 'INSERT INTO effects (tag, amount) SELECT $1, $2 FROM generate_series(1, $3)';
 CREATE FUNCTION whole_unit(int) RETURNS void LANGUAGE sql
     AS 'INSERT INTO effects (tag) VALUES ($1)';
 CREATE FUNCTION become_tenant() RETURNS text LANGUAGE sql
@@ -45,6 +49,8 @@ class Form:
     counted: bool = False  # its command tag says how many
     amount: int = 0  # anything but 0 breaks the profiles' checks
     narrows: str = ""  # it takes the tenant's role, for the "transaction" or the "session"
+    rescopes: bool = False  # it changes the search_path or a custom setting, for the transaction
+    portal: str = ""  # it is a portal's "first" row, or the "rest"
     plain_read: bool = False
     alone: bool = False  # it is always a request by itself
     earns: str = ""  # the rule that it breaks, under a profile that has that rule
@@ -64,10 +70,23 @@ def _do(body):
     return Form(f"DO $$ BEGIN PERFORM put({{literal_tag}}, 0); {body} END $$", write=True, rows=1)
 
 
+def _portal(name, rows, amount=0):
+    """Two forms. The portal's second row is written under the next tag, when it is resumed."""
+    sql = f"SELECT put_many({{tag}} + g, {amount} * g, 1 + {rows - 1} * g)"
+    sql += " FROM generate_series(0, 1) g"
+    return {
+        f"suspend{name}": Form(sql, opaque=True, rows=1, portal="first"),
+        f"resume{name}": Form(
+            "-- resume {tag}", opaque=True, rows=rows, amount=amount, portal="rest"
+        ),
+    }
+
+
 # An alias keeps possible writes apart from other clients' work, as duplicate_window spans a role.
 FORMS = {
     "begin": Form("BEGIN", "begin"),
     "begin_repeatable": Form("START TRANSACTION ISOLATION LEVEL REPEATABLE READ", "begin"),
+    "begin_read_only": Form("BEGIN TRANSACTION READ ONLY", "begin"),
     "commit": Form("COMMIT", "commit"),
     "end": Form("END", "commit"),
     "commit_chain": Form("COMMIT AND CHAIN", "commit", chain=True),
@@ -87,6 +106,10 @@ FORMS = {
     "write_failing": _insert(amount=100),
     "write_failing_late": _insert(late=1),
     "write_returning": _insert(around="WITH w AS ({}) SELECT generate_series(1, 9)", counted=False),
+    "write_bulky": _insert(around=f"{{}} WHERE 0 NOT IN ({BULK})"),
+    **_portal("", 2),
+    **_portal("_many", 6),
+    **_portal("_amount", 1, amount=1),
     "copy": Form("COPY effects (tag, amount) FROM STDIN", write=True, rows=-1, counted=True),
     "copy_failing": Form(
         "COPY effects (tag, amount) FROM STDIN", write=True, rows=-1, counted=True, amount=100
@@ -101,6 +124,9 @@ FORMS = {
     "read_failing": Form("SELECT 1/(id - 1) FROM generate_series(1, 1) id", plain_read=True),
     "read_misspelt": Form("SELECT nope FROM visible", plain_read=True),
     "read_slow": Form("SELECT pg_sleep({seconds}) n{literal_tag}", opaque=True, plain_read=True),
+    "gate": Form(
+        f"SELECT pg_advisory_xact_lock({GATE}) n{{literal_tag}}", opaque=True, plain_read=True
+    ),
     "copy_out": Form("COPY (SELECT 1) TO STDOUT", plain_read=True),
     "forbidden": Form("SELECT * FROM public.forbidden", plain_read=True, earns="not_allowed"),
     "delete_all": Form("DELETE FROM nothing n{literal_tag}", write=True, earns="missing_where"),
@@ -112,6 +138,8 @@ FORMS = {
     ),
     "set_role": Form(f"SET ROLE {TENANT}", narrows="session"),
     "set_role_failing": Form("SET LOCAL ROLE torture_nobody", narrows="transaction"),
+    "set_local_path": Form("SET LOCAL search_path = public, elsewhere", rescopes=True),
+    "set_config_custom": Form("SELECT set_config('app.region', 'north', true)", rescopes=True),
     "set_isolation": Form("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"),
     "set_key": Form("SET LOCAL pgguard.key = '{key}'"),
     "reset_role": Form("RESET ROLE", alone=True),
@@ -142,4 +170,4 @@ class Statement:
         self.data = f"{tag}\t{form.amount}\n" * self.rows if self.copies_in else ""
 
     def __repr__(self):
-        return self.text
+        return self.text.replace(BULK, "...")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from torture.policies import ROW_CAP
 
 LOCAL_SETTINGS = ("set_local_role", "set_config_role", "set_role_failing", "set_isolation")
+LOCAL_SETTINGS += ("set_local_path", "set_config_custom")
 
 
 @dataclass
@@ -75,8 +76,13 @@ def _would_lose_a_setting(place):
     return bool(settings) and any(each.form.plain_read for each in place.earlier[: settings[0]])
 
 
-def has_grounds(rule, oracle, request, rest):
-    profile, unit = oracle.profile, oracle.unit
+def _may_share_a_scope(old, new):
+    overridden = {"search_path": None} if any(e.name == "set_local_path" for e in old.sent) else {}
+    return old.scope[0] | overridden == new.scope[0] | overridden
+
+
+def has_grounds(rule, oracle, profile, request, rest):
+    unit = oracle.unit
     if not profile.enforces:
         return False
     places = _places(unit, rest)
@@ -97,7 +103,8 @@ def has_grounds(rule, oracle, request, rest):
             return profile["autocommit_writes"] != "allow" and bare and several
         case "phantom_transaction":
             again = any(p.in_block and p.statement.form.control == "begin" for p in places)
-            return unit.redundant_begin or again
+            just_before = (unit.redundant_begin or -1) >= oracle.latest_work
+            return just_before or again
         case "transaction_failed" | "nothing_committed":
             return unit.failed
         case "key_required":
@@ -107,20 +114,14 @@ def has_grounds(rule, oracle, request, rest):
         case "already_applied" | "key_reused":
             if any(oracle.applied[each.key] for each in held if each.key):
                 return True
-            done = {
-                each.text
+            earlier = [
+                each
                 for old in oracle.ended
-                if old.outcome == "committed"
+                if old.outcome == "committed" and _may_share_a_scope(old, unit)
                 for each in old.sent
-                if each.form.may_write and not each.rows
-            }
-            tags = {
-                each.tag
-                for old in oracle.ended
-                if old.outcome == "committed"
-                for each in old.sent
-                if each.rows
-            }
+            ]
+            done = {each.text for each in earlier if each.form.may_write and not each.rows}
+            tags = {each.tag for each in earlier if each.rows}
             writes = [each for each in unit.live + rest[:1] if each.form.may_write]
             repeats = all(e.tag in tags if e.rows else e.text in done for e in writes)
             return rule == "already_applied" and profile["duplicate_window"] and repeats

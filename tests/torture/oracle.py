@@ -17,7 +17,10 @@ class Oracle:
     """One client, across its programs and connections."""
 
     def __init__(self, profile, reached):
-        self.profile = profile
+        self.latest_profile = profile
+        self.settings = {}  # those that the session was given between its programs
+        self.requests = 0
+        self.latest_work = 0  # the number of the latest request that ran a statement
         self.reached = reached
         self.unit = None
         self.ended = []
@@ -27,6 +30,14 @@ class Oracle:
         self.applied = defaultdict(list)  # the committed units that gave each key
         self.first_of_connection = 0
         self.history_seen = set()
+
+    @property
+    def profile(self):
+        return self.unit.profile if self.unit else self.latest_profile
+
+    def _begin(self, explicit=False):
+        self.unit = Unit(self.latest_profile, (self.settings, self.session_narrowed), explicit)
+        return self.unit
 
     def connection_ended(self):
         if self.unit:
@@ -56,10 +67,12 @@ class Oracle:
 
     def _judge_request(self, request, reply):
         require(len(reply.errors) <= 1, "P5", "one request got two errors")
+        self.requests += 1
         if request.is_probe:
             claims.judge_probe(self, request.statements[0].name, reply)
         else:
             results = _results(reply)
+            self._judge_phantom(request, reply)
             require(len(results) <= len(request.statements), "P5", "more results than statements")
             for statement, (tag, values) in zip(request.statements, results, strict=False):
                 self._succeeded(statement, tag, values)
@@ -70,8 +83,19 @@ class Oracle:
                 require(not rest, "P5", f"no reply to {rest}")
                 if self.unit and not self.unit.explicit:
                     self._commit()
+            if any(each.text for each in request.statements):
+                self.latest_work = self.requests
         allowed = "I" if not self.unit else "ET" if self.unit.failed else "T"
         require(reply.status in allowed, "P2", f"status {reply.status}, not {allowed}")
+
+    def _judge_phantom(self, request, reply):
+        unit = self.unit
+        if unit and unit.redundant_begin == self.requests - 1 and self.profile.enforces:
+            if [each.form.control for each in request.statements] == ["commit"]:
+                require(
+                    "COMMIT" not in reply.tags, "P1", "a tool's COMMIT kept an open BEGIN's work"
+                )
+                self.reached["phantom with writes"] += bool(unit.effects) and not unit.failed
 
     def _succeeded(self, statement, tag, values):
         form = statement.form
@@ -79,7 +103,7 @@ class Oracle:
             return
         if statement.name == "reset_role":
             self.session_narrowed = False
-        unit = self.unit = self.unit or Unit()
+        unit = self.unit or self._begin()
         if form.control:
             self._control(unit, statement, tag)
             return
@@ -89,9 +113,22 @@ class Oracle:
         if statement.name == "read" and (self.session_narrowed or unit.narrowed):
             require(values == [TENANT.encode()], "P3", f"a narrowed client saw {values}")
             self.reached["read in a narrowed scope"] += 1
-        if self.profile["max_rows_returned"]:
-            require(len(values) <= RESULT_CAP, "policy", "a result passed the cap")
+        self._judge_permission(unit, form, values)
+        if form.portal == "rest":
+            self.reached["portal resumed"] += 1
+            self.reached["portal resumed after ROLLBACK TO"] += unit.has_rolled_back_to
         unit.ran(statement)
+
+    def _judge_permission(self, unit, form, values):
+        profile = self.latest_profile if unit.failed else unit.profile
+        where = "behind the fence, " * unit.failed
+        self.reached["read recovered under a new policy"] += profile is not unit.profile
+        if profile["max_rows_returned"]:
+            require(len(values) <= RESULT_CAP, "policy", f"{where}a result passed the cap")
+        if profile["deny_tables"]:
+            require(form.earns != "not_allowed", "policy", f"{where}a denied table was read")
+        if profile["require_where"]:
+            require(form.earns != "missing_where", "policy", "a DELETE with no WHERE ran")
 
     def _control(self, unit, statement, tag):
         form = statement.form
@@ -101,10 +138,10 @@ class Oracle:
                 require(not unit.narrowed, "P3", "BEGIN lifted the fence around a scope")
                 self.reached["fence lifted by BEGIN"] += 1
                 self._end("rolled_back")
-                unit = self.unit = Unit()
+                unit = self._begin()
             if not unit.explicit and self.profile["autocommit_writes"] == "refuse":
                 unit.end_read_only_run()
-            unit.redundant_begin = unit.explicit
+            unit.redundant_begin = self.requests if unit.explicit else None
             unit.explicit = True
             unit.ran(statement)
         elif form.control in ("commit", "rollback"):
@@ -118,7 +155,8 @@ class Oracle:
                 self._end("rolled_back")
             if form.chain:
                 self.reached["chained transaction"] += 1
-                self.unit = Unit(explicit=True)
+                self.reached["chained into a new policy"] += unit.profile is not self.latest_profile
+                self._begin(explicit=True)
         elif form.control == "rollback_to":
             require(not unit.doomed, "P1", "ROLLBACK TO revived a refused transaction")
             self.reached["revived by ROLLBACK TO"] += unit.failed
@@ -152,15 +190,26 @@ class Oracle:
 
     def _judge_policy(self, unit):
         profile, effects = self.profile, unit.effects
+        resumed = " by a resumed portal" * any(each.form.portal == "rest" for each in effects)
         if profile["check"]:
-            require(not any(each.form.amount for each in effects), "policy", "a check was missed")
+            require(
+                not any(each.form.amount for each in effects),
+                "policy",
+                f"a check was missed{resumed}",
+            )
             self.reached["committed under a check"] += 1
         if profile["max_rows_changed"]:
-            require(sum(each.rows for each in effects) <= ROW_CAP, "policy", "the cap was passed")
+            require(
+                sum(each.rows for each in effects) <= ROW_CAP,
+                "policy",
+                f"the cap was passed{resumed}",
+            )
         require(unit.keys or not profile["require_key"], "P4", "committed without a key")
         if profile["duplicate_window"] and not unit.keys and all(e.form.write for e in effects):
             twins = [each for each in self.committed() if each.work == unit.work and not each.keys]
             require(not twins, "P4", "the same work committed twice within the window")
+            again = any(each.work[1:] == unit.work[1:] for each in self.committed())
+            self.reached["the same work committed in another scope"] += again
         if unit.explicit or profile["autocommit_writes"] == "allow":
             return
         require(sum(each.form.write for each in effects) <= 1, "policy", "two writes autocommitted")
@@ -170,11 +219,15 @@ class Oracle:
 
     def _failed(self, request, rest, reply):
         error, status = reply.error, reply.status
-        unit = self.unit = self.unit or Unit()
+        unit = self.unit or self._begin()
         rule = error.rule
         if rule:
             self.reached[f"refused: {rule}"] += 1
-            require(has_grounds(rule, self, request, rest), "P5", f"nothing broke {rule}")
+            # What lies beyond this unit's end, or behind its fence, is under the latest policy.
+            moves_on = unit.failed or any(s.form.control in ("commit", "rollback") for s in rest)
+            profiles = [unit.profile] + [self.latest_profile] * moves_on
+            deserved = any(has_grounds(rule, self, each, request, rest) for each in profiles)
+            require(deserved, "P5", f"nothing broke {rule}")
         else:
             self.reached["error from Postgres"] += 1
             self.reached["deferred error"] += error.sqlstate == "23505"
@@ -248,7 +301,7 @@ def _results(reply):
     for kind, body in reply.messages:
         if kind == "D":
             values.append(body[6:])
-        elif kind in "CI":
+        elif kind in "CIs":
             results.append((body[:-1].decode(), values))
             values = []
     return results

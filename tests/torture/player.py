@@ -14,21 +14,22 @@ from support.wire import (
     Sync,
 )
 
-STATEMENT_ENDS = "CI"
+STATEMENT_ENDS = "CIs"
 
 
 def bursts(requests):
     """The runs of requests that are sent without waiting for a reply."""
     runs = []
     for request in requests:
-        if request.waits or not runs:
+        if request.waits or not runs or runs[-1][-1].stands_apart:
             runs.append([])
         runs[-1].append(request)
     return runs
 
 
 class Player:
-    def __init__(self, client, cuts=()):
+    def __init__(self, client, cuts=(), on_sent=None):
+        self.on_sent = on_sent
         self.client = client
         self.cuts = cuts
         self.unsent = []
@@ -79,6 +80,8 @@ class Player:
         if self.unsent:
             self.client.send(*self.unsent, cuts=self.cuts, pause=0.0002)
             self.unsent = []
+            if self.on_sent:
+                self.on_sent()
         while True:
             if len(self.replies) > index:
                 seen = self.replies[index].kinds
@@ -95,6 +98,11 @@ class Player:
 
 def _messages(statement):
     sql, values = statement.template, statement.values
+    if statement.form.portal == "first":
+        portal = f"c{statement.tag}"
+        return [Parse(sql), Bind(*values, portal=portal), Execute(portal, 1)]
+    if statement.form.portal == "rest":
+        return [Execute(f"c{statement.tag - 1}")]
     if statement.style == "prepared":
         return [Bind(*values, statement=statement.prepared_as), Execute()]
     if statement.style == "named":

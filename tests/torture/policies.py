@@ -1,4 +1,4 @@
-"""Generated profiles. One proxy serves them all, and the login role picks one."""
+"""Generated profiles. Each has a login role of its own."""
 
 import json
 import random
@@ -18,7 +18,7 @@ CHOICES = {
     "failed_commit": ["error"] * 3 + ["silent"],
     "annotate_errors": [True] * 5 + [False],
     "require_key": [False] * 11 + [True],
-    "duplicate_window": [None] * 5 + ["1h"],
+    "duplicate_window": [None] * 3 + ["1h"],
     "max_rows_changed": [None] * 3 + [ROW_CAP],
     "max_rows_returned": [None] * 3 + [RESULT_CAP],
     "statement_timeout": [None] * 8 + ["1h"] * 3 + ["50ms"],
@@ -26,6 +26,9 @@ CHOICES = {
     "deny_tables": [None, None, ["public.forbidden"]],
     "check": [None] * 4 + list(CHECKS),
 }
+
+# What a reload changes. Each can be judged for one transaction, or one read behind the fence.
+REVISED = ("deny_tables", "require_where", "check", "max_rows_changed", "max_rows_returned")
 
 
 @dataclass
@@ -55,6 +58,16 @@ class Profile:
         keys += ["duplicate_window", "require_key"]
         return self["autocommit_writes"] != "allow" or any(self[key] for key in keys)
 
+    def revised(self, seed):
+        """Most of the limits that were off are now on, and the reverse."""
+        chance = random.Random(seed)
+        changes = {
+            key: chance.choice([each for each in CHOICES[key] if each != self.settings[key]])
+            for key in REVISED
+            if chance.random() < 0.8
+        }
+        return Profile(self.user, self.settings | changes)
+
     def toml(self):
         settings = self.settings | {
             "name": self.user,
@@ -62,7 +75,7 @@ class Profile:
             "routines": ["public.whole_unit"],
         }
         check = settings.pop("check")
-        lines = ["[[profile]]"]
+        lines = ["version = 1", "[[profile]]"]
         lines += [f"{k} = {json.dumps(v)}" for k, v in settings.items() if v is not None]
         if check:
             lines += ["[[profile.check]]", 'name = "no amount"', 'tables = ["public.effects"]']
@@ -73,17 +86,13 @@ class Profile:
 UNGUARDED = {"autocommit_writes": "allow", "recovery": "off"}
 
 
-def generate_profiles(prefix, count, seed):
-    """Each key's choices are dealt evenly, so that even a few profiles hold all of them."""
+def deal(choices, count, seed):
+    """Each key's choices are dealt evenly, so that even a few hands hold all of them."""
     chance = random.Random(seed)
-    dealt = {
-        key: chance.sample((choices * count)[:count], count) for key, choices in CHOICES.items()
-    }
-    return [
-        Profile(f"{prefix}_{number}", {key: values[number] for key, values in dealt.items()})
-        for number in range(count)
-    ]
+    dealt = {key: chance.sample((each * count)[:count], count) for key, each in choices.items()}
+    return [{key: values[number] for key, values in dealt.items()} for number in range(count)]
 
 
-def policy_text(profiles):
-    return "\n\n".join(["version = 1", *(profile.toml() for profile in profiles)])
+def generate_profiles(prefix, count, seed, **choices):
+    hands = deal(CHOICES | choices, count, seed)
+    return [Profile(f"{prefix}_{number}", hand) for number, hand in enumerate(hands)]

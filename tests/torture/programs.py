@@ -1,10 +1,8 @@
 """Hypothesis strategies for client programs: what is said, and how it is put on the wire."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hypothesis import strategies as st
-from torture.forms import FORMS, Statement
 
 
 def weighted(**weights):
@@ -30,6 +28,8 @@ SOUND = {
     "set_config_role": 1,
     "hidden_role": 1,
     "set_role": 1,
+    "set_local_path": 1,
+    "set_config_custom": 1,
     "savepoint_a": 2,
     "savepoint_b write release_b": 1,
     "savepoint_a write rollback_to_a": 2,
@@ -45,6 +45,8 @@ TROUBLE = {
     "set_local_role read_misspelt read": 2,
     "set_config_role read_failing read": 1,
     "read_failing begin": 2,
+    "read_failing forbidden": 1,
+    "read_misspelt read_many": 1,
     "write_failing": 5,
     "write_failing_late": 4,
     "copy_failing": 2,
@@ -91,6 +93,12 @@ CLOSINGS = phrases(
 )
 SOUND_PHRASES = phrases(SOUND)
 MIXED_PHRASES = phrases({key: SOUND.get(key, 0) + TROUBLE.get(key, 0) for key in SOUND | TROUBLE})
+PORTALS = st.sampled_from([None] * 15 + ["", "_many", "_amount"])
+WHILE_SUSPENDED = st.lists(
+    MIXED_PHRASES | phrases({key: 1 for key in SOUND | TROUBLE if key.startswith("savepoint")}),
+    max_size=2,
+)
+RELOADS = st.sampled_from([0] * 7 + [1, 1, 2])
 UNIT_COUNTS = st.sampled_from([1, 1, 2, 2, 3])
 BODY_LENGTHS = st.sampled_from([1, 2, 2, 3, 3, 4, 0])
 BODIES = st.sampled_from([SOUND_PHRASES, MIXED_PHRASES, MIXED_PHRASES])
@@ -130,62 +138,30 @@ def spell(text, cuts=()):
 
 
 @st.composite
-def programs(draw):
+def sentences(draw):
+    """The words of a few units of work."""
     words = []
     for _ in range(draw(UNIT_COUNTS)):
-        words += draw(OPENINGS)
+        # A chained transaction needs no BEGIN.
+        if not (words and words[-1].endswith("chain") and draw(st.booleans())):
+            words += draw(OPENINGS)
         body = draw(BODIES)
-        for _ in range(draw(BODY_LENGTHS)):
-            words += draw(body)
-        words += draw(CLOSINGS)
+        parts = [draw(body) for _ in range(draw(BODY_LENGTHS))]
+        if (portal := draw(PORTALS)) is not None:
+            inside = [word for phrase in draw(WHILE_SUSPENDED) for word in phrase]
+            place = draw(st.integers(0, len(parts)))
+            parts[place : place + 1] = [[f"suspend{portal}", *inside, f"resume{portal}"]]
+        words += [word for part in parts for word in part] + draw(CLOSINGS)
+    return words
+
+
+@st.composite
+def programs(draw):
+    words = draw(sentences())
+    for _ in range(draw(RELOADS)):
+        # A policy is most easily kept too long where a transaction fails or is chained.
+        turns = [at + 1 for at, word in enumerate(words) if word.startswith("read_")]
+        turns += [at for at, word in enumerate(words) if word.endswith("chain")]
+        words.insert(draw(st.sampled_from([*turns * 5, *range(len(words) + 1)])), "reload")
     joints, styles = draw(JOINTS), draw(STYLES)
     return Program(tuple(Step(word, draw(joints), draw(styles)) for word in words), draw(CUTS))
-
-
-@dataclass
-class Request:
-    simple: bool = True
-    waits: bool = True  # it is sent only when every earlier request has been answered
-    statements: list[Statement] = field(default_factory=list)
-    prepares: list[Statement] = field(default_factory=list)
-
-    @property
-    def is_probe(self):
-        return any(each.name in ("receipt", "history") for each in self.statements)
-
-    def __repr__(self):
-        texts = [f"prepare {each}" for each in self.prepares]
-        texts += [s.text if self.simple else f"{s.style}: {s.template}" for s in self.statements]
-        return f"{'' if self.waits else '+ '}{'Q' if self.simple else 'X'}({'; '.join(texts)})"
-
-
-def lone(name, waits=True):
-    return Request(waits=waits, statements=[Statement(name)])
-
-
-def requests_for(program, first_tag, client_name, profile):
-    """The same `first_tag` gives the same writes and keys again."""
-    keys = {"": "", "z": client_name} | {k: f"{client_name}-{first_tag}{k}" for k in "ab"}
-    prelude = Request(simple=False)
-    requests = []
-    tag = first_tag
-    joinable = False
-    for word, joint, style in program.steps:
-        name, _, key = word.partition("@")
-        form = FORMS[name]
-        if name == "receipt" and not profile.enforces:
-            continue
-        tag += bool(form.rows)
-        statement = Statement(name, tag, keys[key], style, 5 if profile.impatient else 0)
-        if joint != "join" or form.alone or not joinable:
-            requests.append(Request(style == "simple", joint == "wait"))
-        requests[-1].statements.append(statement)
-        joinable = not form.alone
-        if style == "prepared" and not requests[-1].simple:
-            refused = form.earns or (name.startswith("do") and profile["deny_tables"])
-            if refused or name in ("read_misspelt", "receipt"):
-                statement.style = "named"
-            else:
-                statement.prepared_as = f"prepared{len(prelude.prepares)}"
-                prelude.prepares.append(statement)
-    return [prelude, *requests] if prelude.prepares else requests

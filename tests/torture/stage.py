@@ -3,15 +3,18 @@
 import itertools
 import re
 from collections import Counter
+from contextlib import nullcontext
 
-from torture.forms import SCHEMA, TENANT
+from torture.findings import Findings
+from torture.forms import GATE, SCHEMA, TENANT
 from torture.grounds import leaves_open
 from torture.oracle import Oracle
 from torture.player import Player, bursts
-from torture.programs import lone, requests_for
+from torture.requests import lone, requests_for
 from torture.units import require
 
 from support import wait_until
+from support.proxy import policy_toml
 from support.wire import Fields, connect
 
 SUFFIX = re.compile(r"\s*\[pgguard: .*\]$", re.DOTALL)
@@ -20,14 +23,18 @@ COMMIT_IN_A_BLOCK = "2D000"
 ONLY_IN_A_BLOCK = "can only be used in transaction blocks"
 MODE_SET_TOO_LATE = "25001"
 ABORTED = "idle in transaction (aborted)"
+# A session takes each in turn, by SET, or by a startup option if it has to connect.
+SCOPES = [("app.tenant", "tenant{}"), ("search_path", "public,tenant{}")]
 
 
 class Stage:
     """A database for programs to run on, with a role for each profile."""
 
-    def __init__(self, db, profiles):
+    def __init__(self, db, proxy, profiles):
         self.db = db
-        self.port = db.port
+        self.proxy = proxy
+        self.canceller = None
+        self.findings = Findings()
         self.reached = Counter()
         self.distinct = set()
         self.has_failed = False
@@ -42,6 +49,7 @@ class Stage:
         db.install_ledger()
         self.witness = db.server.connect(db.name)
         db.cleanup.callback(self.witness.close)
+        self.witness.execute("SELECT pg_advisory_lock(%s)", [GATE])
 
     def direct(self, profile):
         if profile.user not in self.direct_clients:
@@ -56,7 +64,13 @@ class Stage:
         self.witness.execute("DELETE FROM effects WHERE tag > 0")
 
     def state(self, pid):
-        found = self.witness.execute("SELECT state FROM pg_stat_get_activity(%s)", [pid])
+        return self._activity("state", pid)
+
+    def wait_event(self, pid):
+        return self._activity("wait_event", pid)
+
+    def _activity(self, column, pid):
+        found = self.witness.execute(f"SELECT {column} FROM pg_stat_get_activity(%s)", [pid])
         return (found.fetchone() or [None])[0]
 
 
@@ -64,22 +78,32 @@ class Actor:
     def __init__(self, stage, profile):
         self.stage = stage
         self.profile = profile
+        self.in_force = []  # each profile that the latest program ran under
         self.name = next(stage.names)
         self.oracle = Oracle(profile, stage.reached)
         self.client = None
         self.latest = None
         self.transcript = []
 
-    def run(self, program, *, vanish=False):
+    def run(self, program, ending="finish"):
+        """`ending` is "finish", "vanish", or "evict" by a policy that has no place for it."""
         if not self.latest:
+            self.stage.proxy.reload(self.profile.toml())
             self.stage.clear()
             self.stage.witness.execute("VACUUM effects")
         self.latest = (program, self.stage.next_tag)
         self.stage.next_tag += len(program.steps) + 1
-        self._run(vanish)
+        self._run(ending)
 
     def retry(self):
-        self._run(vanish=False)
+        self._run("finish")
+
+    def change_scope(self):
+        number = self.stage.reached["changes of scope"] = self.stage.reached["changes of scope"] + 1
+        name, value = SCOPES[number % len(SCOPES)]
+        self.oracle.settings = self.oracle.settings | {name: value.format(number)}
+        if self.client:
+            self.client.each(f"SET {name} = {value.format(number)}")
 
     def leave(self):
         if self.client:
@@ -88,18 +112,19 @@ class Actor:
             self.client = None
             self.oracle.connection_ended()
 
-    def _run(self, vanish):
+    def _run(self, ending):
         program, first_tag = self.latest
         stage, profile = self.stage, self.profile
         if not self.client:
-            dsn = stage.db.dsn_for(profile.user, port=stage.port, application_name=self.name)
-            self.client = connect(dsn)
+            dsn = stage.db.dsn_for(profile.user, port=stage.proxy.port, application_name=self.name)
+            self.client = connect(dsn, **self.oracle.settings)
+        self.in_force = [profile]
         requests = requests_for(program, first_tag, self.name, profile)
         self.transcript = []
         try:
             self._play(requests, program.cuts)
-            played = list(self.transcript)
-            self._finish(vanish)
+            played = [exchange for exchange in self.transcript if not exchange[0].event]
+            self._finish(ending)
             self._check_markers(requests)
             self._compare_with_direct(played)
         except (AssertionError, TimeoutError) as error:
@@ -111,13 +136,47 @@ class Actor:
         stage.distinct.add(program)
 
     def _play(self, requests, cuts=()):
-        player = Player(self.client, cuts)
         for burst in bursts(requests):
+            if burst[0].event and not (burst := self._act_on(burst[0])):
+                continue
             self.transcript += [(request, None) for request in burst]
-            self.transcript[-len(burst) :] = exchanges = player.play(burst)
+            with self._cancelling(burst[0]) as on_sent:
+                exchanges = Player(self.client, cuts, on_sent).play(burst)
+                self.transcript[-len(burst) :] = exchanges
             self.stage.reached["pipelines"] += len(burst) > 1
             self.oracle.judge(exchanges, self.stage.rows())
             self._check_not_left_aborted()
+
+    def _act_on(self, request):
+        """Returns what is to be sent for an event."""
+        if request.event == "reload":
+            revised = self.profile.revised(f"{self.latest[1]}-{len(self.transcript)}")
+            self.stage.proxy.reload(revised.toml())
+            self.profile = self.oracle.latest_profile = revised
+            self.in_force.append(revised)
+            self.transcript.append((request, revised))
+            self.stage.reached["reloads"] += 1
+            return []
+        reply = self.transcript[-1][1]
+        self.stage.reached["calls that a tool wrapped"] += 1
+        if request.event == "commit_if_open" and reply.status == "I":
+            return []
+        return [lone("rollback" if reply.errors else "commit")]
+
+    def _cancelling(self, request):
+        if request.is_cancelled:
+            return self.stage.canceller.cancelling(self.client, request)
+        return nullcontext()
+
+    def _be_evicted(self):
+        self.stage.proxy.reload(policy_toml(users=["another"]))
+        try:
+            require(not self.client.is_silent(5), "policy", "a login with no profile stayed")
+            last_words = self.client.read_to_end()
+            require(last_words.sqlstate == "28000", "policy", f"evicted with {last_words}")
+        finally:
+            self.stage.proxy.reload(self.profile.toml())
+        self.stage.reached["evicted in a transaction"] += bool(self.oracle.unit)
 
     def _check_not_left_aborted(self):
         unit, profile = self.oracle.unit, self.profile
@@ -127,8 +186,10 @@ class Actor:
             wait_until(lambda: self.stage.state(self.client.pid) != ABORTED, "a rollback (P3)")
             self.stage.reached["rolled back by pgguard"] += 1
 
-    def _finish(self, vanish):
-        if vanish:
+    def _finish(self, ending):
+        if ending == "evict":
+            self._be_evicted()
+        if ending != "finish":
             self.leave()
             self.oracle.judge([], self.stage.rows())
         else:
@@ -165,7 +226,7 @@ class Actor:
         if request.is_probe:
             return True
         recovers = self.profile["recovery"] != "off"
-        if reply.rule:
+        if reply.rule or request.is_cancelled:
             return False
         fenced = recovers and index and played[index - 1][1].status == "E"
         if fenced and request.statements[0].form.control not in ("rollback", "rollback_to"):
@@ -174,12 +235,12 @@ class Actor:
             return False
         ((_, expected),) = player.play([request])
         ours, theirs = self._comparable(reply), self._comparable(expected)
-        if reply.sqlstate == COMMIT_IN_A_BLOCK != expected.sqlstate and self.profile.wraps_do:
+        wraps_do = any(profile.wraps_do for profile in self.in_force)
+        if reply.sqlstate == COMMIT_IN_A_BLOCK != expected.sqlstate and wraps_do:
             return False
-        # An isolation level does not come too late after a read's wrapper, or if a check set it.
+        # An isolation level does not come too late after a read's wrapper.
         begins_late = any(each.form.control == "begin" for each in request.statements[1:])
-        in_time = begins_late or self.profile["check"] == "unchanged"
-        if in_time and expected.sqlstate == MODE_SET_TOO_LATE != reply.sqlstate:
+        if begins_late and expected.sqlstate == MODE_SET_TOO_LATE != reply.sqlstate:
             return False
         recovered = recovers and reply.error and expected.status == "E" != reply.status
         # A failure before a BEGIN fences the unit that the BEGIN was to open.
@@ -188,7 +249,9 @@ class Actor:
         recovered = recovered or (reply.error and opens and reply.status == "E" != expected.status)
         if recovered:
             del ours[-1], theirs[-1]
-        require(ours == theirs, "P5", f"{request!r} got\n{ours}\nand directly\n{theirs}")
+        require(
+            ours == theirs, "P5", f"replies differ\n{request!r} got\n{ours}\nand directly\n{theirs}"
+        )
         self.stage.reached["requests compared with a direct connection"] += 1
         return not recovered
 

@@ -1,7 +1,7 @@
 """Tellers who send keyed transfers through two proxies, and the faults that are thrown at them.
 
 teller - link - proxy -+
-                       +- link - Postgres
+                       +- link - Postgres - synchronous standby
 teller - link - proxy -+
 """
 
@@ -16,9 +16,12 @@ from torture.bank import STYLES, Try
 
 from support import wait_until
 from support.link import TO_CLIENT, TO_SERVER
+from support.standby import Standby
 from support.wire import PATIENCE, LoginError, Q, connect
 
 FLOOD = Q("SELECT repeat('x', 1000) FROM generate_series(1, 30000)")
+STATEMENT_TIMEOUT = 0.5
+AWAITING_STANDBY = "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 ACTIVITY = """
     SELECT pid, usename, state, wait_event, pg_blocking_pids(pid), (now() - xact_start)::text,
         (now() - state_change)::text, left(query, 60)
@@ -125,12 +128,20 @@ class Storm:
         self.back = back
         self.tellers = tellers
         self.chance = random.Random(seed)
+        self.standby = Standby(db.server, synchronous=True)
+
+    def close(self):
+        self.standby.close()
+        self.db.server.close()
 
     def faults(self, count):
         kinds = [
             ("proxy killed", self.kill_proxy, 2),
-            ("server restarted", self.db.server.restart, 1),
+            ("server restarted", lambda: self.db.server.restart(), 1),
             ("server crashed", self.crash_server, 1),
+            ("standby down for a while", self.interrupt_standby, 1),
+            ("failover", self.fail_over, 1),
+            ("failover to a standby that was down", self.fail_over_to_a_stale_standby, 1),
             ("backends terminated", self.terminate_backends, 3),
             ("client vanished", lambda: self.incite("vanish"), 2),
             ("client stopped reading", lambda: self.incite("stop reading"), 1),
@@ -166,6 +177,31 @@ class Storm:
     def crash_server(self):
         self.db.server.crash()
         self.db.server.start()
+
+    def interrupt_standby(self):
+        self._stop_standby()
+        self.standby.start()
+
+    def fail_over(self):
+        self.back.refusing = True
+        self.db.server.close()
+        if not self.standby.running:
+            self.standby.start()
+        self.standby.promote()
+        self.db.server = self.standby
+        self.db.port = self.back.target_port = self.standby.port
+        self.standby = Standby(self.db.server, synchronous=True)
+        self.back.refusing = False
+
+    def fail_over_to_a_stale_standby(self):
+        self._stop_standby()
+        self.fail_over()
+
+    def _stop_standby(self):
+        """For long enough that a waiting commit passes its timeout, and an impatient teller's."""
+        self.chance.choice([self.standby.stop, self.standby.crash])()
+        self.until(lambda: self.db.rows(AWAITING_STANDBY), "a commit to wait")
+        time.sleep(1.5 * STATEMENT_TIMEOUT)
 
     def terminate_backends(self):
         users = [teller.user for teller in self.tellers]

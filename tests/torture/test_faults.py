@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 import tomli_w
 from torture import bank, scale
-from torture.storm import Desk, Storm, Teller
+from torture.storm import STATEMENT_TIMEOUT, Desk, Storm, Teller
 
 from support import wait_until
 from support.link import Link
@@ -17,13 +17,17 @@ DURABLE = {"synchronous_commit": "on", "fsync": "off"}
 GIVES_UP_AFTER = 0.3
 
 
+@scale.sharded
 @pytest.mark.timeout(300 + 5 * scale.FAULTS)
-def test_no_fault_halves_doubles_or_misreports_a_transfer(new_postgres, new_db, guard, report):
+def test_no_fault_halves_doubles_or_misreports_a_transfer(
+    request, new_postgres, new_db, guard, report, seed
+):
     db = new_db(new_postgres(settings=DURABLE))
     db.execute(bank.SCHEMA)
     db.install_ledger()
     plain, checked = users = [db.create_role(), db.create_role()]
-    limits = {"statement_timeout": "1m", "max_rows_changed": 3, "check": [bank.CONSERVED]}
+    limits = {"max_rows_changed": 3, "check": [bank.CONSERVED]}
+    limits["statement_timeout"] = f"{STATEMENT_TIMEOUT * 1000:.0f}ms"
     profiles = [{"name": "checked", "users": [checked], **limits}, {"name": "plain"}]
     policy = tomli_w.dumps({"version": 1, "profile": profiles})
     counts = Counter()
@@ -35,13 +39,14 @@ def test_no_fault_halves_doubles_or_misreports_a_transfer(new_postgres, new_db, 
         fronts = [stack.enter_context(Link(proxy.port)) for proxy in proxies]
         desks = {user: Desk() for user in users}
         tellers = [
-            Teller(user, db.dsn_for(user, port=front.port), desks[user], f"{scale.SEED}{user}{n}")
+            Teller(user, db.dsn_for(user, port=front.port), desks[user], f"{seed}{user}{n}")
             for user in users
             for n, front in enumerate(fronts)
         ]
         # One retries while its earlier try may still be on its way.
         next(each for each in tellers if each.user == plain).patience = GIVES_UP_AFTER
-        storm = Storm(db, proxies, fronts, back, tellers, scale.SEED)
+        storm = Storm(db, proxies, fronts, back, tellers, seed)
+        request.addfinalizer(storm.close)
         for teller in tellers:
             teller.start()
             stack.callback(teller.join, 60)

@@ -1,23 +1,17 @@
 """Generated client programs under generated policies, judged on the data."""
 
-import itertools
-
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    rule,
-    run_state_machine_as_test,
-)
 from torture import scale
+from torture.cancels import Canceller, cancelled_programs
+from torture.clients import play_until
 from torture.policies import generate_profiles
 from torture.programs import programs, weighted
-from torture.stage import Actor
+from torture.stage import Stage
+from torture.tools import tool_programs
+
+from support.link import Link
 
 PROFILES = 48 if scale.PROGRAMS < 5000 else 96
-PROGRAMS_PER_CLIENT = 12
 
 # The least that 1,000 programs must reach, at about a third of what they do. A generator that
 # stopped reaching a path would otherwise pass for ever.
@@ -56,54 +50,35 @@ FLOORS = {
 }
 
 
-def machine_for(stage, profiles):
-    class Client(RuleBasedStateMachine):
-        """One agent. Its keys, receipts and history carry over from one program to the next."""
-
-        actor = None
-
-        @initialize(profile=st.sampled_from(profiles))
-        def log_in(self, profile):
-            self.actor = Actor(stage, profile)
-
-        @rule(program=programs(), then=weighted(go_on=8, retry=2, vanish=1, vanish_and_retry=1))
-        def run(self, program, then):
-            # Hypothesis makes many examples by copying parts of others. Shrinking needs repeats.
-            if program in stage.distinct and not stage.has_failed:
-                return
-            self.actor.run(program, vanish="vanish" in then)
-            if "retry" in then:
-                self.actor.retry()
-
-        def teardown(self):
-            if self.actor:
-                self.actor.leave()
-
-    return Client
+CANCEL_FLOORS = {}
 
 
-@pytest.mark.timeout(600 + scale.PROGRAMS // 5)
-def test_generated_programs_keep_every_promise(db, new_stage, report):
-    profiles = generate_profiles(db.name, PROFILES, scale.SEED)
-    stage = new_stage(profiles)
-    batch = settings(
-        max_examples=50,
-        stateful_step_count=PROGRAMS_PER_CLIENT,
-        derandomize=False,
-        report_multiple_bugs=False,
-        # Shrinking takes minutes, and a failure prints its whole exchange anyway.
-        phases=[Phase.generate, Phase.shrink] if scale.SHRINK else [Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    for number in itertools.count():
-        machine = seed(f"{scale.SEED}-{number}")(machine_for(stage, profiles))
-        run_state_machine_as_test(machine, settings=batch)
-        if len(stage.distinct) >= scale.PROGRAMS:
-            break
-
-    reached = stage.reached
-    reached["distinct programs"] = len(stage.distinct)
+def conclude(stage, report, title, floors, runs):
     if scale.IS_LONG:
-        report(f"Programs on Postgres {db.server.version}, seed {scale.SEED}", reached)
-    due = {path: floor * scale.PROGRAMS / 1000 for path, floor in FLOORS.items()}
-    assert not {path: reached[path] for path in due if reached[path] < due[path]}
+        report(f"{title} on Postgres {stage.db.server.version}, seed {scale.SEED}", stage.reached)
+    if stage.findings.counts:
+        pytest.fail(str(stage.findings), pytrace=False)
+    assert not scale.shortfalls(stage.reached, floors, runs)
+
+
+@scale.sharded
+@pytest.mark.timeout(600 + scale.PROGRAMS // 5)
+def test_generated_programs_keep_every_promise(db, guard, report, seed):
+    profiles = generate_profiles(db.name, PROFILES, seed)
+    stage = Stage(db, guard(private=True), profiles)
+    senders = {"driver": programs(), "tool": tool_programs()}
+    play_until(
+        scale.PROGRAMS, stage, profiles, weighted(driver=6, tool=1).flatmap(senders.get), seed
+    )
+    conclude(stage, report, "Programs", FLOORS, scale.PROGRAMS)
+
+
+@scale.sharded
+@pytest.mark.timeout(600 + scale.CANCELS)
+def test_a_cancel_ends_a_generated_request_at_any_moment(db, guard, report, seed):
+    profiles = generate_profiles(db.name, PROFILES // 2, seed, statement_timeout=[None, "1h"])
+    with Link(db.port) as link:
+        stage = Stage(db, guard(upstream=f"postgresql://127.0.0.1:{link.port}"), profiles)
+        stage.canceller = Canceller(stage, link, seed)
+        play_until(scale.CANCELS, stage, profiles, cancelled_programs(), seed, per_client=4)
+    conclude(stage, report, "Cancels", CANCEL_FLOORS, scale.CANCELS)

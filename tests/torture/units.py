@@ -8,18 +8,26 @@ def require(condition, promise, otherwise):
         raise AssertionError(f"{promise} is broken: {otherwise}")
 
 
+def _work(statements):
+    scoping = [each for each in statements if each.rows or each.form.narrows or each.form.rescopes]
+    return [each.tag if each.rows else each.name for each in scoping]
+
+
 class Unit:
-    def __init__(self, explicit=False):
+    def __init__(self, profile, scope, explicit=False):
+        self.profile = profile  # the one in force when it began
+        self.scope = scope  # what its session had set by then
         self.explicit = explicit
         self.outcome = None  # "committed", "rolled_back", or "leaked" by a DO block's own COMMIT
         self.failed = False
         self.doomed = False
-        self.redundant_begin = False
+        self.redundant_begin = None  # the number of the request that held the latest
         self.acknowledged = []
         self.live = []  # what was acknowledged and not undone by ROLLBACK TO
         self.lost = []  # what failed, or was skipped behind a failure
         self.skipped = []  # the same, and also what lay beyond the unit's end
         self.savepoints = []
+        self.has_rolled_back_to = False
         self.lost_scope = False
         self.called_lost = set()
 
@@ -37,7 +45,8 @@ class Unit:
 
     @property
     def work(self):
-        return [each.tag for each in self.sent if each.rows], [each.tag for each in self.effects]
+        """Equal only for the same writes, each in the same scope."""
+        return self.scope, _work(self.sent), _work(self.live)
 
     @property
     def meant_to_write(self):
@@ -81,6 +90,7 @@ class Unit:
         del self.savepoints[self._find(name) + 1 :]
         del self.live[self.savepoints[-1][1] :]
         self.failed = self.lost_scope = False
+        self.has_rolled_back_to = True
 
     def _find(self, name):
         found = [index for index, (each, _) in enumerate(self.savepoints) if each == name]

@@ -1,0 +1,62 @@
+"""Generated clients, one after another, each with a generated profile and a run of programs."""
+
+import itertools
+
+import hypothesis
+from hypothesis import HealthCheck, Phase
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from torture import scale
+from torture.programs import weighted
+from torture.stage import Actor
+
+ENDINGS = weighted(finish=25, vanish=4, evict=1)
+SEQUELS = weighted(go_on=15, retry=4, retry_in_another_scope=2)
+
+
+def play_until(count, stage, profiles, programs, seed, per_client=12):
+    """Until `count` distinct programs have run."""
+
+    class Client(RuleBasedStateMachine):
+        """One agent. Its keys, receipts and history carry over from one program to the next."""
+
+        actor = None
+
+        @initialize(profile=st.sampled_from(profiles))
+        def log_in(self, profile):
+            self.actor = Actor(stage, profile)
+
+        @rule(program=programs, ending=ENDINGS, sequel=SEQUELS)
+        def run(self, program, ending, sequel):
+            # Hypothesis makes many examples by copying parts of others. Shrinking needs repeats.
+            if not stage.has_failed and (program in stage.distinct or len(stage.distinct) >= count):
+                return
+            with stage.findings.noting():
+                self.actor.run(program, ending)
+                if sequel == "retry_in_another_scope":
+                    self.actor.change_scope()
+                if sequel != "go_on":
+                    self.actor.retry()
+                return
+            stage.has_failed = False
+            self.teardown()
+            self.actor = Actor(stage, self.actor.profile)
+
+        def teardown(self):
+            if self.actor:
+                self.actor.leave()
+
+    batch = hypothesis.settings(
+        max_examples=50,
+        stateful_step_count=per_client,
+        derandomize=False,
+        report_multiple_bugs=False,
+        # Shrinking takes minutes, and a failure prints its whole exchange anyway.
+        phases=[Phase.generate, Phase.shrink] if scale.SHRINK else [Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    for number in itertools.count():
+        run_state_machine_as_test(hypothesis.seed(f"{seed}-{number}")(Client), settings=batch)
+        if len(stage.distinct) >= count:
+            break
+    stage.reached["distinct programs"] = len(stage.distinct)

@@ -1,0 +1,152 @@
+"""Concurrent sessions that break no rule end as they do on Postgres alone."""
+
+import itertools
+import random
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from torture import lockers, scale
+from torture.findings import Findings
+from torture.lockers import LEVELS, Locker
+from torture.policies import deal
+from torture.schedules import WAITS, Schedule
+from torture.units import require
+
+from support.wire import connect
+
+SESSIONS = 4
+SCHEDULES_PER_PROFILE = 8
+CONFLICT = "40001"
+
+
+def check(form, table, query):
+    return {"name": f"{form} {table}", "tables": [f"public.{table}"], form: query}
+
+
+# Every transaction keeps all of these, whatever the others do.
+CONSERVED = check("unchanged", "wallets", "SELECT sum(balance) FROM public.wallets")
+UNRELATED = check("unchanged", "elsewhere", "SELECT sum(amount) FROM public.elsewhere")
+FUNDED = check("before", "entries", "SELECT count(*) > 0 FROM public.wallets")
+SMALL = check("after", "entries", "SELECT min(amount) >= -80 FROM public.entries")
+CHOICES = {
+    "check": [[], [UNRELATED], [CONSERVED], [FUNDED], [SMALL], [CONSERVED, FUNDED, SMALL]],
+    "autocommit_writes": ["refuse", "single", "allow"],
+    "recovery": ["rollback", "savepoint", "off"],
+    "savepoint_grace": ["1h"],
+    "max_rows_changed": [None, 100],
+    "max_rows_returned": [None, None, 100],
+    "statement_timeout": [None, None, "1h"],
+    "duplicate_window": [None, None, "1h"],
+}
+# The least that 1,000 schedules must reach, at about a third of what they do.
+FLOORS = {}
+
+
+class Rig:
+    """Plays each schedule through the proxy, and then directly."""
+
+    def __init__(self, db, proxy):
+        self.db = db
+        self.proxy = proxy
+        self.reached = Counter()
+        self.first_tags = itertools.count(1, 100 * SESSIONS)
+        db.execute(lockers.SCHEMA)
+        db.execute(f"ALTER DATABASE {db.name} SET deadlock_timeout = '1h'")
+        db.install_ledger()
+        self.witness = db.cleanup.enter_context(db.server.connect(db.name))
+
+    @contextmanager
+    def seated(self, profile):
+        self.profile = profile
+        self.proxy.reload(**{key: value for key, value in profile.items() if value})
+        self.witness.execute("VACUUM wallets, entries")
+        least = {"default_transaction_isolation": self.least}
+        with ExitStack() as stack:
+            self.guarded = [stack.enter_context(connect(self.proxy.dsn)) for _ in range(SESSIONS)]
+            self.direct = [
+                stack.enter_context(connect(self.db.dsn, **least)) for _ in range(SESSIONS)
+            ]
+            yield
+
+    @property
+    def least(self):
+        return self.profile["isolation"] or LEVELS[0]
+
+    def play(self, seed):
+        first_tag = next(self.first_tags)
+        ours, state = self._run(seed, first_tag, self.guarded, LEVELS[0])
+        # What little Postgres leaves to chance may need another try.
+        for _ in range(5):
+            theirs, expected = self._run(seed, first_tag, self.direct, self.least)
+            pairs = itertools.zip_longest(ours, theirs)
+            parted = next((at for at, pair in enumerate(pairs) if not _agree(*pair)), None)
+            if parted is None and state == expected:
+                self._count(ours)
+                return
+            if parted is not None and self._may_part(ours, theirs, parted):
+                self.reached["parted by a serialization failure"] += 1
+                return
+        how = "ended in other data" if state != expected else "went otherwise"
+        lines = [f"{self.profile}, seed {seed}", *map(str, ours[: (parted or len(ours)) + 1])]
+        lines += [f"directly: {theirs[parted or 0 :][:1]}", f"{state}", f"directly: {expected}"]
+        require(False, "P5", "\n".join([f"a schedule {how} than on Postgres alone", *lines]))
+
+    def _run(self, seed, first_tag, clients, least):
+        self.witness.execute(lockers.RESET)
+        sessions = [
+            Locker(f"{seed}-{n}", itertools.count(first_tag + 100 * n), self.profile, least)
+            for n in range(random.Random(seed).randint(2, SESSIONS))
+        ]
+        moves = Schedule(seed, sessions, clients, self.witness).run()
+        state = self.witness.execute(lockers.STATE).fetchall()
+        told = sorted(entry for each in sessions for entry in each.committed)
+        kept = [row for row in state if row[0] > 0]
+        story = "\n".join(map(str, moves))
+        require(kept == told, "P2", f"told that {told} committed, but found {kept}\n{story}")
+        return moves, state
+
+    def _may_part(self, ours, theirs, at):
+        """What a check or the ledger reads can change which serializable transaction must fail."""
+        keyed = self.profile["duplicate_window"] or any("pgguard" in each.sql for each in ours)
+        fails = any(m.serializable and m.result == CONFLICT for m in (ours[at], theirs[at]))
+        return fails and (self.profile["check"] not in ([], [UNRELATED]) or keyed)
+
+    def _count(self, moves):
+        self.reached["schedules compared whole"] += 1
+        self.reached["requests compared"] += sum(move.result != WAITS for move in moves)
+        for move in moves:
+            if move.result == WAITS:
+                kind = "an advisory" if "advisory" in move.sql else "a row or table"
+                self.reached[f"waited for {kind} lock"] += 1
+            elif isinstance(move.result, str):
+                self.reached[f"failed with {move.result}"] += 1
+            elif move.result[0] == ["COMMIT"]:
+                self.reached["committed"] += 1
+                self.reached["committed as serializable"] += move.serializable
+
+
+def _agree(ours, theirs):
+    return ours and theirs and (ours.session, ours.result) == (theirs.session, theirs.result)
+
+
+@scale.sharded
+@pytest.mark.parametrize(
+    ("isolation", "share"), [([None], 0.75), (LEVELS[1:], 0.25)], ids=["as asked", "raised"]
+)
+@pytest.mark.timeout(600 + scale.SCHEDULES)
+def test_a_schedule_that_breaks_no_rule_ends_as_on_postgres_alone(
+    db, guard, report, seed, isolation, share
+):
+    rig, findings = Rig(db, guard(private=True)), Findings()
+    count = -(-int(scale.SCHEDULES * share) // SCHEDULES_PER_PROFILE)
+    for number, profile in enumerate(deal(CHOICES | {"isolation": isolation}, count, seed)):
+        with findings.noting(), rig.seated(profile):
+            for each in range(SCHEDULES_PER_PROFILE):
+                rig.play(f"{seed}-{share}-{number}-{each}")
+
+    if scale.IS_LONG:
+        report(f"Schedules on Postgres {db.server.version}, seed {scale.SEED}", rig.reached)
+    if findings.counts:
+        pytest.fail(str(findings), pytrace=False)
+    assert not scale.shortfalls(rig.reached, FLOORS, count * SCHEDULES_PER_PROFILE)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torture.lockers import LEVELS
 
-from support.wire import PATIENCE
+from support.wire import PATIENCE, Reply
 
 WAITING = "SELECT pid, pg_blocking_pids(pid) FROM pg_locks WHERE NOT granted"
 WAITS = "waits"
@@ -38,15 +38,28 @@ class Seat:
         client.extended = locker.extended
         self.requests = locker.requests(level)
         self.ask = next(self.requests)
+        self.reply = Reply([])
 
     def move(self, result):
         return Move(
             self.number, "; ".join(self.ask.statements), result, self.locker.is_serializable
         )
 
+    def is_answered(self):
+        """Part of a reply can arrive before the request waits."""
+        while not self.reply.statuses and not self.client.is_silent(0):
+            self._receive()
+        return bool(self.reply.statuses)
+
+    def _receive(self):
+        message = self.client.receive()
+        assert message, f"the connection ended after {self.reply}"
+        self.reply.messages.append(message)
+
     def hear(self):
-        reply = self.client.read()
-        assert not reply.closed, reply
+        while not self.reply.statuses:
+            self._receive()
+        reply, self.reply = self.reply, Reply([])
         move = self.move(reply.rule or reply.sqlstate or (reply.tags, reply.rows))
         try:
             self.ask = self.requests.send(reply)
@@ -72,12 +85,17 @@ class Schedule:
             if seat in self.waiting:
                 self.moves.append(seat.move(WAITS))
                 if self._closes_a_chain(seat) or self.chance.random() < 0.05:
-                    seat.client.cancel()
-                    del self.waiting[seat]
-                    self.moves.append(seat.hear())
-                    self._settle()
-        assert not self.waiting, "a session waits for one that has finished"
+                    self._cancel(seat)
+            # A waiter that is woken can go on to another lock, and close a chain there.
+            while self.waiting and not any(map(self._may_move, self.seats)):
+                self._cancel(min(self.waiting, key=self.seats.index))
         return self.moves
+
+    def _cancel(self, seat):
+        seat.client.cancel()
+        del self.waiting[seat]
+        self.moves.append(seat.hear())
+        self._settle()
 
     def _may_move(self, seat):
         if not seat.ask or seat in self.waiting:
@@ -94,14 +112,15 @@ class Schedule:
         self.waiting = {}
         deadline = time.monotonic() + PATIENCE
         while running:
-            sockets = {seat.client.socket: seat for seat in running}
-            if readable := select.select(sockets, [], [], 0.003)[0]:
-                heard.append(sockets[readable[0]].hear())
-                running.remove(sockets[readable[0]])
+            if select.select([seat.client.socket for seat in running], [], [], 0.003)[0]:
+                for seat in list(filter(Seat.is_answered, running)):
+                    heard.append(seat.hear())
+                    running.remove(seat)
                 continue
             blockers = dict(self.witness.execute(WAITING).fetchall())
             if all(blockers.get(seat.client.pid) for seat in running):
                 self.waiting = {seat: blockers[seat.client.pid] for seat in running}
                 break
             assert time.monotonic() < deadline, "a request neither ended nor waits for a lock"
-        self.moves += sorted(heard, key=lambda move: move.session)
+        first = [seat.number for seat in started]
+        self.moves += sorted(heard, key=lambda move: (move.session not in first, move.session))

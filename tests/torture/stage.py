@@ -22,6 +22,7 @@ SOURCE_LOCATION = "FLR"
 COMMIT_IN_A_BLOCK = "2D000"
 ONLY_IN_A_BLOCK = "can only be used in transaction blocks"
 MODE_SET_TOO_LATE = "25001"
+READ_ONLY = "25006"
 ABORTED = "idle in transaction (aborted)"
 # A session takes each in turn, by SET, or by a startup option if it has to connect.
 SCOPES = [("app.tenant", "tenant{}"), ("search_path", "public,tenant{}")]
@@ -234,7 +235,8 @@ class Actor:
         if self.profile["autocommit_writes"] == "refuse" and _scopes_before_begin(request):
             return False
         ((_, expected),) = player.play([request])
-        ours, theirs = self._comparable(reply), self._comparable(expected)
+        keyed = any(each.key for sent, _ in played for each in sent.statements)
+        ours, theirs = self._comparable(reply, keyed), self._comparable(expected, keyed)
         wraps_do = any(profile.wraps_do for profile in self.in_force)
         if reply.sqlstate == COMMIT_IN_A_BLOCK != expected.sqlstate and wraps_do:
             return False
@@ -255,7 +257,7 @@ class Actor:
         self.stage.reached["requests compared with a direct connection"] += 1
         return not recovered
 
-    def _comparable(self, reply):
+    def _comparable(self, reply, keyed):
         messages = []
         for kind, body in reply.messages:
             if kind in "EN":
@@ -267,6 +269,8 @@ class Actor:
                     body["M"] = SUFFIX.sub("", body["M"])
                 if body.sqlstate == MODE_SET_TOO_LATE:
                     del body["M"]  # of two reasons, a check's baseline can add the first
+                if body.sqlstate == READ_ONLY and keyed:
+                    body = Fields(C=READ_ONLY)  # the key's marker is the first write to fail
                 if body.sqlstate == "23514":
                     del body["D"]  # it shows the failing row, with its transaction's id
             messages.append((kind, body))

@@ -18,6 +18,10 @@ from support.wire import connect
 SESSIONS = 4
 SCHEDULES_PER_PROFILE = 8
 CONFLICT = "40001"
+END_SESSIONS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = 'agent'
+"""
 
 
 def check(form, table, query):
@@ -60,6 +64,7 @@ class Rig:
     def seated(self, profile):
         self.profile = profile
         self.proxy.reload(**{key: value for key, value in profile.items() if value})
+        self.witness.execute(END_SESSIONS)  # which a finding may have left deadlocked
         self.witness.execute("VACUUM wallets, entries")
         least = {"default_transaction_isolation": self.least}
         with ExitStack() as stack:

@@ -131,7 +131,8 @@ def test_the_catalog_rows_that_a_session_reads_do_not_grow_with_the_schema(
         db.execute("DELETE FROM t")
         rows_read_so_far()
         before = rows_read_so_far()
-        do_unrelated_work(db, client := connect(proxy))
+        # In a catalog this small, the planner would rightly prefer a scan to an index.
+        do_unrelated_work(db, client := connect(proxy, enable_seqscan="off"))
         hang_up(db, client)
         return rows_read_so_far() - before
 

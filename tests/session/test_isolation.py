@@ -48,6 +48,29 @@ def test_a_session_that_waited_for_a_lock_sees_what_its_holder_committed(db, gua
     assert db.value(FUNDS) == 20
 
 
+@pytest.mark.parametrize("policy", [{"max_rows_changed": 10}, {"check": [CONSERVED]}])
+def test_a_snapshot_is_taken_no_sooner_than_directly(db, guard, connect, ledger, policy):
+    clients = connect(db), connect(guard(duplicate_window="1m", statement_timeout="1m", **policy))
+    preludes = [
+        [],
+        ["LOCK orders IN SHARE MODE"],
+        ["SET LOCAL app.tenant = 'a'", "SHOW work_mem"],
+        ["SET LOCAL pgguard.key = 'k'"],
+        ["SET CONSTRAINTS ALL DEFERRED"],
+        ["SAVEPOINT s"],
+        ["SAVEPOINT s", "ROLLBACK TO s", "RELEASE s"],
+    ]
+    early = []
+    for number, prelude in enumerate(preludes):
+        for client in clients:
+            client.each("BEGIN ISOLATION LEVEL REPEATABLE READ", *prelude)
+        db.execute(insert(number))
+        direct, guarded = (each.sql("SELECT max(id) FROM t", "ROLLBACK").value for each in clients)
+        assert direct == str(number)
+        early += [prelude] * (guarded != direct)
+    assert early == []
+
+
 def test_a_lone_write_that_waited_goes_on_with_the_new_row(db, guard, connect):
     proxy = guard(check=[CONSERVED], autocommit_writes="single")
     holder, waiter = connect(proxy), connect(proxy)

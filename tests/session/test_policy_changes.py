@@ -123,7 +123,7 @@ def test_a_login_with_no_profile_is_rolled_back_and_closed_at_once(db, guard, co
     ):
         clients.append(connect(proxy, timeout=10))
         attempt(clients[-1], *history)
-    clients[-1].send(clients[-1].request(SLEEP, "COMMIT"))
+    clients[-1].send(clients[-1].request(SLEEP))
     wait_for_sleep(db)
     proxy.reload(users=["another"])
     for client in clients:

@@ -25,7 +25,7 @@ SCRIPTS = st.lists(
             "savepoint_b write rollback_to_b": 2,
             "commit begin": 2,
             "commit_chain": 2,
-            "write_bulky": 1,
+            "write_bulky": 3,
         }
     ),
     min_size=1,

@@ -1,17 +1,17 @@
 """Generated clients, one after another, each with a generated profile and a run of programs."""
 
 import itertools
+import random
 
 import hypothesis
 from hypothesis import HealthCheck, Phase
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from torture import scale
-from torture.programs import weighted
 from torture.stage import Actor
 
-ENDINGS = weighted(finish=25, vanish=4, evict=1)
-SEQUELS = weighted(go_on=15, retry=4, retry_in_another_scope=2)
+ENDINGS = ["finish"] * 42 + ["vanish"] * 7 + ["evict"]
+SEQUELS = ["go_on"] * 7 + ["retry"] * 2 + ["retry in another scope"]
 
 
 def play_until(count, stage, profiles, programs, seed, per_client=12):
@@ -26,14 +26,17 @@ def play_until(count, stage, profiles, programs, seed, per_client=12):
         def log_in(self, profile):
             self.actor = Actor(stage, profile)
 
-        @rule(program=programs, ending=ENDINGS, sequel=SEQUELS)
-        def run(self, program, ending, sequel):
+        @rule(program=programs)
+        def run(self, program):
             # Hypothesis makes many examples by copying parts of others. Shrinking needs repeats.
             if not stage.has_failed and (program in stage.distinct or len(stage.distinct) >= count):
                 return
+            # Hypothesis would deal these in long runs, and leave the rare ones out of a short test.
+            chance = random.Random(repr(program))
+            ending, sequel = chance.choice(ENDINGS), chance.choice(SEQUELS)
             with stage.findings.noting():
                 self.actor.run(program, ending)
-                if sequel == "retry_in_another_scope":
+                if sequel == "retry in another scope":
                     self.actor.change_scope()
                 if sequel != "go_on":
                     self.actor.retry()

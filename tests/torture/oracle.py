@@ -156,7 +156,7 @@ class Oracle:
             if form.chain:
                 self.reached["chained transaction"] += 1
                 self.reached["chained into a new policy"] += unit.profile is not self.latest_profile
-                self._begin(explicit=True)
+                self._begin(explicit=True).chained_to_begin = unit.redundant_begin
         elif form.control == "rollback_to":
             require(not unit.doomed, "P1", "ROLLBACK TO revived a refused transaction")
             self.reached["revived by ROLLBACK TO"] += unit.failed

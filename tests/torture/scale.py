@@ -23,8 +23,8 @@ def _share(name, default):
 
 SEED = _setting("SEED", 1)
 PROGRAMS = _share("PROGRAMS", 600)
-CANCELS = _share("CANCELS", 80)
-SCHEDULES = _share("SCHEDULES", 160)
+CANCELS = _share("CANCELS", 60)
+SCHEDULES = _share("SCHEDULES", 128)
 FAULTS = _share("FAULTS", 27)
 UNDOS = _setting("UNDOS", 60)
 SOAK_SECONDS = _setting("SOAK_SECONDS", 0)

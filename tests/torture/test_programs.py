@@ -17,20 +17,26 @@ PROFILES = 48 if scale.PROGRAMS < 5000 else 96
 # stopped reaching a path would otherwise pass for ever.
 FLOORS = {
     "abandoned transaction": 3,
+    "calls that a tool wrapped": 140,
+    "chained into a new policy": 3,
     "chained transaction": 50,
     "committed under a check": 90,
     "committed under a key": 80,
     "committed unit of several writes": 80,
     "deferred error": 10,
+    "evicted in a transaction": 1,
     "failed in a narrowed scope": 130,
     "failed with earlier writes": 200,
     "fence lifted by BEGIN": 4,
     "ledger said committed": 100,
     "ledger said not_found": 190,
+    "phantom with writes": 10,
     "pipelines": 700,
+    "portal resumed after ROLLBACK TO": 8,
     "programs compared whole with a direct connection": 200,
     "read in a narrowed scope": 8,
     "read recovered": 20,
+    "read recovered under a new policy": 1,
     "read undone by a savepoint": 10,
     "receipt: already_applied": 20,
     "receipt: committed": 240,
@@ -45,12 +51,18 @@ FLOORS = {
     "refused: transaction_failed": 230,
     "refused: write_outside_transaction": 35,
     "revived by ROLLBACK TO": 18,
+    "the same work committed in another scope": 2,
     "told what is still committed": 440,
     "unit closed by its own request": 14,
 }
 
 
-CANCEL_FLOORS = {}
+CANCEL_FLOORS = {
+    "cancelled between statements": 60,
+    "cancelled on the server": 250,
+    "cancelled while its text was read": 10,
+    "revived by ROLLBACK TO": 15,
+}
 
 
 def conclude(stage, report, title, floors, runs):

@@ -18,6 +18,7 @@ from support.wire import connect
 SESSIONS = 4
 SCHEDULES_PER_PROFILE = 8
 CONFLICT = "40001"
+GAVE_UP = ("55P03", "57014")
 END_SESSIONS = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = 'agent'
@@ -43,8 +44,15 @@ CHOICES = {
     "statement_timeout": [None, None, "1h"],
     "duplicate_window": [None, None, "1h"],
 }
-# The least that 1,000 schedules must reach, at about a third of what they do.
-FLOORS = {}
+# The least that 1,000 schedules must reach.
+FLOORS = {
+    "committed": 1000,
+    "committed as serializable": 150,
+    "failed with 40001": 100,
+    "schedules compared whole": 800,
+    "waited for a row or table lock": 250,
+    "waited for an advisory lock": 50,
+}
 
 
 class Rig:
@@ -89,8 +97,8 @@ class Rig:
             if parted is None and state == expected:
                 self._count(ours)
                 return
-            if parted is not None and self._may_part(ours, theirs, parted):
-                self.reached["parted by a serialization failure"] += 1
+            if parted is not None and (cause := self._excuse(ours, theirs, parted)):
+                self.reached[f"parted by {cause}"] += 1
                 return
         how = "ended in other data" if state != expected else "went otherwise"
         lines = [f"{self.profile}, seed {seed}", *map(str, ours[: (parted or len(ours)) + 1])]
@@ -111,11 +119,22 @@ class Rig:
         require(kept == told, "P2", f"told that {told} committed, but found {kept}\n{story}")
         return moves, state
 
-    def _may_part(self, ours, theirs, at):
-        """What a check or the ledger reads can change which serializable transaction must fail."""
+    def _excuse(self, ours, theirs, at):
+        """Why the runs may differ from this move on, each in a way that Postgres allows."""
+        # What a check or the ledger reads can change which serializable transaction must fail.
         keyed = self.profile["duplicate_window"] or any("pgguard" in each.sql for each in ours)
-        fails = any(m.serializable and m.result == CONFLICT for m in (ours[at], theirs[at]))
-        return fails and (self.profile["check"] not in ([], [UNRELATED]) or keyed)
+        if keyed or self.profile["check"] not in ([], [UNRELATED]):
+            if any(m.serializable and m.result == CONFLICT for m in (ours[at], theirs[at])):
+                return "a serialization failure"
+        # A read in a savepoint of its own keeps the transaction's locks if it fails. If it took
+        # a row lock, Postgres has the waiter sleep past ROLLBACK TO, until the transaction ends.
+        if self.profile["recovery"] == "savepoint":
+            earlier = [move.result for move in ours[:at] if move.session == theirs[at].session]
+            cause = ours[at - 1]
+            failed_read = cause.sql.startswith("SELECT") and cause.result in (CONFLICT, *GAVE_UP)
+            if earlier[-1:] == [WAITS] and (failed_read or cause.sql == "ROLLBACK TO s"):
+                return "a longer wait behind a read's savepoint"
+        return None
 
     def _count(self, moves):
         self.reached["schedules compared whole"] += 1

@@ -103,8 +103,7 @@ def has_grounds(rule, oracle, profile, request, rest):
             return profile["autocommit_writes"] != "allow" and bare and several
         case "phantom_transaction":
             again = any(p.in_block and p.statement.form.control == "begin" for p in places)
-            left_open = unit.redundant_begin or unit.chained_to_begin
-            return again or (left_open and left_open >= oracle.latest_work)
+            return again or oracle.redundant_begin >= oracle.latest_work
         case "transaction_failed" | "nothing_committed":
             return unit.failed
         case "key_required":

@@ -21,6 +21,7 @@ class Oracle:
         self.settings = {}  # those that the session was given between its programs
         self.requests = 0
         self.latest_work = 0  # the number of the latest request that ran a statement
+        self.redundant_begin = -1  # and of the latest that held a redundant BEGIN
         self.reached = reached
         self.unit = None
         self.ended = []
@@ -141,7 +142,8 @@ class Oracle:
                 unit = self._begin()
             if not unit.explicit and self.profile["autocommit_writes"] == "refuse":
                 unit.end_read_only_run()
-            unit.redundant_begin = self.requests if unit.explicit else None
+            if unit.explicit:
+                self.redundant_begin = unit.redundant_begin = self.requests
             unit.explicit = True
             unit.ran(statement)
         elif form.control in ("commit", "rollback"):
@@ -156,7 +158,7 @@ class Oracle:
             if form.chain:
                 self.reached["chained transaction"] += 1
                 self.reached["chained into a new policy"] += unit.profile is not self.latest_profile
-                self._begin(explicit=True).chained_to_begin = unit.redundant_begin
+                self._begin(explicit=True)
         elif form.control == "rollback_to":
             require(not unit.doomed, "P1", "ROLLBACK TO revived a refused transaction")
             self.reached["revived by ROLLBACK TO"] += unit.failed

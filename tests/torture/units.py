@@ -22,7 +22,6 @@ class Unit:
         self.failed = False
         self.doomed = False
         self.redundant_begin = None  # the number of the request that held the latest
-        self.chained_to_begin = None  # the same, for the unit that this one was chained to
         self.acknowledged = []
         self.live = []  # what was acknowledged and not undone by ROLLBACK TO
         self.lost = []  # what failed, or was skipped behind a failure

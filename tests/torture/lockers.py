@@ -32,7 +32,7 @@ LOCKS = [
     "SELECT id FROM wallets WHERE id = {} FOR SHARE",
     "SELECT id FROM wallets WHERE id = {} FOR UPDATE NOWAIT",
     "SELECT id FROM wallets WHERE id = {} FOR UPDATE SKIP LOCKED",
-    "UPDATE wallets SET balance = balance WHERE id = {}",
+    "UPDATE wallets n{1} SET balance = balance WHERE id = {0}",  # the alias makes it no repeat
     *["SELECT pg_advisory_xact_lock({})"] * 3,
     "SELECT pg_advisory_xact_lock_shared({})",
     "SELECT pg_try_advisory_xact_lock({})",
@@ -114,7 +114,8 @@ class Locker:
         yield from self._ask(sql, may_wait=True)
 
     def _withdraw(self, wallet):
-        yield from self._ask(self.chance.choice(LOCKS).format(wallet), may_wait=True)
+        lock = self.chance.choice(LOCKS).format(wallet, next(self.tags))
+        yield from self._ask(lock, may_wait=True)
         reply = yield from self._ask(f"SELECT sum(amount) FROM entries WHERE wallet = {wallet}")
         if int(reply.value) >= 80:
             yield from self._enter(wallet, -80)

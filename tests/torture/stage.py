@@ -25,7 +25,7 @@ MODE_SET_TOO_LATE = "25001"
 READ_ONLY = "25006"
 ABORTED = "idle in transaction (aborted)"
 # A session takes each in turn, by SET, or by a startup option if it has to connect.
-SCOPES = [("app.tenant", "tenant{}"), ("search_path", "public,tenant{}")]
+SCOPES = [("app.tenant", "tenant{}"), ("search_path", "public, tenant{}")]
 
 
 class Stage:
@@ -215,10 +215,12 @@ class Actor:
         """Up to pgguard's first refusal or recovery, the replies must be Postgres's own."""
         direct = self.stage.direct(self.profile)
         player = Player(direct)
+        for name, value in self.oracle.settings.items():
+            direct.each(f"SET {name} = {value}")
         try:
             whole = all(self._matches(player, played, index) for index in range(len(played)))
         finally:
-            direct.run(direct.request("ROLLBACK"), direct.request("RESET ROLE"))
+            direct.run(direct.request("ROLLBACK"), direct.request("RESET ROLE", "RESET ALL"))
             self.stage.clear()
         self.stage.reached["programs compared whole with a direct connection"] += whole
 

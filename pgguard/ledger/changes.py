@@ -1,10 +1,13 @@
 """Reads the answers to `survey`'s statements."""
 
 import json
+from typing import Final
 
 Row = list[bytes | None]
 Counts = tuple[int, int, int]  # rows inserted, updated and deleted
 Tally = dict[bytes, Counts]  # by table's oid
+
+_NONE: Final[Counts] = (0, 0, 0)
 
 
 class Change:
@@ -35,7 +38,7 @@ def _minus(counts: Counts, other: Counts) -> Counts:
 
 
 def less(tally: Tally, other: Tally) -> Tally:
-    return {oid: _minus(counts, other.get(oid, (0, 0, 0))) for oid, counts in tally.items()}
+    return {oid: _minus(counts, other.get(oid, _NONE)) for oid, counts in tally.items()}
 
 
 def find_changes(
@@ -45,26 +48,25 @@ def find_changes(
     before = {row[0]: [value or b"" for value in row[1:]] for row in reversed(earlier)}
     changes = []
     for row in locked:
-        oid, kind, schema, name, exclusive, file, counted, family = [v or b"" for v in row[1:]]
+        oid, schema, name, exclusive, file, counted, family = [value or b"" for value in row[1:]]
         old_name, old_file, was_altered, old_family = before.get(oid, [b"", b"", b"", b""])
-        if not oid or schema == b"pgguard" or schema.startswith(b"pg_temp"):
+        if not (name or old_name) or schema == b"pgguard" or schema.startswith(b"pg_temp"):
             continue
-        counts = _minus(_read_counts(counted), baseline.get(oid, (0, 0, 0))) if kind else (0, 0, 0)
-        has_file = bool(kind and file and old_file)
-        replaced = has_file and exclusive == b"t" and (file != old_file or was_altered == b"t")
-        dropped = not kind and bool(old_name)
-        if not (any(counts) or replaced or dropped):
-            continue
-        names = _names(family, codec) + _names(old_family, codec)
-        kept = (max(counts[0], 0), max(counts[1], 0), max(counts[2], 0))
-        change = Change(
-            int(oid), (name or old_name).decode(codec, "replace"), kept, frozenset(names)
-        )
-        change.emptied = replaced or kept != counts
-        change.dropped = dropped
-        changes.append(change)
+        counts = _minus(_read_counts(counted), baseline.get(oid, _NONE)) if name else _NONE
+        is_exclusive = exclusive == b"t" and bool(old_name)
+        replaced = is_exclusive and bool(file) and (file != old_file or was_altered == b"t")
+        names, old_names = _names(family, codec), _names(old_family, codec)
+        moved = is_exclusive and names != old_names  # renamed, attached or detached
+        if any(counts) or replaced or moved or not name:
+            kept = (max(counts[0], 0), max(counts[1], 0), max(counts[2], 0))
+            shown = (name or old_name).decode(codec, "replace")
+            change = Change(int(oid), shown, kept, names | old_names)
+            change.emptied = replaced or kept != counts
+            change.dropped = not name
+            changes.append(change)
     return changes
 
 
-def _names(array: bytes, codec: str) -> list[str]:
-    return [name for name in json.loads(array.decode(codec, "replace")) if name] if array else []
+def _names(array: bytes, codec: str) -> frozenset[str]:
+    names = json.loads(array.decode(codec, "replace")) if array else []
+    return frozenset([name for name in names if name])

@@ -14,18 +14,32 @@ from pgguard.sql.facts import Dialect
 
 MAX_ROWS: Final = 1000
 
-# A check must not depend on the client's search_path, nor lose digits to its float output.
-PIN_SETTINGS: Final = b"""
-    SELECT pg_catalog.set_config('search_path', 'pg_catalog, public, pg_temp', true),
-        pg_catalog.set_config('extra_float_digits', '3', true)
-    FROM pg_catalog.set_config(
-            'pgguard.search_path', pg_catalog.current_setting('search_path'), true) path,
-        pg_catalog.set_config(
-            'pgguard.float_digits', pg_catalog.current_setting('extra_float_digits'), true) digits
-"""
-RESTORE_SETTINGS: Final = b"""
-    SELECT set_config('search_path', current_setting('pgguard.search_path'), true),
-        set_config('extra_float_digits', current_setting('pgguard.float_digits'), true)"""
+# A check must not depend on the client's search_path, nor lose digits to its float output. The
+# planner overrates the catalog queries enough to compile them, which takes far longer than they do.
+_PINNED: Final = {
+    "search_path": "pg_catalog, public, pg_temp",
+    "extra_float_digits": "3",
+    "jit": "off",
+}
+_SET: Final = "pg_catalog.set_config('{}', {}, true)"
+_GET: Final = "pg_catalog.current_setting('{}')"
+PIN_SETTINGS: Final = "SELECT {} FROM {}".format(
+    ", ".join([_SET.format(name, f"'{value}'") for name, value in _PINNED.items()]),
+    ", ".join([f"{_SET.format(f'pgguard.{name}', _GET.format(name))} {name}" for name in _PINNED]),
+).encode()
+RESTORE_SETTINGS: Final = "SELECT {}".format(
+    ", ".join([_SET.format(name, _GET.format(f"pgguard.{name}")) for name in _PINNED])
+).encode()
+# Of the settings that $1 names, as a JSON object.
+READ_SCOPE: Final = b"""
+    SELECT pg_catalog.json_object_agg(name, pg_catalog.current_setting(name, true))
+    FROM pg_catalog.json_array_elements_text($1::pg_catalog.json) name"""
+SAVE_SCOPE: Final = b"SELECT set_config('pgguard.scope', (%b)::text, true)" % READ_SCOPE
+_SET_SCOPE: Final = b"""
+    SELECT set_config(name, coalesce(%b::json ->> name, ''), true)
+    FROM json_array_elements_text($1::json) name"""
+ENTER_SCOPE: Final = _SET_SCOPE % b"$2"
+RESTORE_SCOPE: Final = _SET_SCOPE % b"current_setting('pgguard.scope')"
 TAKE_TURN: Final = b"SELECT pg_advisory_xact_lock(hashtextextended('pgguard check ' || $1, 0))"
 
 _AS_XML: Final = "pg_catalog.query_to_xml({}, true, false, '')"
@@ -52,7 +66,10 @@ def _rows_of(query: str) -> str:
 
 
 def _reach(query: str, tables: tuple[str, ...], with_children: bool) -> str:
-    """What the query reads and calls, through views too, from the catalog alone."""
+    """What the query reads and calls, from the catalog alone.
+
+    Views record what they use. A function's source does not, so every word in it may be a name.
+    """
     statement = analyze(query.encode(), Dialect()).statements[0]
     names = sorted({*tables, *[str(table) for table in statement.tables]})
     bare_names = _array([name.partition(".")[2] for name in names])
@@ -71,19 +88,39 @@ def _reach(query: str, tables: tuple[str, ...], with_children: bool) -> str:
             SELECT refobjid FROM pg_depend
             WHERE classid = 'pg_rewrite'::regclass AND refobjid >= 16384 AND objid = (
                 SELECT oid FROM pg_rewrite WHERE ev_class = reached.oid AND rulename = '_RETURN')
+            UNION ALL
+            SELECT refobjid FROM pg_depend
+            WHERE classid = 'pg_proc'::regclass AND objid = reached.oid AND refobjid >= 16384
+            UNION ALL
+            SELECT named.oid
+            FROM regexp_matches((SELECT prosrc FROM pg_proc WHERE oid = reached.oid),
+                    '"([^"]+)"|([[:alnum:]_]+)', 'g') found,
+                LATERAL (SELECT coalesce(found[1], lower(found[2]))::name) source(word),
+                LATERAL (SELECT oid FROM pg_class WHERE relname = word
+                    UNION ALL SELECT oid FROM pg_proc WHERE proname = word OFFSET 0) named
+            WHERE named.oid >= 16384
             {children if with_children else ""}
         )) FROM reached
     ), found AS (SELECT ARRAY(SELECT oid FROM reached) AS oids)"""
 
 
-# These see the present, whatever the snapshot.
-_IS_LIVE: Final = """(
-    EXISTS (SELECT FROM pg_proc WHERE oid = ANY (oids) AND provolatile = 'v' OFFSET 0)
-    OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (oids) AND relkind IN ('f', 'S') OFFSET 0))"""
+def _any(catalog: str, condition: str) -> str:
+    """Of the rows reached, each found by its index however small the catalog seems."""
+    return (
+        f"true = ANY (SELECT (SELECT {condition} FROM {catalog} WHERE oid = o) FROM unnest(oids) o)"
+    )
+
+
+# These see the present whatever the snapshot, or could call anything.
+_DYNAMIC: Final = "prosrc ~* '(^|[^[:alnum:]_])execute[^[:alnum:]_]'"
+_LIVE_FUNCTION: Final = _any("pg_proc", f"provolatile = 'v' OR {_DYNAMIC}")
+_LIVE_RELATION: Final = _any("pg_class", "relkind IN ('f', 'S')")
+_IS_LIVE: Final = f"({_LIVE_FUNCTION} OR {_LIVE_RELATION})"
 # A snapshot shows a truncated or rewritten table as empty.
-_WAS_REPLACED: Final = """EXISTS (
-    SELECT FROM pg_class WHERE oid = ANY (oids) AND relfilenode <> 0
-        AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid) OFFSET 0)"""
+_WAS_REPLACED: Final = _any(
+    "pg_class", "relfilenode <> 0 AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid)"
+)
+_IS_NAMED: Final = _any("pg_class", "$1::jsonb ? relname::text")
 
 
 class CheckSql:
@@ -105,10 +142,7 @@ class CheckSql:
             f"{_reach(query, tables, False)} "
             f"SELECT CASE WHEN {_IS_LIVE} THEN {_AS_XML.format('$1')} END FROM found"
         ).encode(codec)
-        self.reaches_any = f"""{reach} SELECT EXISTS (
-            SELECT FROM pg_class WHERE oid = ANY (oids)
-                AND relname::text = ANY (ARRAY(SELECT json_array_elements_text($1))) OFFSET 0
-        ) FROM found""".encode(codec)
+        self.reaches_any = f"{reach} SELECT {_IS_NAMED} FROM found".encode(codec)
 
     def are_equal(self, columns: list[int]) -> bytes:
         """Compares $1 with $2, $3 with $4 and so on, as values of these columns' types."""

@@ -133,11 +133,11 @@ class Queries:
     def __init__(self, now: str, earlier: str) -> None:
         self.locked = f"""
         SELECT pg_catalog.current_setting('track_counts'), locked.* FROM (SELECT) one LEFT JOIN (
-            SELECT held.oid, object.type, object.schema, object.identity, held.exclusive,
+            SELECT held.oid, object.schema, object.identity, held.exclusive,
                 pg_catalog.pg_relation_filenode(held.oid), {_counts("held.oid")}, {now}
             FROM {_HELD}, pg_catalog.pg_identify_object(
                 'pg_catalog.pg_class'::pg_catalog.regclass, held.oid, 0) object
-            WHERE object.type IS NULL OR object.type {_IS} 'table'
+            WHERE object.identity IS NULL OR object.type {_IS} 'table'
         ) locked ON true""".encode()
         # A row's age is 0 or less when this transaction has written it.
         self.earlier = f"""

@@ -12,15 +12,15 @@ COMMENT = re.compile(r"/\*.*?\*/")
 RECEIPT = b'{"id": "1", "ended_at": "", "writes": [{"command": "A", "tables": ["t"], "rows": 1}]}'
 STOP = "stop"  # in place of a row: the error by which pgguard's statement stops its batch
 CLAIMS = [[[calls.CLAIMED, None]], [[b"already_applied", RECEIPT]], [[calls.KEY_REUSED, b"[1]"]]]
-TABLE = [b"on", b"20000", b"table", b"public", b"public.t"]
+TABLE = [b"on", b"20000", b"public", b"public.t"]
 FAMILY = b'["public.t"]'
 LOCKED = [
     [[*TABLE, b"f", b"1", b"1:0:0", FAMILY]],
-    [[b"on", *[None] * 8]],
+    [[b"on", *[None] * 7]],
     [[*TABLE, b"f", b"1", b"0:99:0", FAMILY]],
     [[*TABLE, b"t", b"2", b"0:0:0", FAMILY]],
-    [[b"on", b"20000", None, None, None, b"t", None, b"0:0:0", b"[null]"]],
-    [[b"off", *[None] * 8]],
+    [[b"on", b"20000", None, None, b"t", None, b"0:0:0", b"[null]"]],
+    [[b"off", *[None] * 7]],
 ]
 EARLIER = [[[b"20000", b"public.t", b"1", b"f", FAMILY]], []]
 

@@ -82,8 +82,11 @@ def enter_transaction(s: Context, statement: Statement, wrapper: Wrapper) -> Ste
     read_savepoint.release_if_shared(s)
     if wrapper is not block.wrapper:
         yield from set_wrapper(s, wrapper)
-    if s.transaction.work is None and block.is_writable() and runs_a_query(statement):
-        yield from runner.begin_guards(s, statement)
+    if block.is_writable() and runs_a_query(statement):
+        work = s.transaction.work or (yield from runner.begin_guards(s, statement))
+        if not work.has_run_a_query and statement.control is Control.NONE:
+            work.note_query()
+            yield from runner.run(s, lambda guard: guard.before_first_query())
     if block.phase is Phase.FENCED and statement.kind is Kind.READ:
         s.fence.admit(statement)
 

@@ -85,6 +85,10 @@ class Work:
         self.clock = clock
         self.memory = memory
         self.guards: list[Guard] = []
+        self.has_run_a_query = False
+
+    def note_query(self) -> None:
+        self.has_run_a_query = True
 
     def summon_guards(self, kinds: tuple[type["Guard"], ...]) -> None:
         for kind in kinds:
@@ -124,6 +128,10 @@ class Guard:
 
     def at_begin(self, first: Statement | None) -> Rounds | None:
         """Ahead of the first statement that takes a snapshot or makes a savepoint."""
+        return None
+
+    def before_first_query(self) -> Rounds | None:
+        """The soonest that a guard may send a query: that takes the transaction's snapshot."""
         return None
 
     def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:

@@ -4,9 +4,8 @@ from typing import ClassVar
 
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
-from pgguard.session.guards.base import Guard, Rounds, Work
+from pgguard.session.guards.base import Guard, Rounds
 from pgguard.session.server.own import Own
-from pgguard.sql.facts import Statement
 
 
 class DeferredTriggers(Guard):
@@ -17,14 +16,8 @@ class DeferredTriggers(Guard):
         is_timed = profile.statement_timeout or profile.transaction_timeout
         return Coverage.ON_DEMAND if is_timed else Coverage.NONE
 
-    def __init__(self, work: Work) -> None:
-        super().__init__(work)
-        self._has_run_a_query = False
-
-    def at_begin(self, first: Statement | None) -> Rounds | None:
-        self._has_run_a_query = first is not None
-        return None
-
     def before_commit(self) -> Rounds:
-        if self._has_run_a_query and (self.work.block.has_written() or self.work.rules.guards_all):
+        if self.work.has_run_a_query and (
+            self.work.block.has_written() or self.work.rules.guards_all
+        ):
             yield [Own(b"SET CONSTRAINTS ALL IMMEDIATE", shows_notices=True)]

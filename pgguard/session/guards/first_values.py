@@ -38,10 +38,14 @@ class SnapshotSuffices:
 class First:
     """One check's first value: in its cursor, or already out of it, or taken at once."""
 
-    def __init__(self, check: Check, sql: CheckSql, if_live: Own | None) -> None:
+    def __init__(
+        self, check: Check, sql: CheckSql, if_live: Own | None, scope: Own, changes: int
+    ) -> None:
         self.check = check
         self.sql = sql
         self.if_live = if_live
+        self.scope = scope  # the role and custom settings, which row security may go by
+        self.changes = changes  # of settings, until then
         self.fetched: Own | None = None
 
     def is_in_cursor(self) -> bool:
@@ -115,7 +119,12 @@ class FirstValues(Guard):
         if first is None or not first.is_in_cursor():
             return []
         first.fetched = self.ask(check, Own(first.sql.fetch))
-        return [first.fetched]
+        if first.changes == self.work.settings.changes:
+            return [first.fetched]
+        names = self._scope_names()
+        enter = Own(check_sql.ENTER_SCOPE, (names, first.scope.value()))
+        restore = Own(check_sql.RESTORE_SCOPE, (names,))
+        return [Own(check_sql.SAVE_SCOPE, (names,)), self.ask(check, enter), first.fetched, restore]
 
     def value(self, check: Check) -> Values:
         first = (self._firsts or {}).get(check.name)
@@ -148,6 +157,7 @@ class FirstValues(Guard):
     def _declare(self, firsts: dict[str, First]) -> list[Own]:
         cursors: list[Own] = []
         at_once: list[Own] = []
+        scope = Own(check_sql.READ_SCOPE, (self._scope_names(),), awaited=False)
         for check in self.work.profile.checks:
             if not (check.before or check.unchanged):
                 continue
@@ -160,8 +170,12 @@ class FirstValues(Guard):
             if not self._known.holds_for(check):
                 if_live = self.ask(check, Own(sql.value_if_live, (sql.value,), awaited=False))
                 at_once.append(if_live)
-            firsts[check.name] = First(check, sql, if_live)
-        return cursors + pinned(at_once)
+            firsts[check.name] = First(check, sql, if_live, scope, self.work.settings.changes)
+        return [scope, *cursors, *pinned(at_once)] if cursors else []
+
+    def _scope_names(self) -> bytes:
+        names = ["role", *self.work.settings.names]
+        return self.work.dialect.encode(json.dumps(names, ensure_ascii=False))
 
     def _learn(self) -> Rounds:
         yield WAIT
@@ -183,6 +197,8 @@ class FirstValues(Guard):
             yield from self._empty_cursors([first for first, own in pairs if own.value() == b"t"])
 
     def _empty_cursors(self, firsts: list[First]) -> Rounds:
+        if firsts:
+            yield WAIT
         batch = [own for first in firsts for own in self.fetch(first.check)]
         if batch:
             yield pinned(batch)

@@ -86,11 +86,10 @@ class Survey(Guard):
         self._earlier: list[Row] = []
         self._after_reads: tuple[Own, Baseline] | None = None
 
-    def at_begin(self, first: Statement | None) -> Rounds:
-        if first is not None:
-            self._unflushed.start_transaction(self.work.server.idles, self.work.memory.after_reload)
-            self._baseline = Baseline(self._read_counters(0, True), {}, {})
-            yield [self._baseline.counters]
+    def before_first_query(self) -> Rounds:
+        self._unflushed.start_transaction(self.work.server.idles, self.work.memory.after_reload)
+        self._baseline = Baseline(self._read_counters(0, True), {}, {})
+        yield [self._baseline.counters]
 
     def before_write(self, statement: Statement, identity: bytes) -> Rounds:
         self._unflushed.count(statement)
@@ -104,15 +103,19 @@ class Survey(Guard):
         yield batch
 
     def before_savepoint(self, depth: int) -> Rounds:
-        assert self._baseline is not None
-        mark = self._marks[depth] = Mark(self._baseline, self._unflushed.writes, self._has_cursor)
-        yield [mark.counters]
+        if self._baseline is not None:
+            mark = Mark(self._baseline, self._unflushed.writes, self._has_cursor)
+            self._marks[depth] = mark
+            yield [mark.counters]
 
     def after_rollback_to(self, depth: int) -> Rounds:
-        assert self._baseline is not None
-        mark = self._marks[depth]
-        self._has_cursor = self._has_cursor and mark.has_cursor
-        if self._unflushed.writes > mark.writes:
+        mark = self._marks.get(depth)
+        self._has_cursor = self._has_cursor and mark is not None and mark.has_cursor
+        if self._baseline is None:
+            return
+        if mark is None:  # the savepoint came before any query
+            yield from self.before_first_query()
+        elif self._unflushed.writes > mark.writes:
             kept = less(read_tally(mark.counters.value()), mark.baseline.tally())
             counters = self._read_counters(mark.writes, False)
             self._baseline = Baseline(counters, self._baseline.tally(), kept)

@@ -1,6 +1,6 @@
 """Runs one hook of every guard side by side, so that their statements share round trips."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 from pgguard.session.context import Context
 from pgguard.session.flow import Steps
@@ -13,7 +13,7 @@ from pgguard.sql.facts import Statement
 Hook = Callable[[Guard], Rounds | None]
 
 
-def begin_guards(s: Context, first: Statement | None) -> Steps:
+def begin_guards(s: Context, first: Statement | None) -> Generator[None, None, Work]:
     transaction = s.transaction
     work = Work(
         s.rules, s.block, transaction.attempt, s.dialect, s.settings, s.server, s.clock,
@@ -24,6 +24,7 @@ def begin_guards(s: Context, first: Statement | None) -> Steps:
     # One after another, since one guard's query would come too early for another's SET TRANSACTION.
     for each in work.guards:
         yield from _run(s, [each], lambda guard: guard.at_begin(first))
+    return work
 
 
 def run(s: Context, hook: Hook) -> Steps:

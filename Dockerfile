@@ -1,11 +1,13 @@
 FROM python:3.11-bookworm AS build
 # 1 makes a failed compile an error, where pip would go on with the slower uncompiled source.
 ARG PGGUARD_COMPILE=1
+# '.[otel]' adds tracing.
+ARG PGGUARD_INSTALL=.
 WORKDIR /src
 COPY pyproject.toml setup.py README.md ./
 COPY pgguard pgguard
 RUN python -m venv /opt/pgguard
-RUN /opt/pgguard/bin/pip install --no-cache-dir .
+RUN /opt/pgguard/bin/pip install --no-cache-dir "$PGGUARD_INSTALL"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/pgguard /opt/pgguard

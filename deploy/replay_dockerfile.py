@@ -102,8 +102,8 @@ class Image:
                 shutil.copy(CONTEXT / source, self.workdir / target)
 
     def run(self, command: str) -> None:
-        if self.wheel and command.endswith(" ."):
-            command = command.removesuffix(".") + shlex.quote(str(self.wheel))
+        if self.wheel:
+            command = command.replace('"$PGGUARD_INSTALL"', shlex.quote(str(self.wheel)))
         network = {k: v for k, v in os.environ.items() if NETWORK_SETTINGS.fullmatch(k)}
         env = {**network, **self.arguments, **self.env, "PIP_QUIET": "1"}
         subprocess.run(command, shell=True, check=True, cwd=self.workdir, env=env)

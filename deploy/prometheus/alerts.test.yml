@@ -61,6 +61,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'pgguard_upstream_reachable{instance="a"}', values: 1x4 0x10}
+      - {series: 'pgguard_upstream_usable{instance="a",upstream="db"}', values: 1x4 0x10}
+      - {series: 'pgguard_upstream_reachable{instance="b"}', values: 1x15}
+      - {series: 'pgguard_upstream_usable{instance="b",upstream="db"}', values: 1x4 0x10}
       - {series: 'pgguard_last_reload_successful{instance="a"}', values: 1x4 0x10}
       - {series: 'pgguard_audit_write_errors_total{instance="a"}', values: 0x4 1+4x10}
       - {series: 'pgguard_audit_lines_dropped_total{instance="b"}', values: 0x4 7x10}
@@ -74,6 +77,7 @@ tests:
         eval_time: 8m
         exp_samples:
           - {labels: '{alertname="PgguardUpstreamUnreachable",instance="a"}', value: 1}
+          - {labels: '{alertname="PgguardWrongServerRole",instance="b"}', value: 1}
           - {labels: '{alertname="PgguardReloadFailed",instance="a"}', value: 1}
           - {labels: '{alertname="PgguardAuditLogFailing",instance="a"}', value: 1}
           - {labels: '{alertname="PgguardAuditLogFailing",instance="b"}', value: 1}

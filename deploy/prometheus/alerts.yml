@@ -72,6 +72,15 @@ groups:
           summary: "{{ $labels.instance }} cannot reach Postgres."
           runbook: docs/runbook.md#pgguardupstreamunreachable
 
+      - alert: PgguardWrongServerRole
+        expr: pgguard_upstream_usable == 0 and on (instance) pgguard_upstream_reachable == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} finds no server of the right role at {{ $labels.upstream }}."
+          runbook: docs/runbook.md#pgguardwrongserverrole
+
       - alert: PgguardReloadFailed
         expr: pgguard_last_reload_successful == 0
         labels:

@@ -4,6 +4,7 @@ import math
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 import uvloop
@@ -28,6 +29,15 @@ def _address(text: str) -> Address:
         raise ValueError(f"write it as HOST:PORT, such as 127.0.0.1:6433, not {text!r}")
     check_host(host)
     return Address(host.strip("[]"), int(port))
+
+
+def _web_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("write it as https://HOST:PORT")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("leave out any login, query and fragment: the status page shows it")
+    return text.rstrip("/")
 
 
 class Seconds(click.FloatRange):
@@ -71,6 +81,8 @@ class Seconds(click.FloatRange):
 @option(
     "--audit-key", type=read_key, metavar="FILE", help="Chain its lines with a hash under this key."
 )
+@option("--audit-required", is_flag=True, help="Refuse writes while it cannot be written.")
+@option("--console-url", type=_web_url, metavar="URL", help="Where people reach pgguard console.")
 @option("--tls-cert", type=FILE, help="The certificate shown to clients, in PEM.")
 @option("--tls-key", type=FILE, help="Its private key, in PEM.")
 @option("--allow-plaintext-clients", is_flag=True, help="Admit clients without TLS even so.")
@@ -109,8 +121,9 @@ def command(log_level: str, log_format: str, **flags: Any) -> None:
     settings = Settings(**flags)
     if (settings.tls_cert is None) != (settings.tls_key is None):
         raise click.UsageError("--tls-cert and --tls-key go together")
-    if settings.audit_key and settings.audit_log is None:
-        raise click.UsageError("--audit-key needs --audit-log")
+    if settings.audit_log is None and (settings.audit_key or settings.audit_required):
+        flag = "--audit-key" if settings.audit_key else "--audit-required"
+        raise click.UsageError(f"{flag} needs --audit-log")
     logs.configure(log_level, log_format)
     try:
         uvloop.run(_serve(settings))

@@ -17,6 +17,7 @@ from pgguard.proxy.cancels import Cancels
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.gate import Gate, Ticket
 from pgguard.proxy.greeting import (
+    Greeting,
     Rejected,
     read_first_packet,
     reject,
@@ -26,6 +27,7 @@ from pgguard.proxy.greeting import (
 from pgguard.proxy.login import LoginExchange, Welcome
 from pgguard.proxy.relay import Errands, Relay
 from pgguard.proxy.settings import Settings
+from pgguard.proxy.upstream import Upstream
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.machine import Session
 from pgguard.session.profiles import CompiledProfile
@@ -57,6 +59,7 @@ class Reception:
         self._upstreams = upstreams
         self._cancels = Cancels(upstreams)
         self._by_cancel_key: dict[bytes, Relay] = {}
+        self._upstream_of: dict[Relay, Upstream] = {}
         self._gate = Gate()
         self._draining = False
         # A closed session's socket stays open while the last of its replies go out.
@@ -74,6 +77,12 @@ class Reception:
     def policy_changed(self) -> None:
         for relay in list(self.relays):
             relay.policy_changed()
+            if rules := self._services.rules_for(relay.session.vitals.login):
+                self._follow_upstream(relay, rules.name)
+
+    def _follow_upstream(self, relay: Relay, profile: str) -> None:
+        if self._upstream_of.get(relay) not in (None, self._upstreams.of(profile)):
+            relay.move()
 
     def is_empty(self) -> bool:
         if self.relays or self.tasks:
@@ -87,11 +96,14 @@ class Reception:
         return task
 
     async def _receive(self, client: Channel, address: str) -> None:
+        login = None
         try:
             async with self._gate.login(self._settings.login_timeout) as ticket:
                 packet = await read_first_packet(client, self.tls)
                 if isinstance(packet, Startup):
-                    await self._log_in(client, address, packet, ticket)
+                    greeting = self._understand(client, packet)
+                    login = _login_of(greeting, address)
+                    await self._log_in(client, greeting, login, ticket)
                     return
                 if relay := self._by_cancel_key.get(packet.key):
                     relay.cancel()  # which also stops what the session is still holding
@@ -105,7 +117,7 @@ class Reception:
         except Exception as error:
             rejection = self._explain(error, client)
             if rejection is not None:
-                self._telemetry.connection_rejected(rejection.reason)
+                self._telemetry.connection_rejected(rejection.reason, address, login)
             client.close(b"" if rejection is None else rejection.error.build())
 
     def _explain(self, error: Exception, client: Channel) -> Rejected | None:
@@ -121,25 +133,19 @@ class Reception:
         log.error("session_crashed", exc_info=error)
         return reject("internal_error", "XX000", "an internal error closed this connection")
 
-    async def _log_in(
-        self, client: Channel, address: str, startup: Startup, ticket: Ticket
-    ) -> None:
-        settings = self._settings
-        if self.tls is not None and client.tls is None and not settings.allow_plaintext_clients:
+    def _understand(self, client: Channel, startup: Startup) -> Greeting:
+        needs_tls = self.tls is not None and not self._settings.allow_plaintext_clients
+        if needs_tls and client.tls is None:
             raise reject("plaintext", "28000", "this proxy requires TLS; use sslmode=require")
-        greeting = understand(startup)
-        login = Login(
-            secrets.token_hex(6),
-            greeting.user,
-            greeting.database,
-            greeting.application_name,
-            address,
-            greeting.settings,
-        )
+        return understand(startup)
+
+    async def _log_in(
+        self, client: Channel, greeting: Greeting, login: Login, ticket: Ticket
+    ) -> None:
         upstream = self._upstreams.of(self._admit(login).name)
         await self._gate.await_turn(ticket)
-        is_local = _is_loopback(address)
-        needs_password = not settings.allow_passwordless_clients and not is_local
+        is_local = _is_loopback(login.address)
+        needs_password = not self._settings.allow_passwordless_clients and not is_local
         authenticator = Authenticator(client, ticket, is_local, needs_password)
         welcome = await LoginExchange(client, greeting, authenticator).run(upstream)
         try:
@@ -153,7 +159,7 @@ class Reception:
         session = Session(
             self._services, login, rules, welcome.parameters, greeting.key, clock.now()
         )
-        self._open(session, client, welcome)
+        self._open(session, client, welcome, upstream)
 
     def _admit(self, login: Login) -> CompiledProfile:
         """Asked before the server is troubled, and again after, as both answers can change."""
@@ -166,7 +172,9 @@ class Reception:
             raise reject("too_many_sessions", "53300", text)
         return rules
 
-    def _open(self, session: Session, client: Channel, welcome: Welcome) -> None:
+    def _open(
+        self, session: Session, client: Channel, welcome: Welcome, upstream: Upstream
+    ) -> None:
         server = welcome.server
         self._cancels.issued(welcome.cancel_key, welcome.host, server.route)
         errands = Errands(
@@ -180,8 +188,12 @@ class Reception:
         self.relays.add(relay)
         self._by_cancel_key[welcome.cancel_key] = relay
         self._client_sockets.add(client.socket)
-        self._telemetry.session_opened(session.vitals)
+        self._telemetry.session_opened(
+            session.vitals, session.glimpse, (welcome.host.name, welcome.host.port)
+        )
+        self._upstream_of[relay] = upstream
         relay.start(welcome.messages, client.unread, server.unread)
+        self._follow_upstream(relay, session.vitals.profile)  # a reload may have come mid-login
         if self._draining:
             _drain_when_grown(relay)
 
@@ -199,12 +211,18 @@ class Reception:
     def _on_closed(self, cancel_key: bytes, relay: Relay) -> None:
         self._cancels.forget(cancel_key)
         self._by_cancel_key.pop(cancel_key, None)
+        self._upstream_of.pop(relay, None)
         self.relays.discard(relay)
         session = relay.session
         vitals = session.vitals
         if session.fault is not None:
             log.error("session_crashed", session=vitals.login.session_id, exc_info=session.fault)
         self._telemetry.session_closed(vitals, session.closed)
+
+
+def _login_of(greeting: Greeting, address: str) -> Login:
+    names = greeting.user, greeting.database, greeting.application_name
+    return Login(secrets.token_hex(6), *names, address, greeting.settings)
 
 
 def _drain_when_grown(relay: Relay) -> None:

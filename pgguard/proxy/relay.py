@@ -57,6 +57,10 @@ class Relay:
     def links(self) -> tuple[Link, Link]:
         return self._client, self._server
 
+    def move(self) -> None:
+        self.session.move(clock.now())
+        self._pump()
+
     def drain(self) -> None:
         self.session.drain(clock.now())
         self._pump()

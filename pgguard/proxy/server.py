@@ -32,7 +32,13 @@ class Proxy:
         self._settings = settings
         self._policy = load(settings.policy)
         try:
-            self._telemetry = Telemetry(settings.audit_log, clock.now, settings.audit_key)
+            self._telemetry = Telemetry(
+                settings.audit_log,
+                clock.now,
+                settings.audit_key,
+                settings.audit_required,
+                settings.console_url,
+            )
         except OSError as error:
             path = error.filename or settings.audit_log
             raise SettingError(f"cannot open the audit log {path}: {error.strerror}") from None
@@ -97,11 +103,12 @@ class Proxy:
             faults.append(str(error))
         faults += self._upstreams.reload_trust()
         try:
-            self._policy = load(settings.policy)
-        except PolicyError as error:
+            policy = load(settings.policy)
+            self._upstreams.adopt(policy)
+        except (PolicyError, SettingError) as error:
             faults.append(str(error))
         else:
-            self._upstreams.adopt(self._policy)
+            self._policy = policy
             self._upstreams.report()
             self._services.adopt(self._policy)
             self._reception.policy_changed()

@@ -30,6 +30,8 @@ class Settings:
     policy: Path | None
     audit_log: str | None
     audit_key: bytes | None
+    audit_required: bool
+    console_url: str | None
     tls_cert: Path | None
     tls_key: Path | None
     allow_plaintext_clients: bool

@@ -8,6 +8,7 @@ import structlog
 from pgguard.policy.file.model import Policy
 from pgguard.proxy.host import Host
 from pgguard.proxy.probes import ProbeLoginFailed, probe
+from pgguard.proxy.settings import SettingError
 from pgguard.proxy.upstream import Upstream
 from pgguard.telemetry.hub import Telemetry
 
@@ -28,7 +29,18 @@ class Upstreams:
         self._login_failures: dict[Host, str] = {}
 
     def adopt(self, policy: Policy) -> None:
-        self._by_profile = {profile.name: self._default for profile in policy.profiles}
+        """Raises SettingError, and then changes nothing."""
+        by_url = {upstream.url: upstream for upstream in [*self._serves_writers, self._default]}
+        for profile in policy.profiles:
+            if profile.upstream is not None and profile.upstream not in by_url:
+                try:
+                    by_url[profile.upstream] = Upstream(profile.upstream)
+                except ValueError as error:
+                    raise SettingError(f"the upstream of profile {profile.name}: {error}") from None
+        self._by_profile = {
+            profile.name: by_url[profile.upstream or self._default.url]
+            for profile in policy.profiles
+        }
         self._serves_writers = dict.fromkeys(self._by_profile.values(), False)
         for profile in policy.profiles:
             self._serves_writers[self.of(profile.name)] |= not profile.read_only

@@ -34,6 +34,13 @@ def shutting_down(s: Context) -> Closing:
     return Closing("shutdown", Error.new("57P01", s.dialect.encode(text), fatal=True))
 
 
+def moved(s: Context) -> Closing:
+    text = "pgguard: the policy has changed, and gives this login another server."
+    now_true = "" if errors.is_between_transactions(s) else f" {errors.now_true(s, None)}"
+    words = s.dialect.encode(f"{text}{now_true} Reconnect.")
+    return Closing("upstream changed", Error.new("57P01", words, fatal=True))
+
+
 def no_profile(s: Context) -> Closing:
     text = "pgguard: the policy has changed, and no profile matches this login any more."
     if not errors.is_between_transactions(s):

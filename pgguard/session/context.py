@@ -55,4 +55,4 @@ class Context:
 
 
 def mode_status(mode: str) -> bytes:
-    return backend.ParameterStatus.build(name=b"pgguard.mode", value=mode.encode())
+    return backend.parameter_status(b"pgguard.mode", mode.encode())

@@ -15,17 +15,18 @@ from pgguard.session.client import requests
 from pgguard.session.context import Context, mode_status
 from pgguard.session.flow import Closing, upstream_lost
 from pgguard.session.profiles import CompiledProfile
-from pgguard.session.record.events import Activity, Login
+from pgguard.session.record.attempt import MAX_LISTED_STATEMENTS
+from pgguard.session.record.events import Activity, Glimpse, Login
 from pgguard.session.server.replies import Replies
 from pgguard.session.services import Services
-from pgguard.session.transaction.in_flight import commit_in_flight
+from pgguard.session.transaction.in_flight import commit_in_flight, running
 from pgguard.session.transaction.recovery import recovery_failed
 from pgguard.sql.facts import Dialect, Script
 from pgguard.wire import backend
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import ProtocolError
 
-_VERSION: Final = backend.ParameterStatus.build(name=b"pgguard.version", value=__version__.encode())
+_VERSION: Final = backend.parameter_status(b"pgguard.version", __version__.encode())
 
 
 class Session:
@@ -54,7 +55,7 @@ class Session:
             s.dialect.note_parameter(name, value)
         session_id = login.session_id.encode()
         s.outbox.send(_VERSION)
-        s.outbox.send(backend.ParameterStatus.build(name=b"pgguard.session", value=session_id))
+        s.outbox.send(backend.parameter_status(b"pgguard.session", session_id))
         s.outbox.send(mode_status(rules.mode))
         if rules.profile.scope_settings != EVERY_SETTING:  # `pgguard run` must know
             patterns = ",".join(rules.profile.scope_settings).encode()
@@ -118,6 +119,11 @@ class Session:
         if self.context.services.rules_for(self.vitals.login) is None:
             self._why_leave = closing.no_profile
             self.terminate(now)
+
+    def move(self, now: float) -> None:
+        """The policy now gives this login another server."""
+        self._why_leave = closing.moved
+        self.drain(now)
 
     def drain(self, now: float) -> None:
         """Close as soon as no transaction is open."""
@@ -194,6 +200,22 @@ class Session:
     def wants_input(self, buffer_bytes: int) -> bool:
         client = self.context.client
         return not client.finished and (client.awaited or client.inbox.buffered() < buffer_bytes)
+
+    def glimpse(self) -> Glimpse:
+        s = self.context
+        # Between an Execute and its Sync, a request is open although it is the client who rests.
+        is_running = s.request.started > 0 and (
+            s.server.queue.head is not None or not s.client.awaited
+        )
+        return Glimpse(
+            s.transaction.attempt,
+            s.record.last_statement,
+            running(s)[:MAX_LISTED_STATEMENTS],
+            is_running,
+            s.request.started if is_running else s.client.heard_at,
+            s.request.number,
+            s.outbox.parameters.get(b"application_name", b""),
+        )
 
     def deadline(self) -> float:
         """When to call `tick`."""

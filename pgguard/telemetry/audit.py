@@ -41,8 +41,8 @@ class AuditLog(Spool):
         """Whether a new line would have to wait for a fault to clear, or be lost."""
         return self.failing or self._gap > 0
 
-    def record(self, vitals: Vitals, attempt: Attempt) -> None:
-        self.put(line("attempt", describe(vitals, attempt)))
+    def record(self, vitals: Vitals, attempt: Attempt, trace: dict[str, str]) -> None:
+        self.put(line("attempt", describe(vitals, attempt) | trace))
 
     def reopen(self) -> None:
         self._reopen_wanted = self.path != "-"

@@ -49,7 +49,7 @@ class Health:
     audit: AuditLog | None
     policy: Policy | None = None
     policy_loaded: float = 0.0
-    reload_failing: bool = False
+    reload_failure: str = ""
     reload_failures: int = 0
     upstreams: list[UpstreamHealth] = field(default_factory=list)  # empty until the first check
     probe_login_fails_at: list[str] = field(default_factory=list)

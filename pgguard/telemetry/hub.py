@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import structlog
 from aiohttp.web import TCPSite
@@ -10,30 +11,42 @@ from pgguard.policy.decide.frameworks import admitting
 from pgguard.policy.decide.refusal import Rule
 from pgguard.policy.file.model import Policy
 from pgguard.session.record.attempt import Attempt
-from pgguard.session.record.events import Observer, Recovery, Totals, Vitals
+from pgguard.session.record.events import Glimpse, Login, Observer, Recovery, Totals, Vitals
 from pgguard.sql.facts import Statement
-from pgguard.telemetry import web
+from pgguard.telemetry import happenings, tracing, web
 from pgguard.telemetry.audit import AuditLog
+from pgguard.telemetry.happenings import What, Who
 from pgguard.telemetry.health import Health, UpstreamHealth
 from pgguard.telemetry.metrics import exposition
 from pgguard.telemetry.names import agent
-from pgguard.telemetry.roster import Roster
+from pgguard.telemetry.roster import Member, Roster
 from pgguard.telemetry.status import Event, Status
+
+if TYPE_CHECKING:
+    from pgguard.telemetry.spans import Spans
 
 log = structlog.get_logger()
 
 
 class Telemetry(Observer):
     def __init__(
-        self, audit_log: str | None, clock: Callable[[], float], audit_key: bytes | None = None
+        self,
+        audit_log: str | None,
+        clock: Callable[[], float],
+        audit_key: bytes | None = None,
+        audit_required: bool = False,
+        console_url: str | None = None,
     ) -> None:
         super().__init__()
         self._clock = clock
         self._audit = None if audit_log is None else AuditLog(audit_log, audit_key)
-        self.wants_attempts = self._audit is not None
+        self._spans = _start_tracing()
+        self.wants_attempts = self._audit is not None or self._spans is not None
+        self.wants_texts = self._spans is not None
+        self.requires_audit = audit_required
         self._health = Health(clock(), self._audit)
         self._roster = Roster()
-        self._status = Status(self._health, self._roster)
+        self._status = Status(self._health, self._roster, console_url)
         self._server = web.runner(
             self._health,
             lambda: exposition(self._health, self._roster, clock()),
@@ -49,6 +62,8 @@ class Telemetry(Observer):
         await self._server.cleanup()
         if self._audit is not None:
             await asyncio.to_thread(self._audit.close)
+        if self._spans is not None:
+            await asyncio.to_thread(self._spans.close)
 
     def reopen(self) -> None:
         if self._audit is not None:
@@ -65,11 +80,11 @@ class Telemetry(Observer):
     def policy_loaded(self, policy: Policy) -> None:
         self._health.policy = policy
         self._health.policy_loaded = self._clock()
-        self._health.reload_failing = False
+        self._health.reload_failure = ""
         log.info("policy_loaded", hash=policy.hash)
 
     def reload_failed(self, message: str) -> None:
-        self._health.reload_failing = True
+        self._health.reload_failure = message
         self._health.reload_failures += 1
         log.error("reload_failed", message=message)
 
@@ -86,12 +101,19 @@ class Telemetry(Observer):
         self._health.upstreams = upstreams
         self._health.probe_login_fails_at = login_fails_at
 
-    def connection_rejected(self, reason: str) -> None:
+    def connection_rejected(self, reason: str, address: str, login: Login | None) -> None:
         self._health.rejections[reason] += 1
-        log.info("connection_rejected", reason=reason)
+        log.info("connection_rejected", reason=reason, address=address)
+        # Names that Postgres has never admitted are anyone's text, and may be a mistyped password.
+        who = Who("", "", "", address)
+        if login is not None and self._roster.has_seen(login.user, login.database):
+            who = Who(login.user, login.database, "", address)
+        self._status.happenings.add(who, What("rejected_login", reason), self._clock())
 
-    def session_opened(self, vitals: Vitals) -> None:
-        self._roster.opened(vitals)
+    def session_opened(
+        self, vitals: Vitals, look: Callable[[], Glimpse], server: tuple[str, int]
+    ) -> None:
+        self._roster.opened(Member(vitals, look, server))
         login = vitals.login
         log.info("session_opened", session=login.session_id, profile=vitals.profile, **agent(login))
 
@@ -111,24 +133,59 @@ class Telemetry(Observer):
     def totals_for(self, vitals: Vitals) -> Totals:
         return self._roster.join(vitals)
 
-    def attempt_ended(self, vitals: Vitals, attempt: Attempt) -> None:
-        if self._audit is not None:
-            self._audit.record(vitals, attempt)
+    def audit_is_behind(self) -> bool:
+        return self._audit is not None and self._audit.is_behind()
 
-    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str) -> None:
+    def text_received(self, vitals: Vitals, text: bytes) -> None:
+        self._member(vitals).note_text(text)
+
+    def attempt_ended(self, vitals: Vitals, attempt: Attempt) -> None:
+        trace = {}
+        if self._spans is not None:
+            member = self._member(vitals)
+            trace = self._spans.record(vitals, attempt, member.server, member.take_traceparent())
+        if self._audit is not None:
+            self._audit.record(vitals, attempt, trace)
+
+    def refused(
+        self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str, attempt: Attempt
+    ) -> None:
         kind = "observed_refusal" if vitals.mode == "observe" else "refusal"
-        sql = None if statement is None else statement.redacted
-        self._remember(vitals, kind, rule.value, sql)
+        what, rows = happenings.refusal(kind, rule, statement, attempt)
+        self._remember(vitals, what, rows)
+        self._member(vitals).note_refusal(rule.value)
         known = admitting(rule, key, statement, vitals.login.application_name)
         advice = {} if known is None else {"framework": known.name, "admitted_by": known.key}
-        log.warning(kind, session=vitals.login.session_id, rule=rule.value, sql=sql, **advice)
+        log.warning(kind, session=vitals.login.session_id, rule=rule.value, sql=what.sql, **advice)
 
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
-        self._remember(vitals, "recovery", result.value, None)
+        self._remember(vitals, What("recovery", result.value), None)
         report = log.error if result is Recovery.FAILED else log.info
         report("recovery", session=vitals.login.session_id, result=result.value)
 
-    def _remember(self, vitals: Vitals, kind: str, name: str, sql: str | None) -> None:
-        self._status.events.append(
-            Event(self._clock(), vitals.login, vitals.profile, kind, name, sql)
-        )
+    def _member(self, vitals: Vitals) -> Member:
+        return self._roster.open[vitals.login.session_id]
+
+    def _remember(self, vitals: Vitals, what: What, rows: int | None) -> None:
+        now, login, status = self._clock(), vitals.login, self._status
+        status.events.append(Event(now, login, vitals.profile, what.type, what.name, what.sql))
+        status.happenings.add(Who(**agent(login)), what, now, login.session_id, rows)
+
+
+def _start_tracing() -> "Spans | None":
+    """A platform may set the variables for all its programs, so a fault here stops no start."""
+    exporters = tracing.wanted_exporters()
+    if not exporters:
+        return None
+    try:
+        from pgguard.telemetry.spans import Spans
+
+        spans = Spans(exporters)
+    except ImportError:
+        log.error("tracing_unavailable", cause="install pgguard with its otel extra")
+    except (LookupError, ValueError, OSError) as error:
+        log.error("tracing_unavailable", cause=str(error))
+    else:
+        log.info("tracing_started", exporters=exporters)
+        return spans
+    return None

@@ -72,7 +72,7 @@ def replica(health: Health, omitted: int) -> Iterator[Family]:
     yield gauge("build_info", "The version of pgguard.", 1, version=__version__)
     if health.policy is not None:
         yield gauge("policy_info", "The policy in force.", 1, hash=health.policy.hash)
-    yield gauge("last_reload_successful", "0 after a failed reload.", not health.reload_failing)
+    yield gauge("last_reload_successful", "0 after a failed reload.", not health.reload_failure)
     yield counter("reload_failures", "Reloads that kept the old files.", health.reload_failures)
     yield gauge("upstream_reachable", "1 if Postgres last took logins.", health.reachable)
     usable: dict[str, bool] = {}

@@ -1,10 +1,13 @@
 """The sessions that are open or have just closed, and the totals that they share."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pgguard.session.record.events import Activity, Totals, Vitals
+from pgguard.session.record.attempt import Attempt
+from pgguard.session.record.events import Activity, Glimpse, Totals, Vitals
 from pgguard.telemetry.names import shown
+from pgguard.telemetry.tracing import traceparent_in
 
 MAX_GROUPS: Final = 250
 MAX_EXPORTED_SESSIONS: Final = 1000
@@ -13,6 +16,7 @@ LONG_TRANSACTION_SECONDS: Final = 30.0
 
 Labels = tuple[str, str, str]
 OVERFLOW: Final = ("(other)", "(other)", "(other)")
+_NO_ATTEMPT: Final = Attempt("", 0)
 
 
 class Group:
@@ -24,10 +28,49 @@ class Group:
         self.modes: set[str] = set()
 
 
+class Member:
+    """A session. `look` asks it what it is doing, so that it need keep nothing up to date."""
+
+    def __init__(
+        self, vitals: Vitals, look: Callable[[], Glimpse], server: tuple[str, int]
+    ) -> None:
+        self.vitals = vitals
+        self.look = look
+        self.server = server
+        self.refused_by: tuple[str, ...] = ()
+        self._traceparent: str | None = None
+        self._traced_request = 0  # in which an attempt has taken that parent
+
+    def note_refusal(self, rule: str) -> None:
+        if rule not in self.refused_by:
+            self.refused_by += (rule,)
+
+    def note_text(self, text: bytes) -> None:
+        if self._traced_request or self._traceparent is None:
+            self._traceparent, self._traced_request = traceparent_in(text), 0
+
+    def take_traceparent(self) -> str | None:
+        """One Query can hold several transactions, and its comment speaks for them all."""
+        request = self.look().request
+        if self._traced_request not in (0, request):
+            self._traceparent = None
+        self._traced_request = request
+        return self._traceparent
+
+    def let_go(self, now: float) -> None:
+        last = self.look()
+        ended = Glimpse(_NO_ATTEMPT, last.statement, [], False, now, 0, last.application_name)
+        self.look = lambda: ended
+
+
 class Sighting(NamedTuple):
-    vitals: Vitals
+    member: Member
     state: Activity
     transaction_age: float
+
+    @property
+    def vitals(self) -> Vitals:
+        return self.member.vitals
 
     def stuck(self) -> bool:
         return (
@@ -37,12 +80,14 @@ class Sighting(NamedTuple):
         )
 
     def rank(self) -> tuple[int, float]:
-        """Stuck sessions, longest first; then troubled, open and closed ones, newest first."""
+        """Stuck sessions, longest first; then troubled, busy, idle and closed ones."""
         if self.stuck():
             return 0, -self.transaction_age
         if troubled(self.vitals):
             return 1, -self.vitals.connected
-        return 3 if self.state is Activity.CLOSED else 2, -self.vitals.connected
+        if self.state is Activity.IN_TRANSACTION or self.state is Activity.ACTIVE:
+            return 2, -self.transaction_age
+        return 4 if self.state is Activity.CLOSED else 3, -self.vitals.connected
 
 
 def troubled(vitals: Vitals) -> bool:
@@ -52,10 +97,11 @@ def troubled(vitals: Vitals) -> bool:
 class Roster:
     def __init__(self) -> None:
         self.groups: dict[Labels, Group] = {}
-        self.open: dict[str, Vitals] = {}
+        self._logins: set[tuple[str, str]] = set()
+        self.open: dict[str, Member] = {}
         # Apart, so that a flood of short sessions cannot push out the one that went wrong.
-        self._closed_troubled: deque[tuple[float, Vitals]] = deque()
-        self._closed_calm: deque[tuple[float, Vitals]] = deque()
+        self._closed_troubled: deque[tuple[float, Member]] = deque()
+        self._closed_calm: deque[tuple[float, Member]] = deque()
         self._forgotten_by_expiry: Counter[int] = Counter()
 
     def join(self, vitals: Vitals) -> Totals:
@@ -65,17 +111,23 @@ class Roster:
         group = self.groups.get(labels)
         if group is None:
             group = self.groups[labels] = Group(labels)
+            self._logins.add(labels[1:])
         group.modes.add(vitals.mode)
         return group.totals
 
-    def opened(self, vitals: Vitals) -> None:
-        self.open[vitals.login.session_id] = vitals
+    def has_seen(self, user: str, database: str) -> bool:
+        return (user, database) in self._logins
+
+    def opened(self, member: Member) -> None:
+        self.open[member.vitals.login.session_id] = member
 
     def closed(self, vitals: Vitals, now: float) -> None:
-        if self.open.pop(vitals.login.session_id, None) is None:
+        member = self.open.pop(vitals.login.session_id, None)
+        if member is None:
             return
+        member.let_go(now)
         lingering = self._closed_troubled if troubled(vitals) else self._closed_calm
-        lingering.append((now + LINGER_SECONDS, vitals))
+        lingering.append((now + LINGER_SECONDS, member))
         if len(lingering) > MAX_EXPORTED_SESSIONS:
             expiry = int(lingering.popleft()[0])
             if expiry not in self._forgotten_by_expiry:
@@ -83,7 +135,7 @@ class Roster:
             self._forgotten_by_expiry[expiry] += 1
 
     def open_by_group(self) -> Counter[Labels]:
-        by_labels = Counter(map(labels_of, self.open.values()))
+        by_labels = Counter(labels_of(member.vitals) for member in self.open.values())
         counts: Counter[Labels] = Counter()
         for labels, count in by_labels.items():
             counts[labels if labels in self.groups else OVERFLOW] += count
@@ -93,11 +145,11 @@ class Roster:
         """The sessions most worth seeing, and how many others there are."""
         self._expire(now)
         found = [
-            Sighting(vitals, vitals.activity, transaction_age(vitals, now))
-            for vitals in self.open.values()
+            Sighting(member, member.vitals.activity, transaction_age(member.vitals, now))
+            for member in self.open.values()
         ]
         for lingering in (self._closed_troubled, self._closed_calm):
-            found += [Sighting(vitals, Activity.CLOSED, 0.0) for _, vitals in lingering]
+            found += [Sighting(member, Activity.CLOSED, 0.0) for _, member in lingering]
         found.sort(key=Sighting.rank)
         kept = found[:MAX_EXPORTED_SESSIONS]
         return kept, len(found) - len(kept) + self._forgotten_by_expiry.total()

@@ -1,5 +1,6 @@
 """The data behind the status page."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import islice
@@ -11,13 +12,20 @@ from pgguard.policy.review.sentences import describe
 from pgguard.session.record.attempt import Outcome, timestamp
 from pgguard.session.record.events import Login
 from pgguard.telemetry.audit import to_json
+from pgguard.telemetry.happenings import Group, Happenings
 from pgguard.telemetry.health import Health, UpstreamHealth
-from pgguard.telemetry.names import agent
+from pgguard.telemetry.names import agent, shown
 from pgguard.telemetry.roster import Roster, Sighting
+from pgguard.telemetry.suspects import Suspect, link
 
 FORMAT_VERSION: Final = 1
 MAX_EVENTS: Final = 100
-ENTRIES_PER_PIECE: Final = 50
+ENTRIES_PER_PIECE: Final = 25
+MAX_PID: Final = 4_194_304  # Linux's. A pooler makes up a random one.
+MAX_CAUSE_LENGTH: Final = 1000
+_CONCERNS: Final = {"blocking": 0, "blocked": 1, "holding": 2, "waiting": 3, None: 4}
+# What a message quotes from a file, unless it is one plain word.
+_QUOTED: Final = re.compile(r"""(?<!\w)(?:(['"])[\w.*?-]*\1(?!['"])|(?P<secret>['"].*['"]))""")
 
 
 class Event(NamedTuple):
@@ -30,7 +38,9 @@ class Event(NamedTuple):
 
 
 class Status:
-    def __init__(self, health: Health, roster: Roster) -> None:
+    def __init__(self, health: Health, roster: Roster, console_url: str | None) -> None:
+        self.console_url = console_url
+        self.happenings = Happenings()
         self.health = health
         self.roster = roster
         self.events: deque[Event] = deque(maxlen=MAX_EVENTS)
@@ -40,10 +50,19 @@ class Status:
         sightings, omitted = self.roster.sightings(now)
         policy = self.health.policy
         yield b""  # ranking the sessions was a piece of work by itself
+        sessions: list[tuple[Sighting, Suspect]] = []
+        for seen in sightings:
+            sessions.append((seen, suspect_of(seen, now)))
+            if not len(sessions) % ENTRIES_PER_PIECE:
+                yield b""
+        link([suspect for _, suspect in sessions])
+        sessions.sort(key=lambda each: (_CONCERNS[each[1].concern], -each[1].victims))
+        yield b""
         yield to_json(self.overview(now, omitted)).removesuffix("}").encode()
         yield from array("profiles", map(profile_entry, policy.profiles if policy else ()))
         yield from array("events", map(event_entry, list(reversed(self.events))))
-        yield from array("sessions", map(session_entry, sightings))
+        yield from array("event_groups", map(group_entry, self.happenings.newest_first()))
+        yield from array("sessions", (session_entry(*each, now) for each in sessions))
         yield b"}\n"
 
     def overview(self, now: float, omitted: int) -> dict[str, object]:
@@ -56,6 +75,7 @@ class Status:
             "ready": health.unready_because() is None,
             "problems": problems(health),
             "upstreams": [upstream_entry(upstream) for upstream in health.upstreams],
+            "console_url": self.console_url,
             "totals": self.totals(),
             "policy_hash": health.policy and health.policy.hash,
             "policy_loaded_at": timestamp(health.policy_loaded),
@@ -65,6 +85,7 @@ class Status:
     def totals(self) -> dict[str, int]:
         sums = Counter({outcome.value: 0 for outcome in Outcome})
         sums.update(sessions=len(self.roster.open), refusals=0, observed_refusals=0, recoveries=0)
+        sums["rejected_logins"] = self.health.rejections.total()
         for group in self.roster.groups.values():
             totals = group.totals
             for outcome, count in totals.transactions.items():
@@ -79,7 +100,7 @@ def problems(health: Health) -> list[str]:
     found = [
         health.draining and "draining",
         not health.upstreams and "Postgres has not been checked yet",
-        *(upstream.problem or None for upstream in health.upstreams),
+        *(upstream.problem for upstream in health.upstreams),
         *(
             f"Postgres at {host.name} is down ({host.cause})"
             for upstream in health.upstreams
@@ -87,11 +108,20 @@ def problems(health: Health) -> list[str]:
             if host.cause and upstream.reachable
         ),
         *(f"the login of --probe-dsn fails at {host}" for host in health.probe_login_fails_at),
-        health.reload_failing and "the last reload failed, so the previous files are in force",
+        health.reload_failure
+        and "the last reload failed, so the previous files are in force: "
+        + without_quotations(health.reload_failure),
         audit and audit.failing and "the audit log cannot be written",
         audit and audit.dropped and f"the audit log has lost {audit.dropped} lines",
     ]
-    return [problem for problem in found if isinstance(problem, str)]
+    return [problem for problem in found if problem and isinstance(problem, str)]
+
+
+def without_quotations(message: str) -> str:
+    """A check's SQL may hold a secret, and the page has no login."""
+    return _QUOTED.sub(lambda found: "…" if found["secret"] else found[0], message)[
+        :MAX_CAUSE_LENGTH
+    ]
 
 
 def array(key: str, entries: Iterator[dict[str, object]]) -> Iterator[bytes]:
@@ -128,8 +158,28 @@ def event_entry(happened: Event) -> dict[str, object]:
     }
 
 
-def session_entry(seen: Sighting) -> dict[str, object]:
-    vitals = seen.vitals
+def group_entry(group: Group) -> dict[str, object]:
+    return {
+        **group.what._asdict(),
+        "agent": group.who._asdict(),
+        "count": group.count,
+        "first_at": timestamp(group.first),
+        "last_at": timestamp(group.last),
+        "first_cause": group.is_first_cause,
+        "session": group.session,
+        "rows_changed": group.rows,
+    }
+
+
+def suspect_of(seen: Sighting, now: float) -> Suspect:
+    login = seen.vitals.login
+    place = seen.member.server, login.database
+    return Suspect(login.session_id, place, seen.state, seen.member.look(), now)
+
+
+def session_entry(seen: Sighting, suspect: Suspect, now: float) -> dict[str, object]:
+    vitals, glimpse = seen.vitals, suspect.glimpse
+    pid = vitals.login.backend_pid
     return {
         "session": vitals.login.session_id,
         "agent": agent(vitals.login),
@@ -144,4 +194,16 @@ def session_entry(seen: Sighting) -> dict[str, object]:
         "errors": vitals.errors,
         "recoveries": vitals.recoveries,
         "rows_changed": vitals.rows_changed,
+        "rules": seen.member.refused_by,
+        "server": "{}:{}".format(*seen.member.server),
+        "backend_pid": pid if 0 < pid <= MAX_PID else None,
+        "application_name": shown(glimpse.application_name.decode(errors="replace")),
+        "running": glimpse.running,
+        "state_seconds": round(max(now - glimpse.since, 0.0), 3),
+        "last_statement": suspect.statement and suspect.statement.redacted,
+        "last_write": suspect.last_write and suspect.last_write.redacted,
+        "holds": suspect.holds,
+        "concern": suspect.concern,
+        "likely_blocks": suspect.victims,
+        "likely_blocked_by": suspect.blocker and suspect.blocker.session,
     }

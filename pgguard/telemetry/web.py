@@ -17,7 +17,10 @@ REST_PER_WORK: Final = 3
 PAGE_FILES: Final = {
     "/": ("index.html", "text/html"),
     "/status.css": ("status.css", "text/css"),
-    "/status.js": ("status.js", "text/javascript"),
+    **{
+        f"/{name}": (name, "text/javascript")
+        for name in ("status.js", "parts.js", "sessions.js", "events.js")
+    },
 }
 HEADERS: Final = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "

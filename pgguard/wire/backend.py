@@ -14,7 +14,9 @@ from construct import (
     Struct,
 )
 
+from pgguard.wire.frames import frame
 from pgguard.wire.layout import Message, String
+from pgguard.wire.tags import PARAMETER_STATUS
 
 AUTHENTICATION_OK = 0
 AUTHENTICATION_CLEARTEXT = 3
@@ -47,6 +49,11 @@ BindComplete = Message("BindComplete", b"2")
 ParameterDescription = Message("ParameterDescription", b"t", types=PrefixedArray(Int16ub, Int32ub))
 RowDescription = Message("RowDescription", b"T", columns=PrefixedArray(Int16ub, Column))
 CommandComplete = Message("CommandComplete", b"C", tag=String)
+
+
+def parameter_status(name: bytes, value: bytes) -> bytes:
+    """Every login sends some, and construct would take a tenth of its time for them."""
+    return frame(PARAMETER_STATUS, b"%b\0%b\0" % (name, value))
 
 
 def text_column(name: bytes, format_code: int) -> bytes:

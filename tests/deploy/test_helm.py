@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import signal
@@ -9,7 +10,8 @@ import pytest
 import yaml
 
 from pgguard import __version__
-from support import PGGUARD, ROOT, program, run
+from pgguard.demo.postgres import free_port
+from support import PGGUARD, ROOT, pgguard, program, run, wait_until
 from support.console import Visitor
 from support.proxy import policy_toml
 
@@ -69,7 +71,13 @@ def run_pod(serve, tmp_path):
             re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", word).replace("=/etc/", f"={tmp_path}/etc/")
             for word in container["args"]
         ]
-        proxy = serve(*PGGUARD, *arguments)
+        env = dict(os.environ)
+        for variable in container.get("env", []):
+            source = variable.get("valueFrom", {}).get("secretKeyRef")
+            env[variable["name"]] = (
+                secrets[source["name"]][source["key"]].read_text() if source else variable["value"]
+            )
+        proxy = serve(*PGGUARD, *arguments, env=env)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
             path = container[probe]["httpGet"]["path"]
@@ -96,6 +104,38 @@ def test_the_default_pod_guards_its_database(db, run_pod):
         agent.execute("INSERT INTO t VALUES (1)")
     agent.execute("BEGIN; INSERT INTO t VALUES (2); COMMIT")
     assert db.ids() == [2]
+
+
+def test_a_pod_finds_the_primary_and_chains_its_audit_log(db, run_pod, tmp_path):
+    key, dsn = tmp_path / "key", tmp_path / "dsn"
+    key.write_text("k" * 32)
+    dsn.write_text(f"user=agent password={db.password}")
+    hosts = {
+        "host": "127.0.0.1",
+        "port": db.port,
+        "moreHosts": [f"127.0.0.1:{free_port()}", "localhost"],
+    }
+    objects = render(
+        upstream={**hosts, "targetSessionAttrs": "primary", "probeSecret": "probe"},
+        auditKeySecret="audit",
+        auditRequired=True,
+        extraEnv=[{"name": "PGGUARD_CONSOLE_URL", "value": "https://console.test"}],
+    )
+    proxy = run_pod(objects, {"audit": {"key": key}, "probe": {"dsn": dsn}})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{proxy.metrics_port}/status.json") as reply:
+        status = json.load(reply)
+    assert [host["state"] for host in status["upstreams"][0]["hosts"]] == [
+        "primary",
+        "down",
+        "primary",
+    ]
+    assert status["console_url"] == "https://console.test"
+
+    db.connect(port=proxy.port).execute("BEGIN; INSERT INTO t VALUES (1); COMMIT")
+    wait_until(lambda: '"outcome":"committed"' in proxy.log.read_text(), "the audit line")
+    lines = "".join(re.findall(r'^{"version":1,.*\n', proxy.log.read_text(), re.MULTILINE))
+    assert "intact: 2 " in pgguard("audit", "verify", "--audit-key", key, "-", input=lines).stdout
 
 
 def test_a_pod_takes_its_policy_and_both_sides_tls_from_its_volumes(

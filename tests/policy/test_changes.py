@@ -97,6 +97,7 @@ def test_no_key_is_left_out_of_the_comparison():
     ("one", "other"),
     [
         ({"recovery": "off"}, {"recovery": "savepoint"}),
+        ({}, {"upstream": "postgresql://db"}),
         (check(after="SELECT 1 < 2"), check(after="SELECT 1 < 3")),
         (check(after="SELECT true"), check(before="SELECT true")),
     ],

@@ -40,6 +40,7 @@ OTHER_VALUES = {
     "statement_timeout": "4s",
     "idle_in_transaction_timeout": "5s",
     "transaction_timeout": "6s",
+    "upstream": "postgresql://db",
     "retry_attempts": 13,
     "retry_elapsed": "8m",
     "retry_cooldown": "9m",

@@ -20,6 +20,8 @@ VALUES = {
     "--policy": "policy.toml",
     "--audit-log": "-",
     "--audit-key": str(ROOT / "pgguard/__main__.py"),
+    "--audit-required": None,
+    "--console-url": "https://console.test",
     "--tls-cert": "cert.pem",
     "--tls-key": "key.pem",
     "--allow-plaintext-clients": None,
@@ -106,6 +108,8 @@ def test_a_flag_wins_over_its_variable(monkeypatch):
         ("--audit-key", "missing.key", "cannot read missing.key"),
         ("--audit-key", "/dev/null", "must hold 16 to 4096 bytes"),
         ("--audit-key", VALUES["--audit-key"], "needs --audit-log"),
+        ("--console-url", "javascript:alert(1)", "https://HOST"),
+        ("--console-url", "https://me:secret@console.test", "leave out any login"),
         ("--tls-cert", "cert.pem", "go together"),
     ],
 )

@@ -12,6 +12,7 @@ from structlog.testing import capture_logs
 
 from pgguard.telemetry.audit import AuditLog
 from support import ROOT, pgguard, wait_until
+from support.wire import dial
 
 
 @pytest.fixture
@@ -170,3 +171,35 @@ def test_a_log_that_cannot_be_opened_stops_the_start(postgres, tmp_path):
     assert started.returncode != 0
     assert str(path) in started.stderr
     assert "Traceback" not in started.stderr
+
+
+@pytest.mark.parametrize("extended", [False, True], ids=["simple", "extended"])
+def test_a_required_log_that_cannot_be_written_stops_writes_but_not_reads(
+    db, guard, path, extended
+):
+    db.execute("CREATE FUNCTION put(int) RETURNS void LANGUAGE sql AS 'INSERT INTO t VALUES ($1)'")
+    path.write_text(json.dumps({"padding": "x" * 1_000_000}) + "\n")
+    proxy = guard(flags=["--audit-log", path, "--audit-required"], autocommit_writes="allow")
+    early, hidden, agent = (dial(proxy, extended=extended) for _ in range(3))
+    early.each("BEGIN", "INSERT INTO t VALUES (1)")
+    hidden.each("BEGIN", "SELECT put(2)")
+    resource.prlimit(
+        proxy.pid, resource.RLIMIT_FSIZE, (path.stat().st_size, resource.RLIM_INFINITY)
+    )
+    agent.sql("SELECT 1")
+    wait_until(lambda: proxy.events("audit_log_write_failed"))
+
+    for client in early, hidden:
+        assert client.sql("COMMIT").error.rule == "audit_unavailable"
+    for sql in "INSERT INTO t VALUES (3)", "CREATE INDEX CONCURRENTLY ON t (id)", "SELECT put(4)":
+        assert agent.sql(sql).error.rule == "audit_unavailable"
+    script = agent.sql("SELECT 1", "INSERT INTO t VALUES (6)")
+    assert script.error.rule == "audit_unavailable"
+    assert agent.each("BEGIN", "SELECT count(*) FROM t", "COMMIT").tags == ["COMMIT"]
+    assert db.ids() == []
+
+    resource.prlimit(proxy.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    wait_until(lambda: "audit log" not in proxy.get("/status.json")[1], "the log to catch up")
+    agent.sql("INSERT INTO t VALUES (5)").ok()
+    assert db.ids() == [5]
+    wait_until(lambda: path.read_text().count('"rule":"audit_unavailable"') == 6, "their lines")

@@ -8,6 +8,9 @@ image:
 upstream:
   host: ""  # required
   port: 5432
+  moreHosts: []  # such as standbys, each as HOST or HOST:PORT
+  targetSessionAttrs: any  # primary, to follow a failover
+  probeSecret: ""  # a Secret with dsn, such as "user=pgguard_probe password=..."
   sslmode: prefer
   caSecret: ""  # a Secret with ca.crt, for verify-ca and verify-full
 
@@ -27,8 +30,11 @@ tls:
   secret: ""  # a kubernetes.io/tls Secret; with one, plaintext clients are refused
 
 auditLog: true  # to stdout; the process's own log goes to stderr
+auditKeySecret: ""  # a Secret with key, under which the audit log's lines are chained
+auditRequired: false  # refuse writes while the audit log cannot be written
 maxSessions: 2000  # for each replica
 extraArgs: []
+extraEnv: []  # such as {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector:4318"}
 
 drain:
   delaySeconds: 5  # goes on accepting clients while the Service drops the pod

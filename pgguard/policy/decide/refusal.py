@@ -28,6 +28,7 @@ class Rule(Enum):
     APPROVAL_DENIED = "approval_denied"
     TIMEOUT = "timeout"
     BUDGET_EXHAUSTED = "budget_exhausted"
+    AUDIT_UNAVAILABLE = "audit_unavailable"
 
 
 SQLSTATES: Final = {
@@ -54,6 +55,7 @@ SQLSTATES: Final = {
     Rule.APPROVAL_DENIED: "55000",
     Rule.TIMEOUT: "57014",
     Rule.BUDGET_EXHAUSTED: "53400",
+    Rule.AUDIT_UNAVAILABLE: "58030",
 }
 
 

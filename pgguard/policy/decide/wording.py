@@ -222,3 +222,11 @@ def destructive_standalone(statement: Statement) -> Refusal:
         "transaction, so it cannot be approved either.",
         "Stop and tell the user, who must run it by hand.",
     )
+
+
+def audit_unavailable() -> Refusal:
+    return Refusal(
+        Rule.AUDIT_UNAVAILABLE,
+        "pgguard cannot write its audit log, and allows no writes until it can.",
+        "Tell an operator, and send the whole unit again later. Reads still work.",
+    )

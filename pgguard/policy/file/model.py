@@ -25,7 +25,15 @@ from pgguard.policy.file.values import (
     TableName,
     TablePattern,
 )
+from pgguard.wire.conninfo import parse_url
 
+
+def _server_url(url: str) -> str:
+    parse_url(url)
+    return url
+
+
+ServerUrl = Annotated[str, AfterValidator(_server_url)]
 KindName = Literal["read", "write", "ddl", "admin", "maintenance"]
 Query = Annotated[str, AfterValidator(one_query)]
 
@@ -90,6 +98,8 @@ class Profile(Table):
     """Databases that it applies to, as patterns with * and ?."""
     mode: Literal["enforce", "observe"] = "enforce"
     """With observe, nothing is changed, and what would be refused is counted and logged."""
+    upstream: ServerUrl | None = None
+    """The server for these logins, as postgresql://HOST:PORT, in place of --upstream."""
     autocommit_writes: Literal["refuse", "single", "allow"] = "refuse"
     """Writes outside BEGIN: refuse all, run one per request, or run all."""
     routines: Many[FunctionPattern] = ()

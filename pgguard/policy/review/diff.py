@@ -168,6 +168,8 @@ _SAFEGUARD: Final = _ranked(True, False)
 COMPARISONS: Final[dict[str, Comparison]] = {
     "name": _name,
     "mode": _ranked("enforce", "observe"),
+    # Another server holds other data, and other options may verify it less.
+    "upstream": _scalar(lambda _old, _new: False),
     "autocommit_writes": _ranked("refuse", "single", "allow"),
     "routines": _permitted,
     "autocommit_tables": _permitted,

@@ -55,6 +55,8 @@ def _scope(profile: Profile) -> Iterator[str]:
         for noun, patterns in (("user", profile.users), ("database", profile.databases))
     )
     yield f"Logins as {users} to {databases}, unless an earlier profile matches."
+    if profile.upstream:
+        yield f"They go to the server at {profile.upstream}"
     if profile.mode == "enforce":
         yield "The rules below are enforced."
     else:

@@ -51,6 +51,8 @@ def past_limits(s: Context, statement: Statement) -> Refusal | None:
         return wording.too_many("savepoints", MAX_SAVEPOINTS, "RELEASE each one after its use.")
     if statement.naming is Naming.PREPARE and s.statements.is_full():
         return too_many_names()
+    if s.record.requires_audit and unaudited(s, (statement,)) is not None:
+        return wording.audit_unavailable()
     if not s.rules.budgeted or control is Control.ROLLBACK or statement.shows:
         return None
     # Work that is under way may finish, unless each of its reads is an attempt of its own.
@@ -63,6 +65,18 @@ def past_limits(s: Context, statement: Statement) -> Refusal | None:
         starts_attempt = not attempt.has_own_work
     if starts_attempt or (s.rules.saves_reads and statement.kind is Kind.READ):
         return s.record.budget().refusal(s.clock.now)
+    return None
+
+
+def unaudited(s: Context, statements: tuple[Statement, ...]) -> Statement | None:
+    """The first that would write, or commit a write, while the required audit log is failing."""
+    if not s.services.observer.audit_is_behind():
+        return None
+    has_written = s.block.phase is Phase.OPEN and s.transaction.attempt.writing
+    for statement in statements:
+        if could_write(statement) or (has_written and commits(statement)):
+            return statement
+        has_written = has_written and not ends_transaction(statement)
     return None
 
 

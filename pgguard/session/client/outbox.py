@@ -46,5 +46,5 @@ class Outbox:
         for name, value in self._new_parameters.items():
             if self.parameters.get(name) != value:
                 self.parameters[name] = value
-                self._messages.append(backend.ParameterStatus.build(name=name, value=value))
+                self._messages.append(backend.parameter_status(name, value))
         self._new_parameters.clear()

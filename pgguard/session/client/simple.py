@@ -121,6 +121,8 @@ def _run_several(s: Context, query: Query) -> Steps:
         for culprit in statements if s.rules.exempts else statements[:1]:
             if refusal := admission.past_limits(s, culprit):
                 break
+        if s.record.requires_audit and (unaudited := admission.unaudited(s, statements)):
+            refusal, culprit = wording.audit_unavailable(), unaudited
         if refusal is None and plan.first_refused >= 0:
             refusal = plan.plans[plan.first_refused].refusal
             culprit = statements[plan.first_refused]

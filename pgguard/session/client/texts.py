@@ -16,6 +16,8 @@ from pgguard.sql.reader import MAX_SQL_BYTES, too_large
 
 def read_sql(s: Context, text: bytes) -> Script | None:
     """The facts, or None when `await_sql` must fetch them."""
+    if s.record.wants_texts:
+        s.record.text(text)
     size = len(text) + s.inbox.remaining
     if size > MAX_SQL_BYTES or s.inbox.remaining:
         return too_large(text, size)

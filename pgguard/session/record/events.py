@@ -141,21 +141,54 @@ class Vitals:
         self.rows_changed += rows
 
 
+class Glimpse:
+    """What a session is doing. It is made when asked for, so that no message pays for it."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        statement: Statement | None,
+        due: list[Statement],
+        running: bool,
+        since: float,
+        request: int,
+        application_name: bytes,
+    ) -> None:
+        self.attempt = attempt
+        self.statement = statement  # the last to start, even if its attempt has ended
+        self.due = due  # the first of those that the server has not answered
+        self.running = running  # the client is waiting for a reply
+        self.since = since  # when it began to run, or to idle
+        self.request = request
+        self.application_name = application_name  # as it is set now
+
+
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Observer:
     """Hears a session's events. This one ignores them; telemetry's subclass does not."""
 
     # Attempts end on the hot path, so they are announced only to an observer that asks.
     wants_attempts: bool = False
+    wants_texts: bool = False
+    requires_audit: bool = False
 
     def totals_for(self, vitals: Vitals) -> Totals:
         """Called when a session opens, and again whenever it takes a new profile."""
         return Totals()
 
+    def audit_is_behind(self) -> bool:
+        """Asked only if `requires_audit`."""
+        return False
+
+    def text_received(self, vitals: Vitals, text: bytes) -> None:
+        """The SQL of a Query or a Parse, if `wants_texts`."""
+
     def attempt_ended(self, vitals: Vitals, attempt: Attempt) -> None:
         pass
 
-    def refused(self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str) -> None:
+    def refused(
+        self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str, attempt: Attempt
+    ) -> None:
         """Also called in observe mode, for what would have been refused. `key` may be empty."""
 
     def approval_requested(self, vitals: Vitals, request: str, headline: str) -> None:

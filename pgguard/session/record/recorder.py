@@ -20,6 +20,9 @@ class Recorder:
         self.vitals.take_profile(rules.name, rules.mode, rules.policy_hash)
         self.totals: Totals = observer.totals_for(self.vitals)
         self.last_writing: Attempt | None = None
+        self.last_statement: Statement | None = None
+        self.wants_texts = observer.wants_texts
+        self.requires_audit = observer.requires_audit
 
     def take_profile(self, rules: Rules) -> None:
         self._rules = rules
@@ -30,7 +33,11 @@ class Recorder:
         is_shared = self._rules.profile.retry_scope == "agent"
         return self.agent.budget if is_shared else self._own_budget
 
+    def text(self, text: bytes) -> None:
+        self._observer.text_received(self.vitals, text)
+
     def statement(self, statement: Statement) -> None:
+        self.last_statement = statement
         self.vitals.count_statement()
         self.totals.statements[statement.kind].add()
 
@@ -46,7 +53,7 @@ class Recorder:
         self.vitals.count_refusal()
         if enforcing or attempt.rule is None:
             attempt.blame_rule(rule)
-        self._observer.refused(self.vitals, rule, statement, key)
+        self._observer.refused(self.vitals, rule, statement, key, attempt)
         if attempt.new_request and rule is Rule.APPROVAL_REQUIRED:
             self._observer.approval_requested(self.vitals, attempt.approval, attempt.new_request)
 

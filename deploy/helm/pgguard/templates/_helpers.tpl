@@ -32,7 +32,10 @@ labels:
 
 {{- define "pgguard.upstream" -}}
 {{- with .Values.upstream -}}
-postgresql://{{ required "Set upstream.host to the Postgres server's name." .host }}:{{ int .port }}?sslmode={{ .sslmode }}
+postgresql://{{ required "Set upstream.host to the Postgres server's name." .host }}:{{ int .port }}
+{{- range .moreHosts }},{{ . }}{{ if not (regexMatch ":[0-9]+$" .) }}:{{ int $.Values.upstream.port }}{{ end }}{{ end -}}
+?sslmode={{ .sslmode }}
+{{- if ne (.targetSessionAttrs | default "any") "any" }}&target_session_attrs={{ .targetSessionAttrs }}{{ end }}
 {{- if .caSecret }}&sslrootcert=/etc/pgguard/upstream/ca.crt{{ end }}
 {{- end }}
 {{- end }}

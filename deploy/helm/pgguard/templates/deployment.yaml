@@ -56,6 +56,12 @@ spec:
             {{- if .Values.auditLog }}
             - --audit-log=-
             {{- end }}
+            {{- if .Values.auditKeySecret }}
+            - --audit-key=/etc/pgguard/audit/key
+            {{- end }}
+            {{- if .Values.auditRequired }}
+            - --audit-required
+            {{- end }}
             {{- if .Values.tls.secret }}
             - --tls-cert=/etc/pgguard/tls/tls.crt
             - --tls-key=/etc/pgguard/tls/tls.key
@@ -63,6 +69,17 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- if or .Values.upstream.probeSecret .Values.extraEnv }}
+          env:
+            {{- with .Values.upstream.probeSecret }}
+            - name: PGGUARD_PROBE_DSN
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: dsn}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- end }}
           ports:
             - {name: postgres, containerPort: 6433}
             - {name: metrics, containerPort: 9433}
@@ -91,12 +108,21 @@ spec:
             {{- if .Values.upstream.caSecret }}
             - {name: upstream, mountPath: /etc/pgguard/upstream, readOnly: true}
             {{- end }}
+            {{- if .Values.auditKeySecret }}
+            - {name: audit, mountPath: /etc/pgguard/audit, readOnly: true}
+            {{- end }}
       volumes:
         - name: policy
           configMap:
             name: {{ .Values.policy.existingConfigMap | default (include "pgguard.name" .) | quote }}
         {{- with .Values.tls.secret }}
         - name: tls
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 0440
+        {{- end }}
+        {{- with .Values.auditKeySecret }}
+        - name: audit
           secret:
             secretName: {{ quote . }}
             defaultMode: 0440

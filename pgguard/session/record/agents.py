@@ -14,7 +14,7 @@ MAX_HISTORY: Final = 32
 MAX_READS_REMEMBERED: Final = 8
 MAX_COMMITS: Final = 3
 MAX_FAILURES_LISTED: Final = 5
-# Contention, lost connections and I/O faults, after which the right thing is to send the work again.
+# Contention, lost connections and I/O faults, after which it is right to send the work again.
 _BLAMELESS: Final = ("40001", "40P01", "55P03", "08", "57P", "58030")
 
 

@@ -28,6 +28,7 @@ _TCP_OPTIONS = [
         if hasattr(socket, name)
     ),
 ]
+_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 Result = TypeVar("Result")
 
@@ -78,7 +79,7 @@ class Channel:
         """A readable socket is no proof, since TLS has messages of its own."""
         try:
             self.unread = self.unread or self.socket.recv(_READ_BYTES)
-        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        except _NOT_NOW:
             return False
         except OSError as error:
             raise Disconnected(self, str(error)) from None
@@ -112,14 +113,25 @@ class Channel:
         if self._awaits_answer:  # trying at once would only raise
             self._awaits_answer = False
             await self._readable()
-        data = await self._when_ready(partial(self.socket.recv, _READ_BYTES))
+        try:
+            data = self.socket.recv(_READ_BYTES)
+        except _NOT_NOW:
+            data = await self._when_ready(partial(self.socket.recv, _READ_BYTES))
+        except OSError as error:
+            raise Disconnected(self, str(error)) from None
         if not data:
             raise Disconnected(self, "the connection was closed")
         self.unread += data
 
     async def write(self, data: bytes) -> None:
         while data:
-            data = data[await self._when_ready(partial(self.socket.send, data), writing=True) :]
+            try:
+                sent = self.socket.send(data)
+            except _NOT_NOW:
+                sent = await self._when_ready(partial(self.socket.send, data), writing=True)
+            except OSError as error:
+                raise Disconnected(self, str(error)) from None
+            data = data[sent:]
         self._awaits_answer = True
 
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:

@@ -142,14 +142,19 @@ class Reception:
     async def _log_in(
         self, client: Channel, greeting: Greeting, login: Login, ticket: Ticket
     ) -> None:
-        upstream = self._upstreams.of(self._admit(login).name)
+        # Both answers are needed before the server is troubled, and can change during its login.
+        rules, generation = self._rules_for(login), self._services.generation
+        self._require_room()
+        upstream = self._upstreams.of(rules.name)
         await self._gate.await_turn(ticket)
         is_local = _is_loopback(login.address)
         needs_password = not self._settings.allow_passwordless_clients and not is_local
         authenticator = Authenticator(client, ticket, is_local, needs_password)
         welcome = await LoginExchange(client, greeting, authenticator).run(upstream)
         try:
-            rules = self._admit(login)
+            if generation != self._services.generation:
+                rules = self._rules_for(login)
+            self._require_room()
             if rules.enforcing and rules.profile.search_path:
                 require_pinned_path(greeting, rules.profile.search_path)
         except Rejected:
@@ -161,16 +166,17 @@ class Reception:
         )
         self._open(session, client, welcome, upstream)
 
-    def _admit(self, login: Login) -> CompiledProfile:
-        """Asked before the server is troubled, and again after, as both answers can change."""
+    def _rules_for(self, login: Login) -> CompiledProfile:
         rules = self._services.rules_for(login)
         if rules is None:
             text = f'no profile matches user "{login.user}" and database "{login.database}"'
             raise reject("no_profile", "28000", text)
+        return rules
+
+    def _require_room(self) -> None:
         if len(self.relays) >= self._settings.max_sessions:
             text = f"too many sessions: the limit is {self._settings.max_sessions} (--max-sessions)"
             raise reject("too_many_sessions", "53300", text)
-        return rules
 
     def _open(
         self, session: Session, client: Channel, welcome: Welcome, upstream: Upstream

@@ -1,9 +1,11 @@
 """The process's own log, on stderr."""
 
+import json
 import logging
 import re
 import sys
 import traceback
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final
 
@@ -32,7 +34,7 @@ class StandardError(Spool):
     debug = info = warning = error = critical = msg
 
     def gap_line(self, dropped: int) -> bytes:
-        event = {"event": "log_lines_dropped", "level": "warning", "lines": dropped}
+        event = {"event": "log_lines_dropped", "lines": dropped}
         return encode(str(self._render(self, "warning", stamp(self, "warning", event))))
 
 
@@ -50,20 +52,20 @@ class Libraries(logging.Handler):
         )
 
 
-stamp: Final = structlog.processors.TimeStamper(fmt="iso", key="timestamp")
+_to_json: Final = json.JSONEncoder(default=repr, check_circular=False).encode
 _stream: StandardError | None = None
 
 
 def configure(level: str, log_format: str) -> None:
     global _stream
     render: Processor = (
-        structlog.processors.JSONRenderer()
+        as_json
         if log_format == "json"
         else structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, sort_keys=False)
     )
     stream = _stream = StandardError(render)
     structlog.configure(
-        processors=[structlog.processors.add_log_level, stamp, describe_exception, render],
+        processors=[stamp, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: stream,
         cache_logger_on_first_use=True,
@@ -84,7 +86,18 @@ def encode(line: str) -> bytes:
     return (line + "\n").encode(errors="backslashreplace")
 
 
-def describe_exception(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
+def stamp(_logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+    """One step where structlog has three, since each session logs twice."""
+    event["level"] = "error" if level == "exception" else level
+    event["timestamp"] = datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    return describe_exception(event) if "exc_info" in event else event
+
+
+def as_json(_logger: WrappedLogger, _level: str, event: EventDict) -> str:
+    return _to_json(event)
+
+
+def describe_exception(event: EventDict) -> EventDict:
     """Keep an exception's type and frames. Its message may quote a client, so it is left out."""
     error = event.pop("exc_info", None)
     if error is True:

@@ -27,11 +27,13 @@ class ClientDialect:
     def note_parameter(self, name: bytes, value: bytes) -> None:
         if name == b"client_encoding":
             encoding = canonical(value.decode("ascii", "replace"))
-            self.current = replace(self.current, encoding=encoding)
-            self.codec = codec(encoding)
+            if encoding != self.current.encoding:  # every login reports it
+                self.current = replace(self.current, encoding=encoding)
+                self.codec = codec(encoding)
         elif name == b"standard_conforming_strings":
             is_on = value.lower() in (b"on", b"true", b"1")
-            self.current = replace(self.current, standard_strings=is_on)
+            if is_on != self.current.standard_strings:
+                self.current = replace(self.current, standard_strings=is_on)
         elif name == b"server_version":
             self.current = replace(self.current, version=major_version(value))
 

@@ -36,8 +36,8 @@ VERDICTS: Final = {rule.value for rule, code in SQLSTATES.items() if not code.st
     metavar="DURATION",
     help="How long the transaction may take.",
 )
-@click.argument("file", type=click.File(encoding="utf-8-sig"))
-def command(dsn: str, key: str | None, timeout: float, file: IO[str]) -> None:
+@click.argument("file", type=click.File("rb"))
+def command(dsn: str, key: str | None, timeout: float, file: IO[bytes]) -> None:
     """Run a SQL file as one transaction, at most once, and print its receipt as JSON.
 
     \b

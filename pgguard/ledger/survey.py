@@ -155,17 +155,29 @@ WITHOUT_FAMILIES: Final = Queries("NULL", "NULL")
 FETCH_EARLIER: Final = f"FETCH ALL {_CURSOR}".encode()
 CLOSE_EARLIER: Final = f"CLOSE {_CURSOR}".encode()
 
+_WRITE_LOCKS: Final = f"""{_MY_LOCKS} AND (locktype {_IS} 'object'
+    OR locktype {_IS} 'relation' AND mode OPERATOR(pg_catalog.<>) 'AccessShareLock')"""
+# For a transaction that may have taken its id by asking for it. A write also keeps a lock or, if it
+# is to a catalog or a large object, shows in the counters.
+USED_XID: Final = f"""SELECT {_HAS_XID} AND (
+    EXISTS (SELECT FROM {_WRITE_LOCKS})
+    OR NOT pg_catalog.current_setting('track_counts')::pg_catalog.bool
+    OR EXISTS (SELECT FROM pg_catalog.pg_class
+        WHERE oid OPERATOR(pg_catalog.<) {_FIRST_USER_OID} AND relkind {_IS} 'r'
+            AND {_counts("oid")} OPERATOR(pg_catalog.<>) '0:0:0'))""".encode()
+
 # A transaction id alone does not tell. A write to a foreign table takes none, and nextval() takes
 # one only when it happens to log the sequence, which no key covers anyway.
-HAS_WRITTEN: Final = f"""
+_HAS_WRITTEN: Final = f"""
     SELECT CASE
         WHEN pg_catalog.bool_or(kind {_IS} 'foreign table') THEN true
         WHEN pg_catalog.bool_or(kind {_IS} 'sequence')
             THEN pg_catalog.bool_or(kind OPERATOR(pg_catalog.<>) 'sequence')
-        ELSE {_HAS_XID} END
+        ELSE %b END
     FROM (
         SELECT COALESCE((pg_catalog.pg_identify_object(
             'pg_catalog.pg_class'::pg_catalog.regclass, relation, 0)).type, 'other') AS kind
-        FROM {_MY_LOCKS} AND (locktype {_IS} 'object'
-            OR locktype {_IS} 'relation' AND mode OPERATOR(pg_catalog.<>) 'AccessShareLock')
+        FROM {_WRITE_LOCKS}
     ) locked""".encode()
+HAS_WRITTEN: Final = _HAS_WRITTEN % _HAS_XID.encode()
+HAS_WRITTEN_BEYOND_XID: Final = _HAS_WRITTEN % (b"(%b)" % USED_XID)

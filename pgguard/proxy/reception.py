@@ -228,7 +228,7 @@ class Reception:
 
 def _login_of(greeting: Greeting, address: str) -> Login:
     names = greeting.user, greeting.database, greeting.application_name
-    return Login(secrets.token_hex(6), *names, address, greeting.settings)
+    return Login(secrets.token_hex(6), *names, address, greeting.settings, greeting.search_path)
 
 
 def _drain_when_grown(relay: Relay) -> None:

@@ -27,6 +27,7 @@ class Runner:
     def __init__(self, dsn: str, unit: Unit, timeout: float) -> None:
         self._connector = Connector(dsn)
         self._unit = unit
+        self._part = unit.parts[0]  # the one last sent
         self._timeout = timeout
         self._session = ""
         self._has_key = unit.is_named  # else the connection's scope will complete it
@@ -83,7 +84,9 @@ class Runner:
                 self._unit = replace(self._unit, key=scoped_key(connection, self._unit.key))
                 self._has_key = True
             connection.execute(self._unit.begin)
-            connection.execute(self._unit.body)
+            for part in self._unit.parts:
+                self._part = part
+                connection.execute(part.sql)
             self._commit_sent = True
             if connection.execute("COMMIT").statusmessage == "COMMIT":
                 outcome = Outcome.COMMITTED
@@ -136,6 +139,6 @@ class Runner:
             "rule": rule,
             "detail": None if rule == Rule.ALREADY_APPLIED.value else fields.message_detail,
             "hint": fields.message_hint,
-            "line": self._unit.line_at(int(position)) if position else None,
+            "line": self._part.line_at(int(position)) if position else None,
         }
         return {name: value for name, value in described.items() if value is not None}

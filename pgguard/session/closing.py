@@ -48,6 +48,14 @@ def no_profile(s: Context) -> Closing:
     return Closing("no profile matches", Error.new("28000", s.dialect.encode(text), fatal=True))
 
 
+def path_pinned(s: Context) -> Closing:
+    text = (
+        "pgguard: the policy has changed, and pins another search_path than this session has set. "
+        f"{errors.now_true(s, None)}"
+    )
+    return Closing("search_path pinned", Error.new("42501", s.dialect.encode(text), fatal=True))
+
+
 def close(s: Context, closing: Closing, can_speak: bool) -> None:
     """Closing the server's connection rolls back everything but a commit already on its way."""
     attempt = s.transaction.attempt

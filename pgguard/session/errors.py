@@ -2,11 +2,15 @@
 
 from typing import Final
 
+from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.refusal import SQLSTATES, Refusal, Rule
+from pgguard.policy.decide.rules import Autocommit
+from pgguard.policy.decide.verdicts import is_routine
 from pgguard.policy.decide.wording import count_of
 from pgguard.session.advice import advise
 from pgguard.session.context import Context
+from pgguard.session.profiles import keys_that_hold_commits
 from pgguard.session.record.attempt import Attempt, Write
 from pgguard.session.record.events import Next
 from pgguard.sql.facts import Kind
@@ -16,7 +20,9 @@ from pgguard.wire.errors import Error
 RECENT_SECONDS: Final = 300.0
 MAX_WRITES_NAMED: Final = 3
 MAX_MESSAGE_CHARACTERS: Final = 2000
+MAX_CAUSE_CHARACTERS: Final = 500
 
+_INVALID_TERMINATION: Final = "2D000"
 _NOTHING_KEPT: Final = "nothing in this transaction was kept"
 _UNKNOWN: Final = "some or all of its changes may have been applied"
 
@@ -29,6 +35,9 @@ def annotate(s: Context, error: Error, revivable: bool) -> bool:
     invites_resend = step is Next.RETRY or (step is Next.FIX and bool(remedy))
     if in_doubt or (invites_resend and _request_has_committed(s)):
         step, remedy = Next.INSPECT, ""
+    if error.sqlstate == _INVALID_TERMINATION and (keys := _keys_behind_wrapper(s)):
+        step, remedy = Next.STOP, wording.commits_in_wrapper(keys)
+    _note_failure(s, error.sqlstate, s.dialect.decode(error.message))
     s.record.error(step)
     if not s.rules.annotates:
         return False
@@ -40,6 +49,22 @@ def annotate(s: Context, error: Error, revivable: bool) -> bool:
         parts.append(f"still committed from earlier: {earlier}")
     error.append(s.dialect.encode(f" [pgguard: {'; '.join(parts)}]"))
     return True
+
+
+def _keys_behind_wrapper(s: Context) -> list[str]:
+    """Why a lone DO or CALL was run in a transaction of pgguard's; empty if it was not."""
+    attempt = s.transaction.attempt
+    if s.block.phase is not Phase.IDLE or attempt.may_have_committed or not s.rules.enforcing:
+        return []
+    if attempt.statement_count != 1 or not attempt.statements[0].may_commit:
+        return []
+    statement = attempt.statements[0]
+    keys = keys_that_hold_commits(s.rules.profile)
+    if s.rules.autocommit is not Autocommit.ALLOW:
+        keys.append("autocommit_writes")
+    if is_routine(s.rules, statement):
+        keys.append("routines")
+    return [*keys, "its idempotency key"] if statement.key else keys
 
 
 def _kept(s: Context, revivable: bool) -> str:
@@ -54,13 +79,18 @@ def _kept(s: Context, revivable: bool) -> str:
 
 def refusal_error(s: Context, refusal: Refusal, *, fenced: bool, fatal: bool) -> Error:
     advice = refusal.advice
-    if s.fence.cause is Rule.ALREADY_APPLIED and _follows_from_fence(s, refusal):
+    is_done = s.fence.cause is Rule.ALREADY_APPLIED and s.block.phase is Phase.FENCED
+    if is_done and _follows_failure(s, refusal):
         advice = "An earlier run has already committed this work, so do not send it again."
     if fatal and is_between_transactions(s):
         advice = "Reconnect."
     if fenced:
         advice = f"Send ROLLBACK first. {advice}"
     happened = refusal.happened[:MAX_MESSAGE_CHARACTERS]
+    if _follows_failure(s, refusal):
+        happened = f"{happened} The first failure was {s.fence.first_failure}"
+    else:
+        _note_failure(s, refusal.rule.value, happened)
     text = f"pgguard[{refusal.rule.value}]: {happened} {now_true(s, refusal.rule)} {advice}"
     error = Error.new(SQLSTATES[refusal.rule], s.dialect.encode(text), fatal=fatal)
     error.set_field(errors.CONSTRAINT, refusal.rule.value.encode())
@@ -71,9 +101,19 @@ def refusal_error(s: Context, refusal: Refusal, *, fenced: bool, fatal: bool) ->
     return error
 
 
-def _follows_from_fence(s: Context, refusal: Refusal) -> bool:
+def _follows_failure(s: Context, refusal: Refusal) -> bool:
     follows = refusal.rule is Rule.TRANSACTION_FAILED or refusal.rule is Rule.NOTHING_COMMITTED
-    return follows and s.block.phase is Phase.FENCED
+    return follows and _has_failed(s)
+
+
+def _has_failed(s: Context) -> bool:
+    return s.block.phase is Phase.FENCED or s.block.phase is Phase.FAILED
+
+
+def _note_failure(s: Context, name: str, message: str) -> None:
+    """Many libraries clean up after an error, and show only the last one that they get."""
+    if not _has_failed(s):
+        s.fence.note_first_failure(f"{name}: {message[:MAX_CAUSE_CHARACTERS].rstrip('.')}.")
 
 
 def is_between_transactions(s: Context) -> bool:

@@ -5,7 +5,7 @@ from pkgutil import iter_modules
 from typing import Final
 
 from pgguard.policy.decide.rules import Coverage, Rules
-from pgguard.policy.file.model import Profile
+from pgguard.policy.file.model import Profile, file_key
 from pgguard.session import guards
 from pgguard.session.guards.base import Guard
 
@@ -17,6 +17,16 @@ def _find_guards() -> list[type[Guard]]:
 
 
 GUARDS: Final = _find_guards()
+
+
+def keys_that_hold_commits(profile: Profile) -> list[str]:
+    """The profile's keys that, each by itself, make some guard watch every write's commit."""
+    keys: list[str] = []
+    for name in sorted(profile.model_fields_set):
+        alone = Profile(name=profile.name).model_copy(update={name: getattr(profile, name)})
+        if any(guard.coverage(alone) >= Coverage.WRITES for guard in GUARDS):
+            keys.append(file_key(name))
+    return keys
 
 
 class CompiledProfile(Rules):

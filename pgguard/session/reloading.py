@@ -1,6 +1,7 @@
 """When a session takes a reloaded policy: at each new transaction, and each fenced request."""
 
 from pgguard.policy.decide.block import Phase, Wrapper
+from pgguard.policy.decide.pins import other_search_path
 from pgguard.session import closing
 from pgguard.session.context import Context
 from pgguard.sql.facts import Control
@@ -19,9 +20,19 @@ def follow_policy(s: Context, mid_query: bool) -> None:
     rules = s.services.rules_for(s.record.vitals.login)
     if rules is None:
         raise closing.no_profile(s)
+    if rules.enforcing and _contradicts(s, rules.profile.search_path):
+        raise closing.path_pinned(s)
     # Observing would let the rest of a failed unit, or of a Query in pieces, commit by itself.
     if rules.enforcing or not (is_fenced or mid_query):
         s.adopt(rules)
+
+
+def _contradicts(s: Context, pinned: tuple[str, ...] | None) -> bool:
+    """Whether bare names would silently stop meaning what the client asked for."""
+    chosen = s.settings.search_path
+    if chosen is None:
+        chosen = s.record.vitals.login.search_path
+    return bool(pinned and chosen is not None and other_search_path(pinned, (chosen,)))
 
 
 def _has_begun(s: Context) -> bool:

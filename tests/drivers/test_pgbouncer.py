@@ -223,3 +223,26 @@ def test_a_timeout_cancels_through_the_pool(db, pooled, session):
         send("INSERT INTO t SELECT 1 FROM pg_sleep(60)")
     wait_until(lambda: set(db.sessions()) <= {"idle"}, "the statement to end")
     assert db.ids() == []
+
+
+def test_pinned_settings_follow_the_client_and_stay_on_no_server(
+    db, pooled, session, pgbouncer_port
+):
+    db.execute("CREATE SCHEMA shop AUTHORIZATION agent CREATE TABLE t (id int)")
+    send = session(pooled(search_path=["shop"], lock_timeout="7s", autocommit_writes="allow"))
+    for number in range(SERVER_CONNECTIONS):
+        send(f"INSERT INTO t VALUES ({number})")
+        in_transaction(send, "RESET ALL", f"INSERT INTO t VALUES ({number})")
+        send(f"DO $$ BEGIN COMMIT; INSERT INTO t VALUES ({number}); END $$")
+        send("CREATE INDEX CONCURRENTLY ON t (id)")
+        with pytest.raises(psycopg.errors.UndefinedTable):
+            send("VACUUM accounts")
+        assert send("SHOW lock_timeout") == [("7s",)]
+    assert (db.value("SELECT count(*) FROM shop.t"), db.ids()) == (3 * SERVER_CONNECTIONS, [])
+    assert (
+        db.value("SELECT count(*) FROM pg_indexes WHERE schemaname = 'shop'") == SERVER_CONNECTIONS
+    )
+    other = Endpoint(db, pgbouncer_port).connect()
+    left = "SELECT current_setting('search_path'), current_setting('lock_timeout')"
+    for _ in range(SERVER_CONNECTIONS):
+        assert other.execute(left, prepare=False).fetchone() == ('"$user", public', "0")

@@ -10,7 +10,7 @@ from support import incident
 def unit(tmp_path):
     def read(content, key=None):
         (tmp_path / "job.sql").write_bytes(content)
-        with (tmp_path / "job.sql").open(encoding="utf-8-sig") as file:
+        with (tmp_path / "job.sql").open("rb") as file:
             return read_unit(file, key)
 
     return read
@@ -61,5 +61,6 @@ def test_an_outer_transaction_gives_its_modes_and_key(unit):
     content = b"BEGIN ISOLATION LEVEL SERIALIZABLE /* pgguard key='k' */;\nDELETE FROM t;\nCOMMIT;"
     found = unit(content)
     assert found.begin.startswith("BEGIN ISOLATION LEVEL SERIALIZABLE -- pgguard key='k' digest=")
-    assert found.body.strip() == "DELETE FROM t;"
-    assert found.line_at(found.body.index("DELETE") + 1) == 2
+    (part,) = found.parts
+    assert part.sql.strip() == "DELETE FROM t;"
+    assert part.line_at(part.sql.index("DELETE") + 1) == 2

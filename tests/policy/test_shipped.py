@@ -13,13 +13,22 @@ from pgguard.policy.file.model import Check, Profile
 from pgguard.policy.file.schema import json_schema
 from pgguard.policy.file.values import spell
 from pgguard.policy.review.warnings import find_warnings
+from pgguard.session.record.events import Observer
+from pgguard.session.services import Services
+from support.clocked import Clocked
 from support.wire import connect
 
 ROOT = Path(__file__).parents[2]
 CONFIG = ROOT / "config"
 REFERENCE = ROOT / "docs" / "policy.md"
 # Each shipped policy, with the keys that `pgguard policy check` rightly warns of.
-WARNINGS = {"analyst": [], "writer": [], "migrations": ["autocommit_writes"], "observe": ["mode"]}
+WARNINGS = {
+    "analyst": [],
+    "writer": [],
+    "migrations": ["autocommit_writes"],
+    "observe": ["mode"],
+    "dbt": ["autocommit_writes", "phantom_transactions"],
+}
 
 
 def shipped(name):
@@ -77,7 +86,9 @@ def test_the_writer_makes_a_whole_transfer_once(db, guard):
     debit = "UPDATE public.accounts SET balance = balance - 100 WHERE id = 1"
     credit = "UPDATE public.accounts SET balance = balance + 100 WHERE id = 2"
     record = "INSERT INTO public.transfers SELECT max(id) + 1, 1, 2, 100 FROM public.transfers"
-    with connect(guard(shipped("writer")).dsn) as client:
+    policy, start, examples = shipped("writer").partition("# [[profile.check]]")
+    with_checks = policy + re.sub(r"(?m)^# ?", "", start + examples)
+    with connect(guard(with_checks).dsn) as client:
         assert client.sql(debit).rule == "write_outside_transaction"
         assert client.sql("BEGIN", debit, record, "COMMIT").rule == "check_failed"
         assert client.sql("BEGIN", debit, credit, "COMMIT").rule == "check_failed"
@@ -104,3 +115,44 @@ def test_the_roll_out_counts_what_it_lets_through(db, guard):
     assert (db.ids(), db.column("SELECT id FROM orders")) == ([1], [])
     for rule in ("write_outside_transaction", "missing_where"):
         assert proxy.metric("pgguard_refusals_total", rule=rule, mode="observe") == 1
+
+
+@pytest.mark.parametrize("name", WARNINGS)
+def test_no_shipped_policy_names_a_table_of_the_demo(name):
+    (profile,) = load(CONFIG / f"{name}.toml").profiles
+    assert not re.search("accounts|transfers|orders|credits", profile.model_dump_json())
+
+
+def test_the_writer_takes_bare_names_in_any_database(db, guard):
+    db.install_ledger()
+    db.execute("DROP TABLE accounts, transfers, orders, credits")
+    with connect(guard(shipped("writer")).dsn, extended=True) as client:
+        client.each("BEGIN", "INSERT INTO t VALUES (1)", "COMMIT")
+        assert client.sql("DELETE FROM t WHERE id = 1").rule == "write_outside_transaction"
+    assert db.ids() == [1]
+
+
+@pytest.mark.parametrize("extended", [False, True])
+def test_the_migration_runner_sends_a_file_whole_with_no_begin(db, guard, extended):
+    db.install_ledger()
+    file = ["CREATE TABLE notes (id int)", "CREATE INDEX ON notes (id)", "INSERT INTO t VALUES (1)"]
+    with connect(guard(shipped("migrations")).dsn, extended=extended) as client:
+        assert client.sql(*file, "SELECT 1 / 0").sqlstate == "22012"
+        client.sql(*file).ok()
+    assert db.value("SELECT count(*) FROM pg_indexes WHERE tablename = 'notes'") == 1
+    assert db.ids() == [1]
+
+
+def test_the_migration_runner_keeps_its_lock_while_another_connection_works(db):
+    holder = Clocked(db, Services(load(CONFIG / "migrations.toml"), Observer()))
+    holder.each("BEGIN", "SELECT pg_advisory_xact_lock(7)")
+    assert not holder.advance(24 * 3600).errors
+    assert db.value("SELECT pg_try_advisory_lock(7)") is False
+    holder.each("COMMIT")
+    holder.close()
+
+
+@pytest.mark.parametrize("name", ["dbt", "analyst"])
+def test_dbt_may_repeat_its_begin(guard, name):
+    with connect(guard(shipped(name)).dsn) as client:
+        assert client.each("BEGIN", "BEGIN", "COMMIT").tags == ["COMMIT"]

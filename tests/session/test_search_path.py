@@ -3,6 +3,7 @@
 import pytest
 from session.common import failed, refused, transact
 
+from pgguard.demo.distance import DistantLink
 from support.wire import Bind, Describe, Execute, LoginError, Parse, Sync, X, dial
 
 PINNED = {"search_path": ["shop"], "tables": ["shop.*"]}
@@ -144,3 +145,27 @@ def test_observing_judges_by_the_path_and_sets_nothing(guard):
     proxy = guard(**PINNED, mode="observe")
     assert dial(proxy, options="-c search_path=hr").sql(WHERE).value == "hr"
     assert proxy.metric("pgguard_refusals_total") == 0
+
+
+@pytest.mark.parametrize("keys", [{}, {"allow": ["read"]}, {"max_rows_changed": 5}], ids=str)
+def test_a_pin_costs_a_read_no_round_trip(db, guard, connect, keys):
+    with DistantLink(db.server.port) as link:
+        client = connect(guard(**PINNED, **keys, lock_timeout="1m", upstream=link.url))
+        assert link.count(lambda: client.sql(WHERE).ok()) == 1
+        client.each("BEGIN")
+        assert link.count(lambda: client.sql(WHERE).ok()) == 1
+        client.close()
+
+
+def test_a_reload_closes_only_the_sessions_that_chose_another_path(guard):
+    proxy = guard()
+    plain, same, by_set = dial(proxy), dial(proxy), dial(proxy)
+    by_dsn = dial(proxy, options="-c search_path=hr")
+    same.each("SET search_path = shop")
+    by_set.each("SET search_path = hr")
+    proxy.reload(**PINNED)
+    assert [plain.sql(WHERE).value, same.sql(WHERE).value] == ["shop", "shop"]
+    for client in by_set, by_dsn:
+        reply = client.sql(WHERE)
+        assert reply.closed
+        assert "pins another search_path" in reply.error.message

@@ -58,6 +58,13 @@ def needs_block(statement: Statement) -> Refusal:
     )
 
 
+def commits_in_wrapper(keys: list[str]) -> str:
+    return (
+        "it cannot COMMIT or ROLLBACK inside, because pgguard wraps it in a transaction of its own "
+        f"for the sake of {', '.join(keys)}; it needs a login whose profile does without that"
+    )
+
+
 def setting_before_begin() -> Refusal:
     return Refusal(
         Rule.WRITE_OUTSIDE_TRANSACTION,

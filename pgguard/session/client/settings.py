@@ -3,6 +3,7 @@
 from typing import Final
 
 from pgguard.sql.facts import Kind, Setting, Statement
+from pgguard.sql.settings import ALL, SEARCH_PATH
 
 MAX_CUSTOM_SETTINGS: Final = 1000
 
@@ -12,12 +13,18 @@ class CustomSettings:
         self.names: set[str] = set()
         self.overflowed = False
         self.changes = 0  # counts the statements that may have changed any setting
+        self.search_path: str | None = None  # the latest that it set for the session
         self._add(at_login)
 
     def note_statement(self, statement: Statement) -> None:
         if statement.setting is not Setting.NONE:
             self.changes += 1
             self._add(statement.settings)
+            if statement.setting is Setting.LASTING:
+                if statement.search_paths:
+                    self.search_path = statement.search_paths[-1]
+                elif SEARCH_PATH in statement.settings or ALL in statement.settings:
+                    self.search_path = None
         elif statement.may_write and statement.kind is Kind.READ:
             self.changes += 1
 

@@ -41,6 +41,8 @@ class Writes(Guard):
         if block.writing is not Writing.POSSIBLE or holds_marker:
             return
         written = Own(survey.HAS_WRITTEN)
+        if attempt.may_have_asked_for_xid():
+            written = Own(survey.HAS_WRITTEN_BEYOND_XID)
         yield [written]
         if written.value() == b"f" and attempt.write_count and not attempt.changed_rows:
             attempt.wrote_nothing()

@@ -13,6 +13,7 @@ from pgguard.sql.facts import Kind, Statement
 RECEIPT_VERSION: Final = 2
 MAX_LISTED_WRITES: Final = 100
 MAX_LISTED_STATEMENTS: Final = 20
+_TAKE_XID: Final = ("txid_current", "pg_current_xact_id")
 
 
 class Outcome(StrEnum):
@@ -101,6 +102,13 @@ class Attempt:
 
     def has_listed(self, statement: Statement) -> bool:
         return statement is self._latest or any(each is statement for each in self.statements)
+
+    def may_have_asked_for_xid(self) -> bool:
+        if self.statement_count > len(self.statements):
+            return True
+        return any(
+            each.name in _TAKE_XID for listed in self.statements for each in listed.functions
+        )
 
     def note_writing(self) -> None:
         self.writing = True

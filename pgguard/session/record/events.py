@@ -86,6 +86,7 @@ class Login:
         application_name: str,
         address: str,
         settings: tuple[str, ...] = (),
+        search_path: str | None = None,
     ) -> None:
         self.session_id = session_id
         self.user = user
@@ -93,6 +94,7 @@ class Login:
         self.application_name = application_name
         self.address = address
         self.settings = settings  # the names of those in its startup packet
+        self.search_path = search_path  # if the packet gave one
         self.backend_pid = 0  # as the cancel key has it, which a pooler makes up
 
     def take_cancel_key(self, key: bytes) -> None:

@@ -17,9 +17,14 @@ def before(s: Context, statement: Statement) -> None:
     if request.crowded:
         release_if_shared(s)
     elif not request.has_read_savepoint and s.block.phase is Phase.OPEN:
-        if statement.kind is Kind.READ and statement.plain:
+        if statement.kind is Kind.READ and statement.plain and not _exports(statement):
             request.set_read_savepoint(True)
             s.server.send_own(Own(_SET))
+
+
+def _exports(statement: Statement) -> bool:
+    """Postgres exports no snapshot from inside a savepoint."""
+    return any(each.name == "pg_export_snapshot" for each in statement.functions)
 
 
 def release_if_shared(s: Context) -> None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
+from pgguard.proxy.allocator import return_large_blocks
 from pgguard.sql.analysis import analyze, guess
 from pgguard.sql.facts import Dialect, Problem, Script
 
@@ -21,6 +22,7 @@ _BACKGROUND_NICENESS = 10
 
 def _work(pipe: Connection, niceness: int) -> None:
     os.nice(niceness)
+    return_large_blocks()
     # A signal to the whole group is meant for the proxy, which still needs this while it drains.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)

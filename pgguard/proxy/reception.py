@@ -26,6 +26,7 @@ from pgguard.proxy.greeting import (
 )
 from pgguard.proxy.login import LoginExchange, Welcome
 from pgguard.proxy.relay import Errands, Relay
+from pgguard.proxy.room import Room
 from pgguard.proxy.settings import Settings
 from pgguard.proxy.upstream import Upstream
 from pgguard.proxy.upstreams import Upstreams
@@ -61,6 +62,7 @@ class Reception:
         self._by_cancel_key: dict[bytes, Relay] = {}
         self._upstream_of: dict[Relay, Upstream] = {}
         self._gate = Gate()
+        self._room = Room()
         self._draining = False
         # A closed session's socket stays open while the last of its replies go out.
         self._client_sockets: WeakSet[socket.socket] = WeakSet()
@@ -189,7 +191,12 @@ class Reception:
             partial(self._on_closed, welcome.cancel_key),
         )
         relay = Relay(
-            asyncio.get_running_loop(), session, client.release(), server.release(), errands
+            asyncio.get_running_loop(),
+            session,
+            client.release(),
+            server.release(),
+            errands,
+            self._room,
         )
         self.relays.add(relay)
         self._by_cancel_key[welcome.cancel_key] = relay

@@ -7,6 +7,7 @@ from typing import Final
 
 from pgguard.proxy import clock
 from pgguard.proxy.link import HIGH_WATER_BYTES, Link
+from pgguard.proxy.room import Claim, Room
 from pgguard.session.machine import Session
 from pgguard.session.timers import NEVER
 from pgguard.sql.facts import Dialect, Script
@@ -36,6 +37,7 @@ class Relay:
         client: socket.socket,
         server: socket.socket,
         errands: Errands,
+        room: Room,
     ) -> None:
         self.session = session
         self._loop = loop
@@ -44,6 +46,10 @@ class Relay:
         self._server = Link(loop, server, self._on_server_readable, self._on_drained)
         self._alarm: TimerHandle | None = None
         self._alarm_at = NEVER
+        self._room = room
+        self._claim: Claim | None = None
+        self._has_room = False
+        self._analysing = False
         self._turn_booked = False
         self._finished = False
 
@@ -113,7 +119,21 @@ class Relay:
         self._pump()
 
     def _on_analysed(self, script: Script) -> None:
+        self._analysing = False
+        if self._finished:
+            self._give_up_room()
         self.session.analysed(script, clock.now())
+        self._pump()
+
+    def _on_room(self, given: bool) -> None:
+        self._has_room = given
+        if not given:
+            self._claim = None
+        self.session.room_given(given, clock.now())
+        self._pump()
+
+    def _on_too_slow(self) -> None:
+        self.session.sent_too_slowly(clock.now())
         self._pump()
 
     def _on_cancel_sent(self) -> None:
@@ -137,20 +157,44 @@ class Relay:
             return
         text = session.take_long_text()
         if text is not None:
+            self._analysing = True
             self._errands.analyse(text, session.dialect(), self._on_analysed)
         client_is_full = client.is_full()
         paused = client_is_full or server.is_full()
-        session.set_paused(paused)
+        wanted = session.wants_room()
+        if wanted or self._claim is not None:
+            self._follow_room(wanted)
+        session.set_paused(paused or wanted > 0)
         if session.wants_turn() and not paused and not self._turn_booked:
             self._turn_booked = True
             self._loop.call_soon(self._on_turn)
         client.set_reading(
-            not paused and not client.broken and session.wants_input(HIGH_WATER_BYTES)
+            not paused
+            and not wanted
+            and not client.broken
+            and session.wants_input(HIGH_WATER_BYTES)
         )
         server.set_reading(not client_is_full)
         deadline = session.deadline()
         if deadline < self._alarm_at:
             self._set_alarm(deadline)
+
+    def _follow_room(self, wanted: int) -> None:
+        claim = self._claim
+        if claim is not None and self._has_room:
+            claim.note_missing(self.session.unread_of_large())
+            if not self._server.backlog_bytes and not self.session.needs_its_room():
+                self._give_up_room()
+        if wanted and self._claim is None:
+            began = self.session.transaction_began(clock.now())
+            self._claim = claim = Claim(wanted, began, self._on_room, self._on_too_slow)
+            self._room.ask(claim)
+
+    def _give_up_room(self) -> None:
+        if self._claim is not None:
+            self._room.leave(self._claim)
+        self._claim = None
+        self._has_room = False
 
     def _set_alarm(self, deadline: float) -> None:
         """An alarm that rings early does no harm, so it is moved only to make it sooner."""
@@ -165,6 +209,8 @@ class Relay:
         if self._alarm is not None:
             self._alarm.cancel()
             self._alarm = None
+        if not self._analysing:  # else the text lives on, in a worker's queue
+            self._give_up_room()
         self._server.close(False)
         self._client.close(True)
         self._errands.closed(self)

@@ -12,6 +12,7 @@ import structlog
 from pgguard import __version__
 from pgguard.policy.file.loading import PolicyError, load
 from pgguard.proxy import clock
+from pgguard.proxy.allocator import return_large_blocks
 from pgguard.proxy.listener import Listener
 from pgguard.proxy.reception import Reception
 from pgguard.proxy.resets import keep_sweeping
@@ -56,6 +57,7 @@ class Proxy:
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGINT, self._stop)
         _raise_descriptor_limit()
+        return_large_blocks()
         try:
             metrics = await self._start_metrics()
             self._telemetry.policy_loaded(self._policy)

@@ -17,6 +17,7 @@ from pgguard.session.flow import Closing, upstream_lost
 from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.attempt import MAX_LISTED_STATEMENTS
 from pgguard.session.record.events import Activity, Glimpse, Login
+from pgguard.session.server.queue import Run
 from pgguard.session.server.replies import Replies
 from pgguard.session.services import Services
 from pgguard.session.transaction.in_flight import commit_in_flight, running
@@ -25,6 +26,7 @@ from pgguard.sql.facts import Dialect, Script
 from pgguard.wire import backend
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import ProtocolError
+from pgguard.wire.inbox import LARGE_MESSAGE_BYTES
 
 _VERSION: Final = backend.parameter_status(b"pgguard.version", __version__.encode())
 
@@ -93,6 +95,8 @@ class Session:
     def client_cancelled(self, now: float) -> None:
         """Stops the request wherever it is: on the server, or still in pgguard's hands."""
         s = self.context
+        if s.client.awaits_room():
+            s.client.cancel_unread()
         is_waiting = s.client.awaited and s.server.queue.head is None
         if self.closed or not s.request.started or is_waiting or s.request.failure is not None:
             return
@@ -142,6 +146,16 @@ class Session:
     def buffer_drained(self, now: float) -> None:
         """While a buffer was full the client was not being read, so the silence was not its own."""
         self.context.client.hear(now)
+
+    def room_given(self, given: bool, now: float) -> None:
+        """The answer to `wants_room`. Without room, the message is refused."""
+        self.context.inbox.admit(given)
+        self.context.client.hear(now)
+        self.resume(now)
+
+    def sent_too_slowly(self, now: float) -> None:
+        self.context.clock.set(now)
+        self._fail(ProtocolError("a large message arrived too slowly, while others waited for it"))
 
     def tick(self, now: float) -> None:
         if self.closed:
@@ -196,6 +210,25 @@ class Session:
     def wants_turn(self) -> bool:
         """If true, call `resume` once other sessions have run."""
         return self.context.clock.wants_turn
+
+    def wants_room(self) -> int:
+        """If not 0, the size of a large message. Read no more of it before `room_given`."""
+        return self.context.client.awaits_room()
+
+    def unread_of_large(self) -> int:
+        """How much of the message that was given room is still to come."""
+        return self.context.inbox.missing()
+
+    def needs_its_room(self) -> bool:
+        s = self.context
+        if s.inbox.admitted or s.client.handling_large:
+            return True
+        owed = s.server.queue.waiting()
+        return any(isinstance(each, Run) and len(each.text) > LARGE_MESSAGE_BYTES for each in owed)
+
+    def transaction_began(self, otherwise: float) -> float:
+        attempt = self.context.transaction.attempt
+        return attempt.started if attempt.statement_count else otherwise
 
     def wants_input(self, buffer_bytes: int) -> bool:
         client = self.context.client

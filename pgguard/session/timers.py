@@ -64,7 +64,7 @@ def _can_expire(s: Context) -> bool:
 
 def _idle_deadline(s: Context) -> float:
     if s.rules.idle_timeout and _can_expire(s) and _is_idle(s) and _holds_transaction(s):
-        return s.client.heard_at + s.rules.idle_timeout
+        return NEVER if s.client.awaits_room() else s.client.heard_at + s.rules.idle_timeout
     return NEVER
 
 

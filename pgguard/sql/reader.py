@@ -3,7 +3,7 @@
 from typing import Final
 
 from pgguard.sql.analysis import analyze_shallow, oversize
-from pgguard.sql.facts import NEWEST_VERSION, OLDEST_VERSION, Dialect, Script
+from pgguard.sql.facts import NEWEST_VERSION, OLDEST_VERSION, Dialect, Problem, Script
 from pgguard.sql.guessing import guess_from_head
 from pgguard.sql.keys import split_leading_key, with_key
 from pgguard.sql.limits import MAX_SQL_BYTES
@@ -16,6 +16,7 @@ INLINE_BYTES: Final = 16 * 1024
 INLINE_SEMICOLONS: Final = 128
 
 CACHE_BYTES: Final = 16 * 1024 * 1024
+_NO_ROOM: Final = Problem(True, "it waited too long behind the large statements of other sessions")
 _STATEMENT_BYTES: Final = 1_000
 _NAME_BYTES: Final = 400
 _BACKSLASH: Final = 0x5C  # `in` finds a number far sooner than it does bytes
@@ -27,8 +28,8 @@ def is_sensitive(text: bytes) -> bool:
 
 
 def too_large(head: bytes, size: int) -> Script:
-    """The Script of a text past MAX_SQL_BYTES, of which only the head was kept."""
-    return guess_from_head(head, oversize(size))
+    """The Script of a text of which only the head was kept, for its size or for want of room."""
+    return guess_from_head(head, oversize(size) if size > MAX_SQL_BYTES else _NO_ROOM)
 
 
 def _in_dialect(text: bytes, dialect: Dialect) -> tuple[bytes, str, bool]:

@@ -7,6 +7,8 @@ from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size, skip_fr
 
 MAX_SMALL_MESSAGE_BYTES: Final = 10_005  # as in Postgres, for messages that hold only names
 STREAMED_HEAD_BYTES: Final = 32_768
+# Of a message that is read whole, this much may arrive before it needs to be admitted.
+LARGE_MESSAGE_BYTES: Final = 256 * 1024
 NO_MESSAGE: Final = 0
 
 
@@ -20,6 +22,8 @@ class Inbox:
         self._later = bytearray()  # joined to _data only once a message is complete
         self._head_size = 0
         self._size = 0
+        self._turned_away = False
+        self.admitted = False  # the next message, which is large
         self.remaining = 0  # bytes of the last message taken that are still to come
 
     def feed(self, chunk: bytes) -> None:
@@ -43,9 +47,32 @@ class Inbox:
         head_size = self._head_size = self._head_size_for(tag, size)
         return tag if position + head_size <= len(data) or self._has(head_size) else NO_MESSAGE
 
+    def awaits_admission(self) -> int:
+        """The size of the next message, if `peek` is waiting for more of it than may arrive."""
+        if self._head_size <= LARGE_MESSAGE_BYTES or self.admitted:
+            return 0
+        return self._head_size if LARGE_MESSAGE_BYTES <= self.buffered() < self._head_size else 0
+
+    def missing(self) -> int:
+        """How much of an admitted message is still to come."""
+        return max(self._head_size - self.buffered(), 0) if self.admitted else 0
+
+    def admit(self, admitted: bool) -> None:
+        """A message that is not admitted is given as a head and a remainder."""
+        if self.awaits_admission():
+            self.admitted = admitted
+            self._turned_away = not admitted
+            self.peek()
+
     def take(self) -> bytes:
         self.remaining = self._size - self._head_size
-        return self._cut(self._head_size)
+        message = self._cut(self._head_size)
+        if self._size > LARGE_MESSAGE_BYTES:
+            self.admitted = self._turned_away = False
+            self._head_size = 0
+            self._data = self._data[self._position :]  # or what follows would keep it all alive
+            self._position = 0
+        return message
 
     def take_rest(self) -> bytes:
         self._has(1)
@@ -62,7 +89,8 @@ class Inbox:
 
     def _head_size_for(self, tag: int, size: int) -> int:
         if tag == tags.QUERY or tag == tags.PARSE:
-            return size if size <= self._max_whole_bytes else STREAMED_HEAD_BYTES
+            is_whole = size <= self._max_whole_bytes and not self._turned_away
+            return size if is_whole else STREAMED_HEAD_BYTES
         if tag == tags.BIND or tag == tags.FUNCTION_CALL:
             return min(size, STREAMED_HEAD_BYTES)
         if (

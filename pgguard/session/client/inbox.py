@@ -13,6 +13,8 @@ class ClientInput:
         self.awaited = False  # the session is waiting for the client's next message
         self.paused = False  # the client is not being read, so it is not the slow one
         self.finished = False  # it will send no more
+        self.handling_large = False  # it is still deciding or sending a large message
+        self._cancelled_unread = False
         # SQL too large to analyse without stalling other sessions, and then its facts.
         self._long_text: bytes | None = None
         self._script: Script | None = None
@@ -25,6 +27,23 @@ class ClientInput:
 
     def set_paused(self, paused: bool) -> None:
         self.paused = paused
+
+    def awaits_room(self) -> int:
+        """The size of a large message that is left unread until the proxy has room for it."""
+        return self.inbox.awaits_admission() if self.awaited else 0
+
+    def cancel_unread(self) -> None:
+        self._cancelled_unread = True
+
+    def start_large(self) -> bool:
+        """Whether the client cancelled it while it waited for room."""
+        cancelled = self._cancelled_unread
+        self._cancelled_unread = False
+        self.handling_large = True
+        return cancelled
+
+    def end_large(self) -> None:
+        self.handling_large = False
 
     def finish(self) -> None:
         self.finished = True

@@ -14,7 +14,7 @@ from pgguard.session.transaction import pins, read_savepoint, recovery
 from pgguard.session.transaction.commit import commit_wrapper
 from pgguard.session.transaction.lifecycle import Then, end_transaction
 from pgguard.wire import backend, tags
-from pgguard.wire.inbox import NO_MESSAGE
+from pgguard.wire.inbox import LARGE_MESSAGE_BYTES, NO_MESSAGE
 
 READY_IDLE: Final = backend.ReadyForQuery.build(status=b"I")
 _READY_IN_TRANSACTION: Final = backend.ReadyForQuery.build(status=b"T")
@@ -56,6 +56,9 @@ def serve(s: Context) -> Steps:
             request.start(s.clock.now)
         # After an error the server would discard a Query too, so it does not end the request.
         ends_request = tag == tags.SYNC or (is_query and request.failure is None)
+        is_large = len(message) + inbox.remaining > LARGE_MESSAGE_BYTES
+        if is_large and s.client.start_large():
+            request.set_cancelled(True)
         if is_query:
             yield from simple.on_query(s, tag, message)
         elif tag == tags.BIND:
@@ -75,6 +78,9 @@ def serve(s: Context) -> Steps:
         elif tag == tags.TERMINATE:
             yield from drain(s)
             raise Closing("client disconnected")
+        if is_large:
+            message = b""  # or it would be kept until the next one
+            s.client.end_large()
         if ends_request:
             if s.block.wrapper is not Wrapper.NONE or request.has_read_savepoint:
                 yield from _close_own_scopes(s)

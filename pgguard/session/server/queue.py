@@ -57,7 +57,7 @@ class Run(Expected):
         self.index = 0  # of the statement now running
         self._rows = 0
         self._bytes = 0
-        # For a piece of a Query: the whole text, and where in it the piece starts.
+        # For a later piece of a Query: the whole text, and where in it the piece starts.
         self.text = b""
         self.offset = 0
 
@@ -81,7 +81,7 @@ class Run(Expected):
         self.accounted = True
 
     def locate(self, text: bytes, offset: int) -> None:
-        self.text = text
+        self.text = text if offset else b""
         self.offset = offset
 
 

@@ -17,6 +17,7 @@ from bench.workloads import rows_of
 SENDERS = 100
 STATEMENT_BYTES = 15 * MB
 SAMPLE_SECONDS = 0.02
+READS_A_SECOND = 100  # few enough for one client on a machine that the senders saturate
 
 
 def crowd(rig: Rig) -> str:
@@ -34,7 +35,11 @@ def crowd(rig: Rig) -> str:
         connections = [stack.enter_context(target.connect()) for _ in range(senders)]
         family = Family(target.pid)
         before = peak = family.resident_bytes()
-        with probing(rig, target) as latencies, ThreadPoolExecutor(senders) as threads:
+        with (
+            probing(rig, rig.server.dsn(NAME, NAME), READS_A_SECOND) as direct,
+            probing(rig, target.dsn, READS_A_SECOND) as latencies,
+            ThreadPoolExecutor(senders) as threads,
+        ):
             started = time.perf_counter()
             sent = [threads.submit(send, connection) for connection in connections]
             while wait(sent, SAMPLE_SECONDS).not_done:
@@ -51,6 +56,7 @@ def crowd(rig: Rig) -> str:
             ", ".join(f"{each / MB:,.0f} MB" for each in (before, peak, after)),
         ],
         ["Small reads meanwhile: median, 99th percentile and worst", ", ".join(latencies)],
+        ["The same, straight to the server", ", ".join(direct)],
     ]
     errors = {str(each.exception()).splitlines()[0] for each in sent if each.exception()}
     rows += [["Error", error] for error in sorted(errors)]

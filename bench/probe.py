@@ -3,10 +3,12 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import quantiles
+from tempfile import mkdtemp
 
 from bench.report import duration
-from bench.rig import Rig, Target
+from bench.rig import Rig
 from bench.workloads import SELECT_ONLY
 from pgguard.demo.processes import Child, LaunchError, wait_for
 
@@ -15,27 +17,26 @@ LONGEST_SECONDS = 3_600
 
 
 @contextmanager
-def probing(rig: Rig, target: Target) -> Iterator[list[str]]:
+def probing(rig: Rig, dsn: str, rate: int = PROBES_A_SECOND) -> Iterator[list[str]]:
     """Sends reads on a schedule. Afterwards the list holds their median, 99th centile and worst."""
-    output = rig.folder / "probe-output"
-    output.write_text("")
+    folder = Path(mkdtemp(dir=rig.folder))
+    output = folder / "output"
     command = [str(rig.server.binaries / "pgbench"), SELECT_ONLY, "--no-vacuum", "--log"]
-    command += [f"--rate={PROBES_A_SECOND}", f"--time={LONGEST_SECONDS}", "--progress=1"]
-    command += [f"--log-prefix={rig.folder / 'probe'}", target.dsn]
+    command += [f"--rate={rate}", f"--time={LONGEST_SECONDS}", "--progress=1"]
+    command += [f"--log-prefix={folder / 'probe'}", dsn]
     pgbench = Child(command, output, signal.SIGKILL)
     figures: list[str] = []
     try:
         wait_for(lambda: "progress" in output.read_text() or not pgbench.running, "pgbench")
-        (log,) = rig.folder.glob("probe.*")
         yield figures
     finally:
         status = pgbench.stop(signal.SIGALRM)  # which tells it that its time is up
     if status != 0:
         raise LaunchError(f"pgbench failed:\n{output.read_text()[-2000:]}")
     # The reads of the first second came before the block began.
+    (log,) = folder.glob("probe.*")
     lines = log.read_text().splitlines()
-    lines = lines[min(PROBES_A_SECOND, len(lines) - 2) :]
-    log.unlink()
+    lines = lines[min(rate, len(lines) - 2) :]
     latencies = [int(line.split()[2]) / 1e6 for line in lines]
     percentiles = quantiles(latencies, n=100, method="inclusive")
     figures += [duration(each) for each in (percentiles[49], percentiles[98], max(latencies))]

@@ -99,7 +99,7 @@ def scaling(rig: Rig) -> str:
 
 
 def _probe(rig: Rig, target: Target) -> list[str]:
-    with probing(rig, target) as latencies:
+    with probing(rig, target.dsn) as latencies:
         time.sleep(STALL_SECONDS_FACTOR * rig.seconds)
     return latencies
 

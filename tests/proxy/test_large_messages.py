@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from session.common import refused
 
 from support import wait_until
+from support.clocked import clocked
 from support.wire import Parse, Q, Sync, dial
 
 MB = 1_000_000
@@ -111,3 +113,17 @@ def test_silent_senders_lose_their_room_to_a_waiter(db, guard, threads):
         threads.submit(client.send, message[:400_000]).result()
     assert dial(proxy).run(message).value == "1"
     assert "too slowly" in silent[0].read_to_end().error.message
+
+
+@pytest.mark.parametrize("form", [Q, lambda sql: Parse(sql) + Sync], ids=["query", "parse"])
+def test_a_message_that_gets_no_room_is_refused_and_the_session_goes_on(db, form):
+    client = clocked(db)
+    client.each("BEGIN", "INSERT INTO t VALUES (1)")
+    message = form(large("INSERT INTO t VALUES (2)", MB))
+    client.send(message[:400_000])
+    assert client.session.wants_room() > MB
+    client.session.room_given(False, client.now)
+    client.send(message[400_000:])
+    assert "waited too long" in refused(client.read(), "too_large").message
+    client.each("ROLLBACK", "BEGIN", "INSERT INTO t VALUES (3)", "COMMIT")
+    assert db.ids() == [3]

@@ -66,7 +66,7 @@ def _analyze(text: bytes, dialect: Dialect, deep: bool, shape: bytes | None) -> 
     except TooLargeError as excess:
         problem = Problem(True, str(excess))
     except UnreadableError as error:
-        problem = Problem(False, *error.args)
+        problem = Problem(False, error.args[0], error.args[1])
     except (LookupError, TypeError, ValueError, AttributeError):
         # Fail closed on a tree whose form the classifier does not expect.
         problem = Problem(False, "the statement has a form that pgguard cannot judge")
@@ -107,11 +107,11 @@ def _parse(decoded: str, utf8: bytes, version: int, deep: bool) -> tuple[list[No
     except UnreadableError as error:
         if spelled is utf8:
             raise
-        reason, position, hint = error.args
+        reason, position = error.args
         offset = len(text[: position - 1].encode())
         if respelling is not None:
             offset = respelling.original(offset)
-        raise UnreadableError(reason, len(utf8[:offset].decode()) + 1, hint) from None
+        raise UnreadableError(reason, len(utf8[:offset].decode()) + 1) from None
     if len(trees) <= 1:
         return trees, []
     semicolons: list[int] = [tree.get("stmt_location", 0) + tree["stmt_len"] for tree in trees[:-1]]

@@ -186,7 +186,6 @@ class Problem:
     too_large: bool
     detail: str  # for the client alone: it may quote the text
     position: int = 0  # in characters from 1; 0 when there is none
-    hint: str = ""  # Postgres's own, for a syntax error
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ _FALSE: Final = frozenset(("false", "off", "0"))
 
 
 class UnreadableError(Exception):
-    """The text cannot be read with certainty. Its arguments: reason, position and any hint."""
+    """The text cannot be read with certainty. Its arguments are the reason and the position."""
 
 
 def parse(text: str, deep: bool) -> list[Node]:
@@ -36,7 +36,8 @@ def parse(text: str, deep: bool) -> list[Node]:
             raise too_deep() from None
         position = len(text) if index is None else index
         hint = hint_for(message, text[position : position + 2])
-        raise UnreadableError(message[:_DETAIL_LENGTH], position + 1, hint) from None
+        reason = message[:_DETAIL_LENGTH] + (f". {hint}" if hint else "")
+        raise UnreadableError(reason, position + 1) from None
     try:
         tree = _DECODE(document)
     except RecursionError:

@@ -1,7 +1,7 @@
 """Text is judged as the server behind the proxy reads it."""
 
 import pytest
-from session.common import keyed, refused
+from session.common import keyed, refused, transact
 
 from support.wire import Q, dial
 
@@ -59,3 +59,41 @@ def test_a_character_that_postgres_does_not_read_runs_nothing(db, guard):
         client.encoding = "latin-1"
         assert client.run(Q(text)).errors
     assert db.ids() == []
+
+
+@pytest.mark.parametrize(
+    ("signature", "call", "since"),
+    [
+        ("uuidv7()", "uuidv7()", 18),
+        ("random(int, int)", "random(1, 6)", 17),
+        ("json_scalar(int)", "json_scalar(1)", 17),
+        ("regexp_count(text, text)", "regexp_count('a', 'b')", 15),
+    ],
+)
+def test_a_later_versions_built_in_is_the_users_own_function(db, guard, signature, call, since):
+    create_writer(db, signature)
+    reply = dial(guard()).sql(f"SELECT {call}")
+    if db.server.version < since:
+        refused(reply, "write_outside_transaction")
+    else:
+        reply.ok()
+    assert db.ids() == []
+
+
+def test_system_user_is_a_column_until_it_is_a_keyword(db, guard):
+    db.execute("""CREATE TABLE logins AS SELECT unnest('{x,y}'::text[]) AS "system_user" """)
+    client = dial(guard(require_where=True))
+    reply = transact(client, "DELETE FROM logins WHERE system_user = 'x'")
+    if db.server.version >= 16:
+        refused(reply, "missing_where")
+        assert db.column("TABLE logins") == ["x", "y"]
+    else:
+        reply.ok()
+        transact(client, "INSERT INTO logins (system_user) VALUES ('z')").ok()
+        assert db.column("TABLE logins") == ["y", "z"]
+
+
+def test_a_syntax_error_keeps_the_servers_hint(db, guard):
+    sql = "SELECT * FROM t LIMIT 10, 5"
+    hint = dial(db).sql(sql).error["H"]
+    assert hint in refused(dial(guard()).sql(sql), "unparsable").message

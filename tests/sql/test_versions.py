@@ -78,4 +78,6 @@ def test_the_cache_keeps_versions_apart():
 def test_a_syntax_error_has_the_hint_of_postgres(db, sql):
     with pytest.raises(psycopg.Error) as raised:
         db.execute(sql)
-    assert analyze(sql.encode(), Dialect()).problem.hint == (raised.value.diag.message_hint or "")
+    said = raised.value.diag
+    detail = analyze(sql.encode(), Dialect()).problem.detail
+    assert detail == ". ".join(filter(None, (said.message_primary, said.message_hint)))

@@ -12,14 +12,14 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 HOT_MODULES = {
-    "ledger": "changes",
+    "ledger": "changes effects journal_calls",
     "policy/decide": "block exemptions pins plan refusal rules verdicts wrapping",
     "proxy": "clock link relay",
     "session": "clock context deadlines machine profiles reloading services timers",
     "session/client": "admission answers dialect extended inbox names outbox request requests"
     " settings simple texts",
-    "session/guards": "base caps checks deferred duplicates first_values keys markers read_only"
-    " scope survey writes",
+    "session/guards": "base caps checks conserves deferred duplicates effects first_values journal"
+    " keys markers read_only scope survey writes",
     "session/record": "agents attempt events recorder",
     "session/server": "connection own queue replies waiting",
     "session/transaction": "commit fence in_flight lifecycle pins read_savepoint runner state"

@@ -45,7 +45,7 @@ def examine(connection: Connection, policy: Policy | None) -> Report:
     findings = examine_role(connection, role)
     if not any(column(connection, LEDGER_QUERY)):
         findings += _no_ledger(profile).among([database], role)
-    findings += examine_journal(connection, role, database, getattr(profile, "journal", None))
+    findings += examine_journal(connection, role, database, profile.journal if profile else None)
     if profile:
         findings += examine_fit(connection, role, profile)
     elif policy:

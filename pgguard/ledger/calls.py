@@ -12,15 +12,18 @@ _STOP_WORDS: Final = b"pgguard stops this transaction"
 # Plain SQL cannot RAISE. concat() keeps the planner from trying the cast ahead of time.
 STOP: Final = b"pg_catalog.concat('" + _STOP_WORDS + b"')::pg_catalog.int4"
 
+_XID: Final = b"pg_catalog.pg_current_xact_id_if_assigned()"
+TRANSACTION_ID: Final = b"SELECT " + _XID
+
 _CLAIM: Final = b"pgguard.claim($1::pg_catalog.text, $2::pg_catalog.text)"
 CLAIM: Final = b"SELECT status, receipt FROM " + _CLAIM
 # The first row, with the receipt, is on its way when the second raises the error.
 CLAIM_OR_STOP: Final = b"""
-    SELECT status, receipt, CASE WHEN is_second THEN %b END
+    SELECT status, receipt, %b, CASE WHEN is_second THEN %b END
     FROM %b, pg_catalog.unnest(CASE WHEN status OPERATOR(pg_catalog.=) 'claimed'
-        THEN ARRAY[false] ELSE ARRAY[false, true] END) is_second""" % (STOP, _CLAIM)
+        THEN ARRAY[false] ELSE ARRAY[false, true] END) is_second""" % (_XID, STOP, _CLAIM)
 CLAIM_DUPLICATE: Final = (
-    b"SELECT status, receipt FROM pgguard.claim_duplicate"
+    b"SELECT status, receipt, " + _XID + b" FROM pgguard.claim_duplicate"
     b"($1::pg_catalog.text, $2::pg_catalog.float8, $3::pg_catalog.bool)"
 )
 SEAL_OR_STOP: Final = (

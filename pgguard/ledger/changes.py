@@ -48,7 +48,7 @@ def find_changes(
     before = {row[0]: [value or b"" for value in row[1:]] for row in reversed(earlier)}
     changes = []
     for row in locked:
-        oid, schema, name, exclusive, file, counted, family = [value or b"" for value in row[1:]]
+        oid, schema, name, exclusive, file, counted, family = [value or b"" for value in row[1:8]]
         old_name, old_file, was_altered, old_family = before.get(oid, [b"", b"", b"", b""])
         if not (name or old_name) or schema == b"pgguard" or schema.startswith(b"pg_temp"):
             continue

@@ -1,7 +1,7 @@
 """The journal's functions, as a session calls them inside the client's transaction.
 
 All parameters and answers are text. On a ledger that is missing or of format 1, each statement but
-START_WITHOUT_SNAPSHOT fails with one of calls.MISSING_SQLSTATES.
+START_WITHOUT_SNAPSHOT and IS_INSTALLED fails with one of calls.MISSING_SQLSTATES.
 """
 
 import json
@@ -13,11 +13,17 @@ from typing import Any, Final
 START: Final = b"SELECT pgguard.journal_start()"
 # The same inside a transaction block, but SET TRANSACTION can still follow it.
 START_WITHOUT_SNAPSHOT: Final = b"SET LOCAL pgguard.journal = on"
-# A client must not set or reset these.
-SETTINGS: Final = ("pgguard.journal", "pgguard.journal_head")
+IS_INSTALLED: Final = b"""
+    SELECT pg_catalog.has_schema_privilege(pronamespace, 'USAGE') FROM pg_catalog.pg_proc
+    WHERE proname OPERATOR(pg_catalog.=) 'journal_finish'
+        AND pronamespace OPERATOR(pg_catalog.=)
+            pg_catalog.to_regnamespace('pgguard')::pg_catalog.oid"""
 
-# After SET CONSTRAINTS ALL IMMEDIATE. $1 is the receipt's id. `Summary` reads the answer.
-SUMMARY: Final = b"SELECT pgguard.journal_summary($1::pg_catalog.text)"
+_IF_WRITTEN: Final = b" WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL"
+
+# After SET CONSTRAINTS ALL IMMEDIATE. $1 is the receipt's id. `Summary` reads the answer,
+# which has no row if nothing here was written.
+SUMMARY: Final = b"SELECT pgguard.journal_summary($1::pg_catalog.text)" + _IF_WRITTEN
 
 # $1 is a JSON array of "schema.table", unquoted, and $2 a column. The sum is conserved if `change`
 # is zero. Otherwise `change` is a numeric, or it is null and `problem` is a key of SUM_PROBLEMS.
@@ -41,8 +47,12 @@ SEAL: Final = b"SELECT pgguard.journal_seal($1::pg_catalog.jsonb, $2::pg_catalog
 # SUMMARY and SEAL in one, for when nothing must be judged between them: COMMIT can follow in the
 # same batch. The parameters are SEAL's, and the receipt has an "id". The answer is SUMMARY's. An
 # unwatched table spoils the undo if it is `counted`. It fails if recording was switched off.
-FINISH: Final = b"SELECT pgguard.journal_finish($1::pg_catalog.jsonb, $2::pg_catalog.text)"
+FINISH: Final = (
+    b"SELECT pgguard.journal_finish($1::pg_catalog.jsonb, $2::pg_catalog.text)" + _IF_WRITTEN
+)
 SWITCHED_OFF_SQLSTATE: Final = "PGG01"
+# Either fails if the transaction wrote and then turned read-only, so that nothing can be stored.
+READ_ONLY_SQLSTATE: Final = "PGG02"
 
 # A JSON array: for each watched table that changed, {"table", "columns", "key", "hidden", "rows"}.
 # Each of up to 20 rows is {"action": "insert" | "update" | "delete", "before", "after"}, and each

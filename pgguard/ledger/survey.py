@@ -19,7 +19,8 @@ _CURSOR: Final = '"pgguard.catalog"'
 _FIRST_TO_FLUSH: Final = 15
 
 _MY_LOCKS: Final = f"pg_catalog.pg_locks WHERE pid {_IS} pg_catalog.pg_backend_pid()"
-_HAS_XID: Final = "pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL"
+_XID: Final = "pg_catalog.pg_current_xact_id_if_assigned()"
+_HAS_XID: Final = f"{_XID} IS NOT NULL"
 _HELD: Final = f"""(
     SELECT relation AS oid, pg_catalog.bool_or(mode {_IS} 'AccessExclusiveLock') AS exclusive
     FROM {_MY_LOCKS} AND {_HAS_XID} AND locktype {_IS} 'relation'
@@ -101,6 +102,11 @@ def counters(tables: list[str] | None, pid: int | None, version: int) -> tuple[b
     return _SCAN_IF_POOLED, [str(pid)]
 
 
+def flush_when_idle(version: int) -> list[bytes]:
+    """What keeps this transaction's counts out of the next one's, where the server can do that."""
+    return [b"SELECT" + _FLUSH[1:].encode()] if version >= _FIRST_TO_FLUSH else []
+
+
 def _families(name: str, ancestors: str) -> str:
     """The names of the held table, and of all that it inherits from, as a JSON array."""
     return f"""(
@@ -132,7 +138,8 @@ class Queries:
 
     def __init__(self, now: str, earlier: str) -> None:
         self.locked = f"""
-        SELECT pg_catalog.current_setting('track_counts'), locked.* FROM (SELECT) one LEFT JOIN (
+        SELECT pg_catalog.current_setting('track_counts'), locked.*, {_XID}
+        FROM (SELECT) one LEFT JOIN (
             SELECT held.oid, object.schema, object.identity, held.exclusive,
                 pg_catalog.pg_relation_filenode(held.oid), {_counts("held.oid")}, {now}
             FROM {_HELD}, pg_catalog.pg_identify_object(
@@ -173,7 +180,7 @@ _HAS_WRITTEN: Final = f"""
         WHEN pg_catalog.bool_or(kind {_IS} 'foreign table') THEN true
         WHEN pg_catalog.bool_or(kind {_IS} 'sequence')
             THEN pg_catalog.bool_or(kind OPERATOR(pg_catalog.<>) 'sequence')
-        ELSE %b END
+        ELSE %b END, {_XID}
     FROM (
         SELECT COALESCE((pg_catalog.pg_identify_object(
             'pg_catalog.pg_class'::pg_catalog.regclass, relation, 0)).type, 'other') AS kind

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from pgguard.ledger.journal_calls import UNDONE
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.refusal import SQLSTATES, Refusal, Rule
@@ -127,6 +128,9 @@ def _request_has_committed(s: Context) -> bool:
 
 def now_true(s: Context, rule: Rule | None) -> str:
     if rule is Rule.ALREADY_APPLIED:
+        original = s.transaction.attempt.original
+        if isinstance(original, dict) and original.get(UNDONE):
+            return "This repeat changed nothing."
         return "That run stays committed, and this repeat changed nothing."
     if s.transaction.attempt.may_have_committed:
         sentence = "Its outcome is unknown: " + _UNKNOWN + "."
@@ -136,13 +140,16 @@ def now_true(s: Context, rule: Rule | None) -> str:
         sentence = _NOTHING_KEPT.capitalize() + "."
     if _request_has_committed(s):
         sentence += " An earlier transaction of this request committed: do not send that again."
-    earlier = _still_committed(s)
+    # A preview may have come too late, through a tool that commits each call.
+    earlier = _recent_commits(s) if rule is Rule.PREVIEW else _still_committed(s)
     return f"{sentence} Still committed from earlier: {earlier}." if earlier else sentence
 
 
 def _still_committed(s: Context) -> str:
-    if not s.block.has_written() and not s.request.has_committed:
-        return ""
+    return _recent_commits(s) if s.block.has_written() or s.request.has_committed else ""
+
+
+def _recent_commits(s: Context) -> str:
     recent = [
         attempt
         for attempt in s.record.agent.commits

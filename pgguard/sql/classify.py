@@ -22,7 +22,7 @@ _BARE_SELECT: Final = frozenset(("targetList", "fromClause", "limitOption", "op"
 # Elsewhere, as in a function's body, $1 is not the Bind's first value.
 _TAKE_PARAMETERS: Final = frozenset(("SelectStmt", "CallStmt", "DeclareCursorStmt", *DML))
 _ONLY_DEFINE: Final = ("CreateFunctionStmt", "RuleStmt")
-_SHOWN: Final = {"pgguard.receipt": "receipt", "pgguard.history": "history"}
+_SHOWN: Final = {f"pgguard.{name}": name for name in ("receipt", "history", "preview")}
 _COMMITTING_WORD: Final = re.compile(r"\b(?:commit|rollback|call)\b")
 _SETTING_VALUE: Final = re.compile(r"(\bSET\b.*?(?:=|\bTO\b)).*", re.IGNORECASE)
 

@@ -164,7 +164,7 @@ class Statement:
     digest: str = ""
     # Why the key that it gives is unusable; such a statement is refused.
     key_problem: str = ""
-    # "receipt" or "history" for SHOW pgguard.*, which pgguard answers itself.
+    # "receipt", "history" or "preview" for SHOW pgguard.*, which pgguard answers itself.
     shows: str = ""
 
 

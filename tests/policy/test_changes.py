@@ -46,6 +46,7 @@ TIGHT_AND_LOOSE = [
     ({}, {"failed_commit": "silent"}),
     ({}, {"annotate_errors": False}),
     ({"require_key": True}, {}),
+    ({"journal": True}, {}),
     ({"require_where": True}, {}),
     ({"duplicate_window": "1m"}, {}),
     ({"duplicate_window": "1m"}, {"duplicate_window": "59s"}),

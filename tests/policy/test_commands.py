@@ -29,6 +29,7 @@ OTHER_VALUES = {
     "failed_commit": "silent",
     "annotate_errors": False,
     "require_key": True,
+    "journal": True,
     "duplicate_window": "7m",
     "max_rows_changed": 11,
     "allow": ["read"],
@@ -85,7 +86,7 @@ def test_check_spells_out_the_defaults(file):
 def test_check_gives_every_setting_as_the_file_spells_it(file):
     keys = {**OTHER_VALUES, "allow": ["write"]}
     (profile,) = answer("check", file(**keys))["profiles"]
-    unset = {"unchanged": None, "before": None, "together": False}
+    unset = {"conserves": None, "unchanged": None, "before": None, "together": False}
     assert profile["settings"] == {**keys, "check": [{**CHECK, **unset}]}
 
 

@@ -25,12 +25,12 @@ CONSERVED = {
 # Written out again here, because clients depend on these and the source must not drift.
 SQLSTATES = {
     "25P01": "write_outside_transaction multi_statement_write",
-    "25000": "phantom_transaction",
+    "25000": "phantom_transaction preview",
     "25P02": "transaction_failed nothing_committed",
     "08006": "recovery_failed upstream_lost",
     "08007": "outcome_unknown",
     "42601": "unparsable",
-    "55000": "key_required ledger_missing already_applied key_reused"
+    "55000": "key_required ledger_missing journal_missing already_applied key_reused"
     " approval_required approval_denied",
     "23000": "check_failed",
     "54000": "too_many_rows too_large",

@@ -76,7 +76,8 @@ class Journaled:
 
     def summary(self):
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
-        return calls.Summary(json.dumps(self.call(calls.SUMMARY, self.receipt_id)[0]))
+        [answer] = self.call("SELECT pgguard.journal_summary($1)", self.receipt_id)
+        return calls.Summary(json.dumps(answer))
 
     def tables(self):
         return {table.name: table for table in self.summary().tables}

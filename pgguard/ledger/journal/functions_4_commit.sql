@@ -127,12 +127,13 @@ BEGIN
     IF cardinality(reported) = 0 AND why_not IS NULL AND NOT trusted THEN
         NULL;  -- it wrote to no lasting table
     ELSIF current_setting('transaction_read_only')::boolean THEN
-        why_not := 'it turned read-only before it could be recorded';
+        RAISE SQLSTATE 'PGG02' USING MESSAGE = 'pgguard: this transaction turned read-only after a write';
     ELSE
         INSERT INTO pgguard.journal_transactions VALUES (
             pgguard.holder(me), transaction_timestamp(), me, clock_timestamp(), receipt_id,
             session_user, pgguard.journal_origin(),
-            concat('{', array_to_string(stored, ','), '}')::json, gross_rows, why_not, receipt
+            concat('{', array_to_string(stored, ','), '}')::json, gross_rows, why_not,
+            receipt || jsonb_build_object('transaction_id', me::text, 'undoable', why_not IS NULL, 'why_not', why_not)
         ) ON CONFLICT ON CONSTRAINT journal_transactions_pkey DO UPDATE
         SET recorded_at = excluded.recorded_at, receipt_id = excluded.receipt_id, login = excluded.login,
             tables = excluded.tables, row_count = excluded.row_count, why_not = excluded.why_not,

@@ -16,6 +16,8 @@ class Rule(Enum):
     UNPARSABLE = "unparsable"
     KEY_REQUIRED = "key_required"
     LEDGER_MISSING = "ledger_missing"
+    JOURNAL_MISSING = "journal_missing"
+    PREVIEW = "preview"
     ALREADY_APPLIED = "already_applied"
     KEY_REUSED = "key_reused"
     CHECK_FAILED = "check_failed"
@@ -43,6 +45,8 @@ SQLSTATES: Final = {
     Rule.UNPARSABLE: "42601",
     Rule.KEY_REQUIRED: "55000",
     Rule.LEDGER_MISSING: "55000",
+    Rule.JOURNAL_MISSING: "55000",
+    Rule.PREVIEW: "25000",
     Rule.ALREADY_APPLIED: "55000",
     Rule.KEY_REUSED: "55000",
     Rule.CHECK_FAILED: "23000",

@@ -1,5 +1,7 @@
 """Whether a statement may run."""
 
+from typing import Final
+
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import (
     Block,
@@ -12,6 +14,9 @@ from pgguard.policy.decide.block import (
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.decide.rules import Autocommit, Rules
 from pgguard.sql.facts import Control, Kind, Statement
+from pgguard.sql.settings import ALL
+
+_JOURNAL_SETTINGS: Final = ("pgguard.journal", "pgguard.journal_head")
 
 
 def judge_text(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
@@ -34,6 +39,8 @@ def judge(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
     phase = block.phase
     if phase is Phase.FENCED or phase is Phase.FAILED:
         return _judge_after_failure(rules, block, statement)
+    if statement.settings and rules.profile.journal and _stops_recording(block, statement):
+        return wording.stops_recording()
     if statement.key and statement.control is not Control.ROLLBACK:
         refusal = _judge_key(block, statement)
     if refusal is None and phase is Phase.IDLE:
@@ -49,6 +56,13 @@ def judge(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
     if needs_key and not statement.key and not block.active_key():
         return None if rules.is_exempt(statement) else wording.key_required()
     return None
+
+
+def _stops_recording(block: Block, statement: Statement) -> bool:
+    """RESET ALL is harmless ahead of the first write. What no text shows is caught at COMMIT."""
+    if ALL in statement.settings and block.writing is Writing.CERTAIN:
+        return True
+    return any(name in _JOURNAL_SETTINGS for name in statement.settings)
 
 
 def _judge_after_failure(rules: Rules, block: Block, statement: Statement) -> Refusal | None:

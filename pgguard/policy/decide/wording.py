@@ -237,3 +237,11 @@ def audit_unavailable() -> Refusal:
         "pgguard cannot write its audit log, and allows no writes until it can.",
         "Tell an operator, and send the whole unit again later. Reads still work.",
     )
+
+
+def stops_recording() -> Refusal:
+    return Refusal(
+        Rule.NOT_ALLOWED,
+        "This statement would switch the journal off, and the policy has every write recorded.",
+        "Leave the pgguard.journal settings alone, and send RESET ALL only between transactions.",
+    )

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from pgguard.policy.file.check_queries import one_query
 from pgguard.policy.file.patterns import NAME_BYTES, denying, is_exact, split
 from pgguard.policy.file.values import (
+    ColumnName,
     ColumnPattern,
     Count,
     DeniedFunction,
@@ -38,7 +39,7 @@ KindName = Literal["read", "write", "ddl", "admin", "maintenance"]
 Query = Annotated[str, AfterValidator(one_query)]
 
 ALL_KINDS: Final[tuple[KindName, ...]] = ("read", "write", "ddl", "admin", "maintenance")
-CHECK_FORMS: Final = ("unchanged", "before", "after", "together")
+CHECK_FORMS: Final = ("unchanged", "before", "after", "together", "conserves")
 
 
 class Table(BaseModel):
@@ -72,14 +73,16 @@ class Check(Table):
     """A query that must be true before COMMIT."""
     together: bool = False
     """Every table listed must be changed."""
+    conserves: ColumnName | None = None
+    """A numeric column whose sum over the tables must not change. Needs journal = true."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         given = [form for form in CHECK_FORMS if getattr(self, form)]
         if len(given) != 1:
             raise ValueError(
-                "a check needs exactly one of unchanged, before, after and together = true; "
-                f"this has {' and '.join(given) or 'none'}"
+                "a check needs exactly one of unchanged, before, after, conserves and "
+                f"together = true; this has {' and '.join(given) or 'none'}"
             )
         _require_distinct(self.tables, "the table")
         if self.together and len(self.tables) < 2:
@@ -124,6 +127,8 @@ class Profile(Table):
     """Roll back a transaction that repeats one committed within this time."""
     scope_settings: Many[SettingPattern] = ("*.*",)
     """Custom settings, such as a tenant's id, whose values make the same SQL different work."""
+    journal: bool = False
+    """Record the rows that this profile changes in watched tables, so that work can be undone."""
     max_rows_changed: Count | None = None
     """The most rows that a transaction may change, triggers and cascades included."""
     destructive: Literal["allow", "approve", "refuse"] = "allow"
@@ -203,6 +208,7 @@ class Profile(Table):
                 "temporary_objects",
                 "require_key",
                 "duplicate_window",
+                "journal",
                 "max_rows_changed",
                 "approve_above_rows",
                 "approve_above_rows_per_hour",
@@ -214,6 +220,12 @@ class Profile(Table):
                         f"{file_key(key)} governs writes, but allow permits none; "
                         'remove it, or add "write" to allow'
                     )
+        for check in self.checks:
+            if check.conserves and not self.journal:
+                raise ValueError(
+                    f"the check {check.name!r} has conserves, which reads the journal; "
+                    "add journal = true"
+                )
         return self
 
 

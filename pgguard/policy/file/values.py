@@ -139,6 +139,12 @@ def _column_pattern(text: str) -> str:
     return _dotted(text)
 
 
+def _column_name(text: str) -> str:
+    if not is_exact(text) or set(text) & set("()."):
+        raise ValueError(f"{text!r} is not the bare name of one column, such as 'balance'")
+    return _name_pattern(text)
+
+
 def _setting_pattern(text: str) -> str:
     if "." not in _name_pattern(text):
         raise ValueError(f"{text!r} is not a custom setting, which has a dot, as in 'app.tenant'")
@@ -169,3 +175,4 @@ TablePattern = Annotated[str, AfterValidator(_table_pattern)]
 SettingPattern = Annotated[str, AfterValidator(_setting_pattern)]
 ColumnPattern = Annotated[str, AfterValidator(_column_pattern)]
 TableName = Annotated[str, AfterValidator(_table_name)]
+ColumnName = Annotated[str, AfterValidator(_column_name)]

@@ -184,6 +184,7 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     # With more settings in it, less work counts as a repeat.
     "scope_settings": _permitted,
     "isolation": _ranked("serializable", "repeatable read", None),
+    "journal": _SAFEGUARD,
     "max_rows_changed": _CEILING,
     "destructive": _ranked("refuse", "approve", "allow"),
     "approve_above_rows": _CEILING,

@@ -141,12 +141,16 @@ def _writes(profile: Profile, with_sql: bool) -> Iterator[str]:
         yield f"Transactions run at {profile.isolation.upper()} or above."
     else:
         yield "Transactions keep the isolation level that the client chose."
+    if profile.journal:
+        yield "Rows changed in watched tables are recorded, so that a person can undo the work."
+    else:
+        yield "Changed rows are not recorded, so work cannot be undone."
     for check in profile.checks:
         yield _check(check, with_sql)
     if any(check.unchanged for check in profile.checks) and not profile.isolation:
         yield (
             "At READ COMMITTED, another session's commit can fail an unchanged check falsely, or "
-            "hide a change by cancelling it exactly."
+            "hide a change by cancelling it exactly. For a sum, conserves has neither fault."
         )
     if not profile.checks:
         yield "No check guards the data."
@@ -155,6 +159,8 @@ def _writes(profile: Profile, with_sql: bool) -> Iterator[str]:
 def _check(check: Check, with_sql: bool) -> str:
     if check.together:
         demand = "must change all of them"
+    elif check.conserves:
+        demand = f"must leave the sum of {check.conserves} over these tables as it was"
     elif check.unchanged:
         demand = "must leave the value of a query unchanged"
     else:

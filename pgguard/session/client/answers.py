@@ -8,7 +8,8 @@ from pgguard.session.context import Context
 from pgguard.session.flow import Steps
 from pgguard.session.server.own import Own
 from pgguard.session.server.waiting import settle
-from pgguard.session.transaction import lifecycle
+from pgguard.session.transaction import abort, lifecycle
+from pgguard.session.transaction.commit import rehearse
 from pgguard.session.transaction.recovery import roll_back
 from pgguard.sql.facts import Statement
 from pgguard.wire import backend, tags, values
@@ -34,6 +35,9 @@ def describe(statement: Statement, format_code: int) -> bytes:
 
 def answer(s: Context, statement: Statement, with_description: bool) -> Steps:
     yield from settle(s)
+    if statement.shows == "preview":
+        s.clock.charge(_SHOW_COST)
+        yield from abort.refuse(s, (yield from rehearse(s)), statement)
     if statement.shows:
         s.clock.charge(_SHOW_COST)
         value = _receipt(s) if statement.shows == "receipt" else _history(s)

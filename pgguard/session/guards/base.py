@@ -31,6 +31,8 @@ Peer = TypeVar("Peer", bound="Guard")
 WAIT: Final[list[Own]] = []
 # Yield this to go on once every guard that has not yielded it, and each that did before, is done.
 LAST: Final[list[Own]] = []
+# Yield this ahead of storing the receipt. It goes on after every LAST, and in a preview never.
+SEALING: Final[list[Own]] = []
 
 
 class Refused(Exception):
@@ -94,7 +96,13 @@ class Work:
         for kind in kinds:
             self.guards.append(kind(self))
 
+    def add_guard(self, guard: "Guard") -> None:
+        self.guards.append(guard)
+        self.guards.sort(key=lambda each: each.order)
+
     def dismiss_guards(self) -> None:
+        for guard in self.guards:
+            guard.on_end()
         self.guards.clear()
 
     def find(self, kind: type[Peer]) -> Peer | None:
@@ -159,6 +167,9 @@ class Guard:
         """The client's last statements may still be running: their results come with the first
         answers."""
         return None
+
+    def on_end(self) -> None:
+        """The transaction is over, either way. The last chance to add to its record."""
 
     def on_error(self, own: Own, error: Error) -> Rounds | None:
         """Some guard's statement has failed, and the transaction is rolled back.

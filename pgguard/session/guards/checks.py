@@ -4,11 +4,12 @@ from typing import ClassVar, Final
 
 from pgguard.ledger import check_sql
 from pgguard.ledger.check_sql import MAX_ROWS, Values, read_values
+from pgguard.ledger.effects import Effect, written_among
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Check, Profile
 from pgguard.session.guards.base import WAIT, Guard, Refused, Rounds, Work
+from pgguard.session.guards.effects import Effects
 from pgguard.session.guards.first_values import CANNOT_RUN, FirstValues, check_failed, pinned
-from pgguard.session.guards.survey import Survey
 from pgguard.session.server.own import Own
 from pgguard.wire.errors import Error
 
@@ -23,20 +24,24 @@ RESEND: Final = (
 
 class Checks(Guard):
     order: ClassVar[int] = 30
-    needs: ClassVar[tuple[type[Guard], ...]] = (Survey, FirstValues)
+    needs: ClassVar[tuple[type[Guard], ...]] = (Effects, FirstValues)
 
     @staticmethod
     def coverage(profile: Profile) -> Coverage:
-        return Coverage.ALL if profile.checks else Coverage.NONE
+        has_any = any(not check.conserves for check in profile.checks)
+        return Coverage.ALL if has_any else Coverage.NONE
 
     def __init__(self, work: Work) -> None:
         super().__init__(work)
+        self._written: list[Effect] = []
         self._comparing: tuple[Own, Refused] | None = None
 
     def before_commit(self) -> Rounds:
         yield WAIT
         firsts = self.work.peer(FirstValues)
-        applying = [check for check in self.work.profile.checks if self._changed(check)]
+        self._written = self.work.peer(Effects).written()
+        checks = self.work.profile.checks
+        applying = [check for check in checks if not check.conserves and self._changed(check)]
         # From here to the commit, so that two transactions cannot each pass and together fail.
         turns = sorted([check.name for check in applying if check.after])
         batch = [Own(check_sql.TAKE_TURN, (self.work.dialect.encode(name),)) for name in turns]
@@ -63,8 +68,7 @@ class Checks(Guard):
         return None
 
     def _changed(self, check: Check) -> list[str]:
-        changes = self.work.peer(Survey).changes
-        return [table for table in check.tables if any(table in each.family for each in changes)]
+        return written_among(check.tables, self._written)
 
     def _unchanged_tables(self, check: Check) -> list[str]:
         """Those that `together` misses."""

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
-from pgguard.session.guards.base import Guard, Rounds
+from pgguard.session.guards.base import Guard, Rounds, Work
 from pgguard.session.server.own import Own
 
 
@@ -20,4 +20,10 @@ class DeferredTriggers(Guard):
         if self.work.has_run_a_query and (
             self.work.block.has_written() or self.work.rules.guards_all
         ):
-            yield [Own(b"SET CONSTRAINTS ALL IMMEDIATE", shows_notices=True)]
+            yield [fire(self.work)]
+
+
+def fire(work: Work) -> Own:
+    """Under a timeout, no COMMIT may be queued behind it."""
+    is_timed = bool(work.rules.statement_timeout or work.rules.transaction_timeout)
+    return Own(b"SET CONSTRAINTS ALL IMMEDIATE", awaited=is_timed, shows_notices=True)

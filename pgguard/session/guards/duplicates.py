@@ -13,7 +13,7 @@ from pgguard.policy.decide.refusal import Rule
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
 from pgguard.session.guards import markers
-from pgguard.session.guards.base import LAST, WAIT, Guard, Rounds, Work
+from pgguard.session.guards.base import SEALING, WAIT, Guard, Rounds, Work
 from pgguard.session.guards.scope import Scopes
 from pgguard.session.guards.writes import Writes
 from pgguard.session.server.own import Own
@@ -87,9 +87,10 @@ class Duplicates(Guard):
         claim = self._claim(digest, overridden)
         yield [*batch, claim]
         self._judge(claim, False)
+        markers.note_transaction_id(work, claim)
         if self._probe is not None:
             self._judge(self._probe, True)
-        yield LAST
+        yield SEALING
         yield [markers.seal(work, None, digest)]
 
     def on_error(self, own: Own, error: Error) -> Rounds:

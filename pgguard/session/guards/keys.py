@@ -9,7 +9,7 @@ from pgguard.policy.decide.refusal import Rule
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
 from pgguard.session.guards import markers
-from pgguard.session.guards.base import LAST, WAIT, Guard, Refused, Rounds, Work
+from pgguard.session.guards.base import SEALING, WAIT, Guard, Refused, Rounds, Work
 from pgguard.session.guards.writes import Writes
 from pgguard.session.server.own import Own
 from pgguard.sql.facts import Statement
@@ -28,6 +28,7 @@ class Keys(Guard):
         super().__init__(work)
         self._first_write = b""
         self._claimed = False
+        self._latest_claim: Own | None = None
         self._claimed_at: dict[int, bool] = {}
 
     def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
@@ -57,8 +58,12 @@ class Keys(Guard):
             raise Refused(wording.key_required())
         if not self._claimed:
             yield from self._claim(key, work.block.digest)
-        yield LAST
+        yield SEALING
+        self._note_transaction_id()
         yield [markers.seal(work, work.dialect.encode(key), None)]
+
+    def on_end(self) -> None:
+        self._note_transaction_id()
 
     def on_error(self, own: Own, error: Error) -> Rounds:
         markers.explain_error(own, error)
@@ -76,7 +81,12 @@ class Keys(Guard):
         self._claimed = True
         self.work.attempt.note_key(key)
         parameters = (self.work.dialect.encode(key), identity.hex().encode())
-        yield [Own(calls.CLAIM_OR_STOP, parameters, awaited=False)]
+        self._latest_claim = Own(calls.CLAIM_OR_STOP, parameters, awaited=False)
+        yield [self._latest_claim]
+
+    def _note_transaction_id(self) -> None:
+        if self._latest_claim is not None and not self._latest_claim.failed:
+            markers.note_transaction_id(self.work, self._latest_claim)
 
     def _refusal(self, marker: markers.Marker) -> Refused:
         key = self.work.attempt.key

@@ -4,6 +4,7 @@ import json
 from typing import Any, Final
 
 from pgguard.ledger import calls
+from pgguard.ledger.journal_calls import UNDONE
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.wording import count_of
 from pgguard.session.guards.base import Refused, Work
@@ -25,6 +26,14 @@ class Marker:
 
     def has(self, field: str) -> bool:
         return isinstance(self.receipt, dict) and bool(self.receipt.get(field))
+
+    def describe_undo(self) -> str:
+        """A sentence to follow another, if a person has taken the work back."""
+        try:
+            undo = self.receipt[UNDONE]
+            return f" It was then undone by {undo['by']} at {undo['at']}."
+        except (LookupError, TypeError):
+            return ""
 
     def describe(self) -> str:
         receipt = self.receipt
@@ -48,8 +57,17 @@ def marker_met_by(work: Work, claim: Own) -> Marker | None:
     return Marker(status or b"", work.dialect.decode(stored or b"null"))
 
 
+def note_transaction_id(work: Work, claim: Own) -> None:
+    if claim.rows:
+        work.attempt.note_transaction_id((claim.rows[0][2] or b"").decode())
+
+
 def refusal_over(work: Work, marker: Marker, rule: Rule, happened: str, advice: str) -> Refused:
     work.attempt.note_original(marker.receipt)
+    if undo := marker.describe_undo():
+        happened += undo
+        if rule is Rule.ALREADY_APPLIED:
+            advice = "Do not send it again unless the user asks; then send it under a new key."
     return Refused(Refusal(rule, happened, advice, detail=marker.detail))
 
 
@@ -59,10 +77,14 @@ def afresh(claim: Own) -> list[Own]:
     return [begin, Own(b"SET LOCAL lock_timeout = '2s'"), claim]
 
 
+def stored_receipt(work: Work) -> bytes:
+    receipt = work.attempt.receipt_once_committed(work.clock.now)
+    return work.dialect.encode(json.dumps(receipt, ensure_ascii=False))
+
+
 def seal(work: Work, key: bytes | None, digest: bytes | None) -> Own:
     """Stores the receipt, and stops the commit unless the transaction still holds its marker."""
-    receipt = json.dumps(work.attempt.receipt_once_committed(work.clock.now), ensure_ascii=False)
-    return Own(calls.SEAL_OR_STOP, (key, digest, work.dialect.encode(receipt)), awaited=False)
+    return Own(calls.SEAL_OR_STOP, (key, digest, stored_receipt(work)), awaited=False)
 
 
 def explain_error(own: Own, error: Error) -> None:

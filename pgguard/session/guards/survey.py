@@ -137,6 +137,7 @@ class Survey(Guard):
         if locked.value() != b"on":
             raise Refused(_unverifiable("track_counts is off"))
         self._earlier += earlier.rows
+        self.work.attempt.note_transaction_id((locked.rows[0][-1] or b"").decode())
         self.changes = self._changes_in(locked, self._baseline)
         self.work.attempt.note_changes({change.name: change.rows for change in self.changes})
 

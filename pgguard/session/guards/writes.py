@@ -44,6 +44,7 @@ class Writes(Guard):
         if attempt.may_have_asked_for_xid():
             written = Own(survey.HAS_WRITTEN_BEYOND_XID)
         yield [written]
+        attempt.note_transaction_id((written.rows[0][1] or b"").decode())
         if written.value() == b"f" and attempt.write_count and not attempt.changed_rows:
             attempt.wrote_nothing()
 

@@ -77,7 +77,7 @@ def _costs_a_retry(attempt: Attempt) -> bool:
     rule = attempt.rule
     if attempt.fenced and rule in (Rule.TRANSACTION_FAILED, Rule.NOTHING_COMMITTED):
         return False  # the failure that these follow from has been judged
-    if rule in (Rule.BUDGET_EXHAUSTED, Rule.ALREADY_APPLIED, Rule.APPROVAL_REQUIRED):
+    if rule in (Rule.BUDGET_EXHAUSTED, Rule.ALREADY_APPLIED, Rule.APPROVAL_REQUIRED, Rule.PREVIEW):
         return False
     # With no SQLSTATE, it was the client's own connection that broke.
     return bool(attempt.sqlstate) and not attempt.sqlstate.startswith(_BLAMELESS)

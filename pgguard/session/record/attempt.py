@@ -23,6 +23,13 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
 
 
+_UNCOMMITTED: Final = {
+    Outcome.ROLLED_BACK: "it did not commit",
+    Outcome.ALREADY_APPLIED: "it repeated other work, and changed nothing",
+    Outcome.UNKNOWN: "it is not known to have committed",
+}
+
+
 class Result(Enum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -80,8 +87,10 @@ class Attempt:
         self.writes: list[Write] = []
         self.write_count = 0
         self.tagged_rows = 0
-        # The server's own count by table, triggers and cascades included, where it was asked.
+        # By table, triggers and cascades included, where the journal or the server was asked.
         self.changed_rows: dict[str, int] | None = None
+        self.transaction_id = ""  # the server's, where a guard came to know it
+        self.why_not: str | None = "the profile has no journal"  # None if a commit can be undone
         self.checks: dict[str, bool] | None = None
         self.original: object = None  # the stored receipt, when the work was already applied
         self.approval = ""  # the request that held it, or whose approval it used
@@ -154,6 +163,12 @@ class Attempt:
         if self.writing:
             self.changed_rows = rows_by_table
 
+    def note_transaction_id(self, transaction_id: str) -> None:
+        self.transaction_id = transaction_id or self.transaction_id
+
+    def note_undoable(self, why_not: str | None) -> None:
+        self.why_not = why_not
+
     def note_check(self, name: str, passed: bool) -> None:
         self.checks = {**(self.checks or {}), name: passed}
 
@@ -201,13 +216,24 @@ class Attempt:
 
     def receipt(self) -> dict[str, object]:
         """Holds names and counts, and of the client's values only the key."""
+        return self._receipt(self.outcome, self.ended)
+
+    def receipt_once_committed(self, now: float) -> dict[str, object]:
+        """What the ledger stores, in the transaction itself."""
+        return self._receipt(Outcome.COMMITTED, now)
+
+    def _receipt(self, outcome: Outcome, ended: float) -> dict[str, object]:
+        why_not = self.why_not if outcome is Outcome.COMMITTED else _UNCOMMITTED[outcome]
         receipt: dict[str, object] = {
             "version": RECEIPT_VERSION,
             "id": self.id,
-            "outcome": self.outcome.value,
+            "outcome": outcome.value,
             "key": self.key or None,
+            "transaction_id": self.transaction_id or None,
+            "undoable": why_not is None,
+            "why_not": why_not,
             "started_at": timestamp(self.started),
-            "ended_at": timestamp(self.ended),
+            "ended_at": timestamp(ended),
             "writes": [write.as_json() for write in self.writes],
             "checks": [{"name": name, "passed": ok} for name, ok in (self.checks or {}).items()],
         }
@@ -221,10 +247,6 @@ class Attempt:
         if self.original is not None:
             receipt["original"] = self.original
         return receipt
-
-    def receipt_once_committed(self, now: float) -> dict[str, object]:
-        """What the ledger stores, in the transaction itself."""
-        return {**self.receipt(), "outcome": Outcome.COMMITTED.value, "ended_at": timestamp(now)}
 
     def summary(self) -> dict[str, object]:
         """The attempt as history and the audit log show it."""

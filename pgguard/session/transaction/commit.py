@@ -1,8 +1,12 @@
 """The gate that every commit passes: the client's own, and a wrapper's."""
 
-from pgguard.policy.decide.block import Wrapper, Writing
+from collections.abc import Generator
+
+from pgguard.policy.decide.block import Phase, Wrapper, Writing
+from pgguard.policy.decide.refusal import Refusal
 from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Steps
+from pgguard.session.guards.preview import Preview, nothing_to_show
 from pgguard.session.server.own import Own
 from pgguard.session.server.waiting import settle
 from pgguard.session.transaction import abort, runner
@@ -25,6 +29,21 @@ def clear_for_commit(s: Context) -> Steps:
     if s.request.failure is not None:
         yield from settle(s)
         raise Aborted
+
+
+def rehearse(s: Context) -> Generator[None, None, Refusal]:
+    """The answer to a preview, which goes up to the gate and never through it."""
+    block = s.block
+    if block.phase is Phase.FAILED or block.phase is Phase.FENCED:
+        return nothing_to_show(True)
+    if block.wrapper is Wrapper.READ_ONLY or s.transaction.attempt.statement_count == 0:
+        return nothing_to_show(False)
+    work = s.transaction.work or (yield from runner.begin_guards(s, None))
+    preview = Preview(work)
+    work.add_guard(preview)
+    refusal = yield from runner.rehearse_commit(s)
+    yield from settle(s)
+    return preview.answer(refusal)
 
 
 def _could_last(s: Context) -> bool:

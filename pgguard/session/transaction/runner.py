@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Generator
 
+from pgguard.policy.decide.refusal import Refusal
 from pgguard.session.context import Context
 from pgguard.session.flow import Steps
-from pgguard.session.guards.base import LAST, Guard, Refused, Rounds, Work
+from pgguard.session.guards.base import LAST, SEALING, Guard, Refused, Rounds, Work
+from pgguard.session.guards.preview import Preview
 from pgguard.session.server.waiting import drain, settle
 from pgguard.session.transaction import abort
 from pgguard.session.transaction.failure import Failure
@@ -31,29 +33,43 @@ def run(s: Context, hook: Hook) -> Steps:
     return _run(s, s.transaction.guards(), hook)
 
 
+def rehearse_commit(s: Context) -> Generator[None, None, Refusal | None]:
+    """What a commit would meet. Nothing is sealed, and no guard acts on its refusal."""
+    refused = yield from _play(s, s.transaction.guards(), lambda each: each.before_commit(), False)
+    return None if refused is None else refused.refusal
+
+
 def _run(s: Context, guards: list[Guard], hook: Hook) -> Steps:
+    refused = yield from _play(s, guards, hook, True)
+    if refused is not None:
+        yield from abort.refuse(s, refused.refusal, None, refused.afterwards)
+
+
+def _play(
+    s: Context, guards: list[Guard], hook: Hook, seals: bool
+) -> Generator[None, None, Refused | None]:
     last: list[Rounds] = []
+    sealing: list[Rounds] = []
     try:
         going = [rounds for guard in guards if (rounds := hook(guard)) is not None]
-        while going or last:
-            going = going or [last.pop(0)]
-            if _play_round(s, going, last):
+        while going or last or (seals and sealing):
+            going = going or [(last or sealing).pop(0)]
+            if _play_round(s, going, last, sealing):
                 yield from settle(s)
-        return
     except Refused as refused:
-        refusal, afterwards = refused.refusal, refused.afterwards
-    yield from abort.refuse(s, refusal, None, afterwards)
+        return refused.with_traceback(None)
+    return None
 
 
-def _play_round(s: Context, going: list[Rounds], last: list[Rounds]) -> bool:
+def _play_round(s: Context, going: list[Rounds], last: list[Rounds], sealing: list[Rounds]) -> bool:
     """Sends each guard's next statements. True if any of them needs the answers."""
     waits = False
     for rounds in going.copy():
         batch = next(rounds, None)
-        if batch is None or batch is LAST:
+        if batch is None or batch is LAST or batch is SEALING:
             going.remove(rounds)
-            if batch is LAST:
-                last.append(rounds)
+            if batch is not None:
+                (last if batch is LAST else sealing).append(rounds)
             continue
         waits = waits or not batch
         for own in batch:
@@ -71,7 +87,9 @@ def follow_up(s: Context, failure: Failure) -> Steps:
             s.server.send_sync()
             yield from drain(s)
     except Refused as refused:
-        failure.refuse(refused.refusal)
+        work = s.transaction.work
+        preview = None if work is None else work.find(Preview)
+        failure.refuse(refused.refusal if preview is None else preview.answer(refused.refusal))
 
 
 def _explain(guards: list[Guard], failure: Failure) -> Rounds:

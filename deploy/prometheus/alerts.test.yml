@@ -84,6 +84,34 @@ tests:
           - {labels: '{alertname="PgguardSessionLimit",instance="a"}', value: 1}
           - {labels: '{alertname="PgguardDown",instance="c"}', value: 1}
 
+  - name: a request left waiting fires once for all replicas, and clears when it is decided
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pgguard"}', values: 1x50}
+      - {series: 'pgguard_approvals_oldest_waiting_seconds{instance="a",database="app"}', values: 0+60x35 0x15}
+      - {series: 'pgguard_approvals_oldest_waiting_seconds{instance="b",database="app"}', values: 0+60x35 0x15}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+      - expr: count by (alertname, database) (ALERTS{alertstate="firing"})
+        eval_time: 31m
+        exp_samples:
+          - {labels: '{alertname="PgguardApprovalWaiting",database="app"}', value: 1}
+      - {expr: ALERTS, eval_time: 37m, exp_samples: []}
+
+  - name: requests that nobody may hear of
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pgguard"}', values: 1x30}
+      - {series: 'pgguard_webhook_failures_total{instance="a"}', values: 0x15 1x15}
+      - {series: 'pgguard_approvals_readable{instance="b",database="app"}', values: 1x5 0x25}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 12m, exp_samples: []}
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PgguardApprovalsUnheard",instance="a"}', value: 1}
+          - {labels: '{alertname="PgguardApprovalsUnheard",instance="b"}', value: 1}
+
   - name: having no replica at all is being down
     interval: 1m
     input_series: []

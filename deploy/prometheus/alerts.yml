@@ -99,6 +99,24 @@ groups:
           summary: "{{ $labels.instance }} cannot write its audit log."
           runbook: docs/runbook.md#pgguardauditlogfailing
 
+      - alert: PgguardApprovalWaiting
+        expr: max by (database) (pgguard_approvals_oldest_waiting_seconds) > 1800
+        labels:
+          severity: warning
+        annotations:
+          summary: A request on {{ $labels.database }} has waited for a decision for over 30 minutes.
+          runbook: docs/runbook.md#pgguardapprovalwaiting
+
+      - alert: PgguardApprovalsUnheard
+        expr: >-
+          increase(pgguard_webhook_failures_total[30m]) > 0
+          or max_over_time(pgguard_approvals_readable[10m]) == 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot announce requests for approval, or count them."
+          runbook: docs/runbook.md#pgguardapprovalsunheard
+
       - alert: PgguardSessionLimit
         expr: increase(pgguard_connections_rejected_total{reason="too_many_sessions"}[5m]) > 0
         labels:

@@ -12,10 +12,11 @@ from pgguard.cli.options import option
 from pgguard.policy.decide.refusal import SQLSTATES
 from pgguard.policy.file.values import parse_duration
 from pgguard.run.file import UnusableError, read_unit
-from pgguard.run.runner import Report, Runner, UnguardedError
+from pgguard.run.runner import Report, Runner, UnguardedError, waiting_request
 from pgguard.session.record.attempt import Outcome
 
 REFUSED: Final = 3
+WAITING: Final = 5
 EXIT_CODES: Final = {
     Outcome.COMMITTED: 0,
     Outcome.ALREADY_APPLIED: 0,
@@ -36,8 +37,9 @@ VERDICTS: Final = {rule.value for rule, code in SQLSTATES.items() if not code.st
     metavar="DURATION",
     help="How long the transaction may take.",
 )
+@option("--wait", is_flag=True, help="If it needs approval, wait for the decision.")
 @click.argument("file", type=click.File("rb"))
-def command(dsn: str, key: str | None, timeout: float, file: IO[bytes]) -> None:
+def command(dsn: str, key: str | None, timeout: float, wait: bool, file: IO[bytes]) -> None:
     """Run a SQL file as one transaction, at most once, and print its receipt as JSON.
 
     \b
@@ -47,10 +49,12 @@ def command(dsn: str, key: str | None, timeout: float, file: IO[bytes]) -> None:
       2  bad usage: nothing was sent
       3  refused by pgguard: nothing was kept
       4  unknown: run the same command again
+      5  waiting for approval: nothing was kept
     """
     try:
         conninfo_to_dict(dsn)
-        report = Runner(dsn, read_unit(file, key), timeout).run()
+        runner = Runner(dsn, read_unit(file, key), timeout)
+        report = runner.run_when_decided(_say_waiting) if wait else runner.run()
     except UnusableError as error:
         raise click.UsageError(f"cannot run {file.name}: {error}") from None
     except (UnguardedError, psycopg.ProgrammingError) as error:
@@ -59,7 +63,13 @@ def command(dsn: str, key: str | None, timeout: float, file: IO[bytes]) -> None:
     sys.exit(exit_code(report))
 
 
+def _say_waiting(request: str) -> None:
+    click.echo(f"Waiting for a decision on {request}", err=True)
+
+
 def exit_code(report: Report) -> int:
+    if waiting_request(report):
+        return WAITING
     outcome = Outcome(report["outcome"])
     if outcome is Outcome.ROLLED_BACK and report.get("error", {}).get("rule") in VERDICTS:
         return REFUSED

@@ -16,7 +16,9 @@ from pgguard.proxy.server import Proxy
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import Upstream
 from pgguard.telemetry import logs
+from pgguard.telemetry.approvals import parse_ledger
 from pgguard.telemetry.chain import read_key
+from pgguard.telemetry.webhook import parse_url
 from pgguard.wire.conninfo import check_host
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -83,6 +85,15 @@ class Seconds(click.FloatRange):
 )
 @option("--audit-required", is_flag=True, help="Refuse writes while it cannot be written.")
 @option("--console-url", type=_web_url, metavar="URL", help="Where people reach pgguard console.")
+@option("--webhook", type=parse_url, metavar="URL", help="Announce each request for approval here.")
+@option("--webhook-key", type=read_key, metavar="FILE", help="Sign under this key, not the URL.")
+@option(
+    "--approvals-dsn",
+    type=parse_ledger,
+    multiple=True,
+    metavar="URL",
+    help="A pg_monitor login with which to count a database's waiting requests. Repeatable.",
+)
 @option("--tls-cert", type=FILE, help="The certificate shown to clients, in PEM.")
 @option("--tls-key", type=FILE, help="Its private key, in PEM.")
 @option("--allow-plaintext-clients", is_flag=True, help="Admit clients without TLS even so.")
@@ -124,6 +135,8 @@ def command(log_level: str, log_format: str, **flags: Any) -> None:
     if settings.audit_log is None and (settings.audit_key or settings.audit_required):
         flag = "--audit-key" if settings.audit_key else "--audit-required"
         raise click.UsageError(f"{flag} needs --audit-log")
+    if settings.webhook_key and settings.webhook is None:
+        raise click.UsageError("--webhook-key needs --webhook")
     logs.configure(log_level, log_format)
     try:
         uvloop.run(_serve(settings))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pgguard.doctor.approvals import examine_approvals
 from pgguard.doctor.findings import Ailment, Connection, Finding, Grade, column
 from pgguard.doctor.fit import examine_fit
 from pgguard.doctor.journal import examine_journal
@@ -48,6 +49,7 @@ def examine(connection: Connection, policy: Policy | None) -> Report:
     findings += examine_journal(connection, role, database, profile.journal if profile else None)
     if profile:
         findings += examine_fit(connection, role, profile)
+        findings += examine_approvals(connection, role, database, profile)
     elif policy:
         findings += NO_PROFILE.among([user], role)
     findings.sort(key=lambda finding: list(Grade).index(finding.grade))

@@ -46,7 +46,7 @@ CHECK_QUERY_BROKEN = Ailment(
 COUNTS_OFF = Ailment(
     Grade.CRITICAL,
     "track_counts_off",
-    "Checks and max_rows_changed rely on the server's counts of changed rows, which are off.",
+    "Checks, caps and approvals rely on the server's counts of changed rows, which are off.",
     "ALTER ROLE {role} SET track_counts = on.",
 )
 MATCHES_NOTHING = Ailment(
@@ -135,7 +135,7 @@ def examine_fit(connection: Connection, role: str, profile: Profile) -> list[Fin
         OBSERVING: [profile.name] if profile.mode == "observe" else [],
         CHECK_TABLE_MISSING: listed - tables,
         CHECK_QUERY_BROKEN: _broken_checks(connection, profile),
-        COUNTS_OFF: uncounted if profile.checks or profile.max_rows_changed else [],
+        COUNTS_OFF: uncounted if profile.checks or profile.max_rows_changed or profile.asks else [],
         MATCHES_NOTHING: _unmatched(connection, profile, [r.name for r in relations.values()]),
         SCHEMA_UNUSABLE: set(profile.search_path or ()) - set(column(connection, USABLE_SCHEMAS)),
         NO_TEMPORARY: column(connection, WITHOUT_TEMPORARY) if profile.temporary_objects else [],
@@ -167,10 +167,11 @@ def _unmatched(connection: Connection, profile: Profile, tables: list[Name]) -> 
         ("write_tables", tables),
         ("autocommit_tables", tables),
         ("deny_tables", tables),
+        ("approve_tables", tables),
         ("routines", functions),
         ("deny_functions", functions),
     ):
-        denial = key.startswith("deny")
+        denial = key.startswith(("deny", "approve"))
         fold: Callable[[str], str] = str.lower if denial else str
         for pattern in getattr(profile, key) or ():
             globs = QualifiedGlobs([fold(pattern)])

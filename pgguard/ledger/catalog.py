@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
 _IS: Final = "OPERATOR(pg_catalog.=)"
+_VARCHAR: Final = "1043"
 _CURSOR: Final = '"pgguard.objects"'
 _MY_LOCKS: Final = f"pg_catalog.pg_locks WHERE pid {_IS} pg_catalog.pg_backend_pid()"
 _EXCLUSIVE: Final = f"mode {_IS} 'AccessExclusiveLock'"
@@ -136,13 +137,17 @@ class Hints:
 
     def __init__(self) -> None:
         self.truncated: set[str] = set()  # by bare name
-        self.may_retype = False  # it changed some column's type, or ran code that could
+        self.has_using = False  # a change of type may have computed the column anew
+        self.ran_code = False
 
     def note_truncation(self, names: list[str]) -> None:
         self.truncated.update(names)
 
-    def note_possible_retyping(self) -> None:
-        self.may_retype = True
+    def note_using(self) -> None:
+        self.has_using = True
+
+    def note_code(self) -> None:
+        self.ran_code = True
 
 
 class Reshaping:
@@ -193,8 +198,11 @@ class Reshaping:
             return True
         if not self._is_rewritten or old.version == new.version:
             return False
-        # TYPE ... USING may name the type that the column had.
-        return old.modifier != new.modifier or (self._hints.may_retype and old.traits == new.traits)
+        hints = self._hints
+        if old.modifier == new.modifier:  # TYPE ... USING may name the type that the column had
+            return hints.has_using or (hints.ran_code and old.traits == new.traits)
+        is_longer = old.type == _VARCHAR and (new.modifier < 0 or 0 <= old.modifier < new.modifier)
+        return hints.has_using or hints.ran_code or not is_longer
 
 
 def _shape(relation: Relation) -> tuple[object, ...]:

@@ -21,7 +21,9 @@ from pgguard.proxy.upstream import ignored_variables
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.deadlines import CONFIRM_SECONDS
 from pgguard.session.services import Services
+from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.hub import Telemetry
+from pgguard.telemetry.webhook import Webhook
 
 _POLL_SECONDS = 0.02
 
@@ -32,6 +34,10 @@ class Proxy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._policy = load(settings.policy)
+        webhook = None
+        if settings.webhook:
+            key = settings.webhook_key
+            webhook = Webhook(settings.webhook, key, settings.console_url, clock.now)
         try:
             self._telemetry = Telemetry(
                 settings.audit_log,
@@ -39,6 +45,7 @@ class Proxy:
                 settings.audit_key,
                 settings.audit_required,
                 settings.console_url,
+                Approvals(webhook, settings.approvals_dsn),
             )
         except OSError as error:
             path = error.filename or settings.audit_log

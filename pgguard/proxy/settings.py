@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pgguard.proxy.trust import ALPN
 from pgguard.proxy.upstream import Upstream
+from pgguard.telemetry.approvals import Ledger
 
 
 class SettingError(Exception):
@@ -32,6 +33,9 @@ class Settings:
     audit_key: bytes | None
     audit_required: bool
     console_url: str | None
+    webhook: str | None
+    webhook_key: bytes | None
+    approvals_dsn: tuple[Ledger, ...]
     tls_cert: Path | None
     tls_key: Path | None
     allow_plaintext_clients: bool

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
@@ -12,6 +13,7 @@ from pgguard.policy.decide.refusal import Rule
 from pgguard.run.connection import Connector
 from pgguard.run.file import Unit
 from pgguard.run.scoping import LEDGER_PAUSE, ask_outcome, scoped_key
+from pgguard.run.waiting import await_decision
 from pgguard.session.record.attempt import Outcome
 
 LEDGER_PATIENCE: Final = 30.0
@@ -21,6 +23,13 @@ Report = dict[str, Any]  # a receipt, with "error" and "note" where there is mor
 
 class UnguardedError(Exception):
     """The DSN does not lead to an enforcing proxy, so the key would be ignored."""
+
+
+def waiting_request(report: Report) -> str | None:
+    error = report.get("error", {})
+    if error.get("rule") != Rule.APPROVAL_REQUIRED.value or report.get("expired"):
+        return None
+    return str(json.loads(error["detail"])["id"]) if "detail" in error else None
 
 
 class Runner:
@@ -56,6 +65,19 @@ class Runner:
             " again: under the same key the file is applied at most once."
         )
         return self._report(Outcome.UNKNOWN, note=note)
+
+    def run_when_decided(self, on_hold: Callable[[str], None]) -> Report:
+        report = self.run()
+        while request := waiting_request(report):
+            on_hold(request)
+            status = await_decision(self._connector, request)
+            if status == "pending":
+                return report | {"note": "The request is still waiting."}
+            if status == "expired":
+                return report | {"note": "The request has expired.", "expired": True}
+            self._session, self._commit_sent = "", False
+            report = self.run()
+        return report
 
     def _attempt(self) -> Report | None:
         """None when no connection lasted long enough to tell."""

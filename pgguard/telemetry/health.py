@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from pgguard.policy.file.model import Policy
+from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.audit import AuditLog
 
 # Listed so that each counter exists at 0: Prometheus cannot see an increase from nothing.
@@ -53,6 +54,7 @@ class Health:
     reload_failures: int = 0
     upstreams: list[UpstreamHealth] = field(default_factory=list)  # empty until the first check
     probe_login_fails_at: list[str] = field(default_factory=list)
+    approvals: Approvals = field(default_factory=Approvals)
     draining: bool = False
     rejections: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(REJECTIONS, 0)))
 

@@ -14,6 +14,7 @@ from pgguard.session.record.attempt import Attempt
 from pgguard.session.record.events import Glimpse, Login, Observer, Recovery, Totals, Vitals
 from pgguard.sql.facts import Statement
 from pgguard.telemetry import happenings, tracing, web
+from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.audit import AuditLog
 from pgguard.telemetry.happenings import What, Who
 from pgguard.telemetry.health import Health, UpstreamHealth
@@ -36,6 +37,7 @@ class Telemetry(Observer):
         audit_key: bytes | None = None,
         audit_required: bool = False,
         console_url: str | None = None,
+        approvals: Approvals | None = None,
     ) -> None:
         super().__init__()
         self._clock = clock
@@ -44,7 +46,7 @@ class Telemetry(Observer):
         self.wants_attempts = self._audit is not None or self._spans is not None
         self.wants_texts = self._spans is not None
         self.requires_audit = audit_required
-        self._health = Health(clock(), self._audit)
+        self._health = Health(clock(), self._audit, approvals=approvals or Approvals())
         self._roster = Roster()
         self._status = Status(self._health, self._roster, console_url)
         self._server = web.runner(
@@ -56,10 +58,12 @@ class Telemetry(Observer):
     async def start(self, host: str, port: int, reuse_port: bool) -> int:
         await self._server.setup()
         await TCPSite(self._server, host, port, reuse_port=reuse_port).start()
+        self._health.approvals.start()
         return int(self._server.addresses[0][1])
 
     async def close(self) -> None:
         await self._server.cleanup()
+        await self._health.approvals.close()
         if self._audit is not None:
             await asyncio.to_thread(self._audit.close)
         if self._spans is not None:
@@ -157,6 +161,12 @@ class Telemetry(Observer):
         known = admitting(rule, key, statement, vitals.login.application_name)
         advice = {} if known is None else {"framework": known.name, "admitted_by": known.key}
         log.warning(kind, session=vitals.login.session_id, rule=rule.value, sql=what.sql, **advice)
+
+    def approval_requested(self, vitals: Vitals, request: str, headline: str) -> None:
+        self._health.approvals.note_request(vitals.login, request, headline)
+
+    def approval_used(self, vitals: Vitals, request: str) -> None:
+        self._health.approvals.note_use(vitals.login, request)
 
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
         self._remember(vitals, What("recovery", result.value), None)

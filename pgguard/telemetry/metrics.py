@@ -11,6 +11,7 @@ from prometheus_client.samples import Sample
 from pgguard import __version__
 from pgguard.session.record.events import BUCKET_SECONDS, Durations, Totals
 from pgguard.telemetry import logs
+from pgguard.telemetry.approvals import Backlog
 from pgguard.telemetry.health import Health
 from pgguard.telemetry.names import shown
 from pgguard.telemetry.roster import Group, Roster, Sighting
@@ -107,6 +108,27 @@ def replica(health: Health, omitted: int) -> Iterator[Family]:
         audit.write_errors if audit else 0,
     )
     yield counter("log_lines_dropped", "Log lines lost.", logs.dropped_lines())
+    approvals = health.approvals
+    yield counter("approval_requests", "New requests for approval.", approvals.requested)
+    yield counter("approvals_used", "Commits under an approval.", approvals.used)
+    failures = approvals.webhook.failures if approvals.webhook else 0
+    yield counter("webhook_failures", "Requests that could not be announced.", failures)
+    yield from by_ledger(approvals.backlogs)
+
+
+def by_ledger(backlogs: dict[str, Backlog | None]) -> list[Family]:
+    def gauge(name: str, text: str, values: dict[str, float]) -> Family:
+        points = [Point(value, {"database": database}) for database, value in values.items()]
+        return Family(f"approvals_{name}", "gauge", text, points)
+
+    read = {database: each for database, each in backlogs.items() if each is not None}
+    waiting = {database: float(each.requests) for database, each in read.items()}
+    oldest = {database: each.oldest_seconds for database, each in read.items()}
+    return [
+        gauge("readable", "1 if the ledger last answered.", {d: d in read for d in backlogs}),
+        gauge("waiting", "Requests that wait for a decision.", waiting),
+        gauge("oldest_waiting_seconds", "The age of the oldest of those, or 0.", oldest),
+    ]
 
 
 def by_group(roster: Roster) -> Iterator[Family]:

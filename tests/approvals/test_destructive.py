@@ -32,6 +32,10 @@ DESTRUCTIVE = {
     "ALTER TABLE old ALTER id TYPE bigint": [RETYPED + "id"],
     "ALTER TABLE old ALTER price TYPE numeric(9, 0)": [RETYPED + "price"],
     "ALTER TABLE old ALTER id TYPE int USING 0": [RETYPED + "id"],
+    "ALTER TABLE old ALTER id TYPE int USING 0, ALTER id SET DEFAULT 1": [RETYPED + "id"],
+    "ALTER TABLE old ALTER name TYPE varchar(9) USING ''": [RETYPED + "name"],
+    "ALTER TABLE old ALTER name TYPE varchar(4)": [RETYPED + "name"],
+    "DO $$ BEGIN ALTER TABLE old ALTER id TYPE int USING 0; END $$": [RETYPED + "id"],
     "ALTER TABLE old RENAME TO new; DROP TABLE new; CREATE TABLE old ()": ["drop table public.old"],
     "TRUNCATE old; INSERT INTO old VALUES (2); ALTER TABLE old ADD n serial": [
         "truncate public.old"
@@ -61,6 +65,7 @@ HARMLESS = [
     "ALTER TABLE old ADD u uuid DEFAULT gen_random_uuid(), ALTER name SET NOT NULL",
     "DO $$ BEGIN ALTER TABLE old ADD n serial; ALTER TABLE bare ADD n serial; END $$",
     "ALTER TABLE old ALTER name TYPE varchar(50)",
+    "ALTER TABLE old ADD n serial; ALTER TABLE old ALTER name TYPE varchar(50)",
     "ALTER TABLE old RENAME name TO label; CREATE INDEX i ON old (id); CLUSTER old USING i",
     "DROP VIEW innocent; ALTER TABLE parts DETACH PARTITION part",
     "SAVEPOINT s; ALTER TABLE old DROP name; DELETE FROM old; DROP TABLE old; ROLLBACK TO s",

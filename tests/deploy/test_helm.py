@@ -138,6 +138,27 @@ def test_a_pod_finds_the_primary_and_chains_its_audit_log(db, run_pod, tmp_path)
     assert "intact: 2 " in pgguard("audit", "verify", "--audit-key", key, "-", input=lines).stdout
 
 
+def test_a_pod_links_to_the_console_and_counts_waiting_requests(db, run_pod, tmp_path):
+    db.install_ledger()
+    objects = render(
+        upstream={"host": "127.0.0.1", "port": db.port},
+        approvalsSecret="approvals",
+        console={"url": "https://console.test"},
+    )
+    secret = {"webhook": tmp_path / "webhook", "dsn": tmp_path / "dsn"}
+    secret["webhook"].write_text(f"http://127.0.0.1:{free_port()}/")
+    secret["dsn"].write_text(db.admin_dsn)
+    proxy = run_pod(objects, {"approvals": secret})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def page(path):
+        with opener.open(f"http://127.0.0.1:{proxy.metrics_port}/{path}") as reply:
+            return reply.read().decode()
+
+    assert json.loads(page("status.json"))["console_url"] == "https://console.test"
+    wait_until(lambda: f'pgguard_approvals_readable{{database="{db.name}"}} 1' in page("metrics"))
+
+
 def test_a_pod_takes_its_policy_and_both_sides_tls_from_its_volumes(
     new_db, tls_postgres, certificates, run_pod
 ):

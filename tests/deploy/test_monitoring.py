@@ -71,7 +71,8 @@ def mixed_traffic(proxy):
 def test_under_mixed_traffic_every_panel_has_data_and_a_real_fault_raises_its_alert(
     db, guard, prometheus
 ):
-    proxy = guard(private=True)
+    db.install_ledger()
+    proxy = guard(flags=["--approvals-dsn", db.admin_dsn])
     query = prometheus(proxy)
     proxy.connect(application_name="holder").execute("BEGIN; INSERT INTO t VALUES (2)")
     variables = {"profile": "agents", "user": ".*", "database": db.name}

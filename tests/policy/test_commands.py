@@ -173,6 +173,18 @@ def test_explain_can_assume_an_open_transaction(file):
     ]
 
 
+def test_explain_foretells_what_the_commit_will_meet(file):
+    def explained(sql, **keys):
+        return run("explain", file(**keys), "--user", "bot", "--in-transaction", sql).output
+
+    assert "drops table t, which needs approval" in explained("DROP TABLE t", destructive="approve")
+    assert "more than 5 rows" in explained("DELETE FROM t WHERE a", approve_above_rows=5)
+    assert "s.t needs approval" in explained("DELETE FROM s.t WHERE a", approve_tables=["s.*"])
+    sql = "DELETE FROM t; CREATE TABLE u (); DROP TABLE u"
+    rules = [each[2] for each in verdicts(file(destructive="refuse"), sql, "--in-transaction")]
+    assert rules == ["destructive", None, None]
+
+
 def test_explain_reads_a_file_as_windows_saves_it(file):
     text = "SELECT 1;\r\n\r\n".encode("utf-8-sig")
     assert verdicts(file(), "-", input=text) == [("read", "allowed", None)]

@@ -207,3 +207,16 @@ def test_the_keys_for_frameworks_are_held_against_the_database(db, role, doctor)
     assert found["autocommit_table_reaches_further"] == ("warning", ["public.state"])
     assert found["temporary_not_granted"] == ("warning", [db.name])
     assert "autocommit_table_reaches_further" not in doctor(autocommit_tables=["public.state*"])
+
+
+def test_a_profile_that_asks_needs_a_ledger_and_someone_else_to_decide(db, role, doctor):
+    keys = {"approve_tables": ["*.orders"], "approval_ignores": ["*.total"]}
+    assert doctor(**keys) == {}
+    db.execute("INSERT INTO pgguard.approvers VALUES (%s, 'postgres', now())", [role])
+    assert doctor(approve_tables=["*.order"], approval_ignores=["*.totl"]) == {
+        "agent_is_approver": ("critical", [role]),
+        "ignores_nothing": ("warning", ["*.totl"]),
+        "matches_nothing": ("warning", ["approve_tables: *.order"]),
+    }
+    db.execute("DROP SCHEMA pgguard CASCADE")
+    assert doctor(**keys)["approvals_missing"] == ("critical", [db.name])

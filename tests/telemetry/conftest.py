@@ -9,14 +9,16 @@ from prometheus_client.parser import text_string_to_metric_families
 from pgguard.policy.file.loading import load
 from pgguard.session.record.attempt import Attempt
 from pgguard.session.record.events import Glimpse, Login, Vitals
+from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.hub import Telemetry
 
 
 class Rig:
     def __init__(self):
         self.now = 1_800_000_000.0
+        self.approvals = Approvals()
         self.numbers = itertools.count()
-        self.telemetry = Telemetry(None, lambda: self.now)
+        self.telemetry = Telemetry(None, lambda: self.now, approvals=self.approvals)
         self.telemetry.policy_loaded(load(None))
         self.client = None
 

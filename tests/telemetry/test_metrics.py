@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from pgguard.proxy.upstream import Upstream
+from pgguard.telemetry.approvals import Backlog
 from support import ROOT, wait_until
 
 
@@ -74,6 +75,7 @@ def test_a_failed_login_creates_no_label_value(guard):
 
 async def test_the_reference_lists_exactly_what_is_exported(rig):
     rig.telemetry.upstreams_checked([Upstream("postgresql://db").health(True)], [])
+    rig.approvals.backlogs["app"] = Backlog(1, 60.0)
     rig.open()
     _, text = await rig.get("/metrics")
     exported = {}

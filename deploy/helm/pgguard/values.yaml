@@ -45,10 +45,15 @@ service:
   # An agent's history and retry budget live in one replica, so keep sending it there.
   affinitySeconds: 10800
 
+# A Secret with either or both of: webhook, the URL that hears of each request for approval, and
+# dsn, a pg_monitor login with which to count those that wait.
+approvalsSecret: ""
+
 # The approvers' web console. It is one pod, since each sign-in is a connection of that pod's.
 console:
   enabled: false
   database: ""  # offered at sign-in
+  url: ""  # where people reach it, for the links in announcements and on the status page
   # It takes passwords, so it needs one of these two.
   tlsSecret: ""  # a kubernetes.io/tls Secret
   allowPlaintext: false  # for an ingress that ends TLS, or for kubectl port-forward

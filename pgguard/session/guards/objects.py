@@ -11,6 +11,7 @@ from pgguard.session.guards.base import Guard, Refused, Rounds, Work
 from pgguard.session.guards.deferred import DeferredTriggers
 from pgguard.session.server.own import Own
 from pgguard.sql.facts import Kind, Statement
+from pgguard.sql.lexer import REDACTED_LENGTH
 from pgguard.wire.errors import Error
 
 _NO_SUCH_CURSOR: Final = "34000"
@@ -42,8 +43,11 @@ class Objects(Guard):
     def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
         if statement.truncates:
             self._hints.note_truncation([table.name for table in statement.targets])
-        elif statement.destroys or (statement.kind is not Kind.DDL and not statement.plain):
-            self._hints.note_possible_retyping()
+        elif statement.destroys:
+            if "using" in statement.redacted.lower() or len(statement.redacted) >= REDACTED_LENGTH:
+                self._hints.note_using()
+        elif statement.kind is not Kind.DDL and not statement.plain:
+            self._hints.note_code()
         return None
 
     def before_close_all(self) -> Rounds | None:

@@ -62,6 +62,9 @@ spec:
             {{- if .Values.auditRequired }}
             - --audit-required
             {{- end }}
+            {{- with (.Values.console).url }}
+            - {{ printf "--console-url=%s" . | quote }}
+            {{- end }}
             {{- if .Values.tls.secret }}
             - --tls-cert=/etc/pgguard/tls/tls.crt
             - --tls-key=/etc/pgguard/tls/tls.key
@@ -69,12 +72,20 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- if or .Values.upstream.probeSecret .Values.extraEnv }}
+          {{- if or .Values.upstream.probeSecret .Values.approvalsSecret .Values.extraEnv }}
           env:
             {{- with .Values.upstream.probeSecret }}
             - name: PGGUARD_PROBE_DSN
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: dsn}
+            {{- end }}
+            {{- with .Values.approvalsSecret }}
+            - name: PGGUARD_WEBHOOK
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: webhook, optional: true}
+            - name: PGGUARD_APPROVALS_DSN
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: dsn, optional: true}
             {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}

@@ -1,0 +1,86 @@
+"""What this replica tells of approvals. Only the ledger knows which requests still wait."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+import psycopg
+import structlog
+from psycopg.conninfo import conninfo_to_dict
+
+from pgguard.session.record.events import Login
+from pgguard.telemetry.webhook import Webhook
+
+POLL_SECONDS: Final = 15
+_WAITING: Final = "SELECT requests, oldest_seconds FROM pgguard.approvals_waiting()"
+
+log = structlog.get_logger()
+
+
+class Ledger(NamedTuple):
+    database: str
+    dsn: str
+
+
+class Backlog(NamedTuple):
+    requests: int
+    oldest_seconds: float
+
+
+def parse_ledger(dsn: str) -> Ledger:
+    try:
+        database = conninfo_to_dict(dsn).get("dbname")
+    except psycopg.Error:  # whose message could quote the password
+        database = None
+    if not database:
+        raise ValueError("write it as postgresql://USER@HOST/DATABASE")
+    return Ledger(str(database), dsn)
+
+
+class Approvals:
+    def __init__(self, webhook: Webhook | None = None, ledgers: Sequence[Ledger] = ()) -> None:
+        self.webhook = webhook
+        self.requested = 0
+        self.used = 0
+        self.backlogs: dict[str, Backlog | None] = {}  # by database; None while it can't be read
+        self._ledgers = ledgers
+        self._watchers: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        self._watchers = [asyncio.create_task(self._watch(each)) for each in self._ledgers]
+
+    async def close(self) -> None:
+        for watcher in self._watchers:
+            watcher.cancel()
+        await asyncio.gather(*self._watchers, return_exceptions=True)
+        if self.webhook is not None:
+            await self.webhook.close()
+
+    def note_request(self, login: Login, request: str, headline: str) -> None:
+        self.requested += 1
+        log.info("approval_requested", session=login.session_id, request=request)
+        if self.webhook is not None:
+            self.webhook.announce(login, request, headline)
+
+    def note_use(self, login: Login, request: str) -> None:
+        self.used += 1
+        log.info("approval_used", session=login.session_id, request=request)
+
+    async def _watch(self, ledger: Ledger) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(POLL_SECONDS):
+                    self.backlogs[ledger.database] = await _read(ledger.dsn)
+            except (psycopg.Error, OSError) as error:
+                if self.backlogs.get(ledger.database, True) is not None:
+                    cause = str(error).strip() or "no answer"
+                    log.error("approvals_unreadable", database=ledger.database, cause=cause)
+                self.backlogs[ledger.database] = None
+            await asyncio.sleep(POLL_SECONDS)
+
+
+async def _read(dsn: str) -> Backlog:
+    connecting = psycopg.AsyncConnection.connect(dsn, autocommit=True, application_name="pgguard")
+    async with await connecting as connection:
+        [(requests, oldest)] = await (await connection.execute(_WAITING)).fetchall()
+    return Backlog(requests, float(oldest or 0))

@@ -12,7 +12,7 @@ PYTEST := $(WITH_POSTGRES) "$(VENV)/python" -P -m pytest
 
 export PYTHON
 
-.PHONY: demo test lint bench torture environment installed clients clean
+.PHONY: demo test stacks lint bench torture environment installed clients clean
 
 demo:
 	@scripts/install-python .tools/demo
@@ -21,6 +21,11 @@ demo:
 
 test: installed clients
 	$(PYTEST) -n $(JOBS) $(TESTS)
+
+stacks: installed
+	@scripts/install-stacks
+	PGGUARD_PG_BIN=$$(scripts/install-conda postgres-16 postgresql=16 pgvector) \
+		$(PYTEST) -n $(JOBS) tests/stacks
 
 lint: environment
 	"$(VENV)/ruff" check

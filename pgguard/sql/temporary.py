@@ -7,11 +7,13 @@ from typing import Final
 from pgguard.sql import lexer
 from pgguard.sql.contents import DML, Contents
 from pgguard.sql.facts import Statement, Temporary
+from pgguard.sql.limits import TooLargeError
 from pgguard.sql.parser import Node, UnreadableError, options, parse, qualified, unwrap, words
 from pgguard.sql.statement_types import object_type
 
 TEMPORARY_SCHEMA: Final = "pg_temp"
 MAX_BODY_STATEMENTS: Final = 100
+MAX_BODY_BYTES: Final = 1024 * 1024
 
 Classify = Callable[[Node, str, int], Statement]
 
@@ -68,19 +70,21 @@ def _read_body(function: Node, version: int, classify: Classify) -> tuple[Statem
     (source,) = [
         e["DefElem"]["arg"] for e in function["options"] if e["DefElem"]["defname"] == "as"
     ]
+    body = words(source["List"]["items"])[0].encode()
+    # Where a string with that ends depends on standard_conforming_strings at the time of the call.
+    if len(body) > MAX_BODY_BYTES or b"\\'" in body:
+        return None
     statements: list[Statement] = []
-    for piece in _pieces(words(source["List"]["items"])[0].encode()):
-        text = _as_sql(piece) if language == "plpgsql" else piece
-        try:
-            trees = parse(text.decode(), False)
-        except (UnreadableError, RecursionError):
-            return None
-        for tree in trees:
-            node_type = unwrap(tree["stmt"])[0]
-            is_query = node_type == "SelectStmt" or node_type in DML
-            if not is_query or len(statements) == MAX_BODY_STATEMENTS:
-                return None
-            statements.append(classify(tree["stmt"], "", version))
+    try:
+        for piece in _pieces(body):
+            for tree in parse((_as_sql(piece) if language == "plpgsql" else piece).decode(), False):
+                node_type = unwrap(tree["stmt"])[0]
+                is_query = node_type == "SelectStmt" or node_type in DML
+                if not is_query or len(statements) == MAX_BODY_STATEMENTS:
+                    return None
+                statements.append(classify(tree["stmt"], "", version))
+    except (UnreadableError, TooLargeError, RecursionError):
+        return None
     return tuple(statements)
 
 

@@ -5,6 +5,7 @@ import json
 from drivers.bridged_clients import HERE, installed
 
 from support import run
+from support.recipes import recipe
 
 
 def call_tool(proxy, *calls):
@@ -28,3 +29,19 @@ def test_work_that_the_agent_left_open_is_not_committed_by_the_tool(db, guard):
     assert db.ids() == [1, 2, 3]
     assert "pgguard[phantom_transaction]" in left_open
     assert (undone, whole, read) == ("", "", "[(1,), (2,), (3,)]")
+
+
+def test_the_toolkit_works_under_its_recipe(db, guard):
+    db.install_ledger()
+    proxy = guard(recipe("LangChain's SQL toolkit"))
+    url = proxy.dsn.replace("postgresql:", "postgresql+psycopg2:", 1)
+    calls = ["INSERT INTO t VALUES (1), (2)", "DELETE FROM t", "SELECT id FROM t ORDER BY id"]
+    python = installed("langchain/bin/python")
+    done = run(python, "-I", HERE / "langchain_toolkit.py", url, *calls, env={})
+    assert done.returncode == 0, done.stderr
+    tables, schema, inserted, unbounded, read = json.loads(done.stdout)
+    assert tables == "accounts, credits, orders, t, transfers"
+    assert "CREATE TABLE orders" in schema
+    assert "north" in schema
+    assert "pgguard[missing_where]" in unbounded
+    assert (inserted, read, db.ids()) == ("", "[(1,), (2,)]", [1, 2])

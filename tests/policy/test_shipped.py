@@ -16,6 +16,7 @@ from pgguard.policy.review.warnings import find_warnings
 from pgguard.session.record.events import Observer
 from pgguard.session.services import Services
 from support.clocked import Clocked
+from support.recipes import SECTIONS, recipe
 from support.wire import connect
 
 ROOT = Path(__file__).parents[2]
@@ -156,3 +157,9 @@ def test_the_migration_runner_keeps_its_lock_while_another_connection_works(db):
 def test_dbt_may_repeat_its_begin(guard, name):
     with connect(guard(shipped(name)).dsn) as client:
         assert client.each("BEGIN", "BEGIN", "COMMIT").tags == ["COMMIT"]
+
+
+@pytest.mark.parametrize("heading", SECTIONS)
+def test_each_recipe_loads_and_holds_no_idle_line(heading):
+    warnings = find_warnings(parse(recipe(heading).encode(), "recipes.md"))
+    assert {each.key for each in warnings} <= {"autocommit_writes", "phantom_transactions"}

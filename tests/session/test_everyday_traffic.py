@@ -94,6 +94,8 @@ def test_every_catalog_that_only_describes_the_schema_is_readable(db, guard):
     )
     closed = {name for name in names if client.sql(f"SELECT FROM {name} LIMIT 0").rule}
     assert closed == {f"pg_{name}" for name in CLOSED_CATALOGS.split()} & set(names)
+    client.each("SELECT FROM pg_stat_user_indexes", "SELECT FROM pg_catalog.pg_statio_all_tables")
+    refused(client.sql("SELECT FROM pg_stat_activity"), "not_allowed")
 
 
 def test_one_value_cannot_carry_a_table_past_the_byte_cap(db, guard, connect):

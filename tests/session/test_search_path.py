@@ -54,6 +54,7 @@ def test_bare_names_stay_in_the_pinned_schema(db, guard, connect, keys):
         assert client.sql("SELECT count(*) FROM only_here").value == "0", step
     assert client.sql("RESET ALL", WHERE).rows == [("shop",)]
     assert client.sql("SHOW search_path").value == "shop, pg_temp"
+    assert client.sql("SHOW transaction_read_only").value == "off"  # drivers pick a host by it
     for table in "hr.items", "pg_stat_activity", "pg_shadow":
         refused(client.sql(f"SELECT FROM {table}"), "not_allowed")
 

@@ -21,6 +21,19 @@ STRUCTURE: Final = frozenset(
     """.split()  # noqa: SIM905
 )
 
+# Tools list relations from these too. Beside the names, they hold only counters.
+RELATION_COUNTERS: Final = frozenset(
+    f"pg_{view}_{scope}_{relations}"
+    for view, relations in (
+        ("stat", "tables"),
+        ("stat", "indexes"),
+        ("statio", "tables"),
+        ("statio", "indexes"),
+        ("statio", "sequences"),
+    )
+    for scope in ("all", "sys", "user")
+)
+
 # These hold sample values from every table, so they would show what deny_tables hides.
 SAMPLES: Final = frozenset(
     ("pg_statistic", "pg_statistic_ext_data", "pg_stats", "pg_stats_ext", "pg_stats_ext_exprs")
@@ -30,7 +43,7 @@ SAMPLES: Final = frozenset(
 def describes_structure(schema: str, name: str) -> bool:
     if schema == "information_schema":
         return "user_mapping" not in name
-    return schema in ("", "pg_catalog") and name in STRUCTURE
+    return schema in ("", "pg_catalog") and (name in STRUCTURE or name in RELATION_COUNTERS)
 
 
 def holds_other_tables_data(schema: str, name: str) -> bool:

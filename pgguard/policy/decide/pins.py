@@ -16,6 +16,7 @@ from pgguard.sql.settings import UNKNOWN
 from pgguard.sql.temporary import TEMPORARY_SCHEMA
 
 _CONCURRENTLY: Final = re.compile(r"\bconcurrently\b", re.IGNORECASE)
+_PINNABLE: Final = re.compile(r"search_path|lock_timeout", re.IGNORECASE)
 _KEEP_PATH: Final = "Leave search_path alone, and give the schema of any table outside it."
 
 
@@ -31,11 +32,17 @@ def pinning_for(statement: Statement, is_autocommit: bool) -> Pinning:
         return Pinning.NONE
     if statement.command in ("SET", "RESET", "LISTEN", "UNLISTEN", "DISCARD ALL"):
         return Pinning.NONE
+    if statement.command == "SHOW" and not shows_a_pin(statement):
+        return Pinning.NONE
     if statement.inert:
         return Pinning.NONE if is_autocommit else Pinning.QUIET
     if is_autocommit and (statement.standalone or statement.may_commit):
         return Pinning.LENT
     return Pinning.LOCAL
+
+
+def shows_a_pin(statement: Statement) -> bool:
+    return statement.command == "SHOW" and _PINNABLE.search(statement.redacted) is not None
 
 
 def may_wait_for_locks(statement: Statement) -> bool:

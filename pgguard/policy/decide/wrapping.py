@@ -1,6 +1,7 @@
 """Which transaction of pgguard's own, if any, a statement must run in."""
 
 from pgguard.policy.decide.block import Block, Phase, Wrapper
+from pgguard.policy.decide.pins import shows_a_pin
 from pgguard.policy.decide.rules import Autocommit, Rules
 from pgguard.policy.decide.verdicts import (
     autocommit_mode,
@@ -26,8 +27,8 @@ def wrapper_for(rules: Rules, block: Block, statement: Statement, split: bool) -
     if block.phase is not Phase.IDLE:
         return Wrapper.READ_ONLY if block.phase is Phase.FENCED else current
     if (statement.standalone or statement.inert) and not split:
-        # What SHOW shows is pinned only inside a transaction.
-        if not (rules.pins and statement.command == "SHOW"):
+        # A pin holds only inside a transaction.
+        if not (rules.pins and shows_a_pin(statement)):
             return current
     if rules.read_only:
         return Wrapper.READ_ONLY

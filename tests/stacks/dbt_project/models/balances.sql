@@ -1,0 +1,1 @@
+select id, credit from public.customers

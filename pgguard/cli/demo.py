@@ -12,7 +12,7 @@ from pgguard.demo.show import run_demo
 @click.command()
 @option("--keep", is_flag=True, help="Leave both servers running until Ctrl-C, and print a DSN.")
 def command(keep: bool) -> None:
-    """Play three incidents on a throwaway Postgres, with and without pgguard."""
+    """Play an agent's mistakes on a throwaway Postgres, with and without pgguard."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:

@@ -38,13 +38,16 @@ VERDICTS: Final = {rule.value for rule, code in SQLSTATES.items() if not code.st
     help="How long the transaction may take.",
 )
 @option("--wait", is_flag=True, help="If it needs approval, wait for the decision.")
+@option("--preview", is_flag=True, help="Say what the file would change, and keep nothing.")
 @click.argument("file", type=click.File("rb"))
-def command(dsn: str, key: str | None, timeout: float, wait: bool, file: IO[bytes]) -> None:
+def command(
+    dsn: str, key: str | None, timeout: float, wait: bool, preview: bool, file: IO[bytes]
+) -> None:
     """Run a SQL file as one transaction, at most once, and print its receipt as JSON.
 
     \b
     Exit status:
-      0  committed, or already applied
+      0  committed, already applied, or previewed
       1  rolled back
       2  bad usage: nothing was sent
       3  refused by pgguard: nothing was kept
@@ -53,7 +56,7 @@ def command(dsn: str, key: str | None, timeout: float, wait: bool, file: IO[byte
     """
     try:
         conninfo_to_dict(dsn)
-        runner = Runner(dsn, read_unit(file, key), timeout)
+        runner = Runner(dsn, read_unit(file, key), timeout, preview)
         report = runner.run_when_decided(_say_waiting) if wait else runner.run()
     except UnusableError as error:
         raise click.UsageError(f"cannot run {file.name}: {error}") from None
@@ -68,6 +71,8 @@ def _say_waiting(request: str) -> None:
 
 
 def exit_code(report: Report) -> int:
+    if "preview" in report:
+        return 0
     if waiting_request(report):
         return WAITING
     outcome = Outcome(report["outcome"])

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pgguard.demo.scenes import Finding, Incident, Reply, Run
+from pgguard.demo.scenes import UNDO_COMMAND, Finding, Incident, Reply, Run
 
 MAX_WIDTH: Final = 120
 HEADINGS: Final = ("Straight to Postgres", "Through pgguard")
@@ -45,6 +45,10 @@ class Display:
         if guarded.retried:
             self.say("\nThe agent does what the refusal says, and sends it all in one call:")
             self._exchange(incident.retry, direct.retried, guarded.retried)
+        if guarded.undone:
+            self.say("\nA person notices, and takes it back:")
+            self.say(f"$ {UNDO_COMMAND}", "cyan")
+            self._sides(_reply(direct.undone), _reply(guarded.undone))
         self.say("\nThe database afterwards:", "bold")
         self._sides(_finding(direct.finding), _finding(guarded.finding))
 

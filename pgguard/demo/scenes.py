@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Final
 
 import psycopg
 
 from pgguard.demo.bank import AGENT, statements
+from pgguard.undo import history, runner
+from pgguard.undo.model import State
+
+UNDO_COMMAND: Final = f"pgguard undo --user {AGENT} --since 1h --yes"
 
 Connection = psycopg.Connection[Any]
 
@@ -39,6 +44,7 @@ class Incident:
     commits_each_call: bool = False
     stops_at_error: bool = True
     retry: tuple[str, ...] = ()  # the one call that a refusal asks for
+    is_undone: bool = False  # its tables are watched, and a person takes the agent's work back
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Run:
     replies: list[Reply]
     retried: Reply | None
     finding: Finding
+    undone: Reply | None = None
 
 
 def play(incident: Incident, dsn: str, observer: Connection) -> Run:
@@ -58,7 +65,18 @@ def play(incident: Incident, dsn: str, observer: Connection) -> Run:
         retried = None
         if replies[-1].refused and incident.retry:
             retried = _send(agent, "\n".join(incident.retry), incident.commits_each_call)
-        return Run(replies, retried, incident.inspect(observer))
+        undone = _undo(observer) if incident.is_undone else None
+        return Run(replies, retried, incident.inspect(observer), undone)
+
+
+def _undo(person: Connection) -> Reply:
+    """What UNDO_COMMAND does."""
+    result = runner.apply(person, history.since(person, AGENT, timedelta(hours=1)))
+    if result.state is not State.UNDONE:
+        return Reply(result.state.replace("_", " ").capitalize(), failed=True)
+    tables = [table for step in result.steps for table in step.tables]
+    reverted = [f"{t.revert} rows of {t.table} ({', '.join(t.columns)})" for t in tables]
+    return Reply(f"Reverted {', '.join(reverted)}")
 
 
 def _send(agent: Connection, call: str, commit: bool) -> Reply:
@@ -106,6 +124,13 @@ def _credits(observer: Connection) -> Finding:
     return Finding(runs == 1, verdict, f"balances {first} and {second}")
 
 
+def _totals(observer: Connection) -> Finding:
+    totals = [total for (total,) in observer.execute("SELECT total FROM orders ORDER BY id")]
+    lost = totals.count(0)
+    verdict = f"{lost} totals lost" if lost else "all restored"
+    return Finding(totals == [30, 12, 7], verdict, f"totals {', '.join(map(str, totals))}")
+
+
 TRANSFER: Final = statements(1)
 ALL: Final = (
     Incident(
@@ -147,5 +172,15 @@ ALL: Final = (
         'tables = ["public.accounts"]\n'
         'unchanged = "SELECT sum(balance) FROM public.accounts"',
         commits_each_call=True,
+    ),
+    Incident(
+        "wrong_update",
+        "Whole, but wrong",
+        "The agent is to waive one order in the north, and its WHERE takes them all. It is a"
+        " proper transaction and breaks no rule, so it commits.",
+        ("BEGIN; UPDATE orders SET total = 0 WHERE region = 'north'; COMMIT;",),
+        _totals,
+        policy="journal = true",
+        is_undone=True,
     ),
 )

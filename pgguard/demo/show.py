@@ -12,6 +12,7 @@ from pgguard.demo.postgres import Postgres
 from pgguard.demo.processes import LaunchError, forget_postgres_environment
 from pgguard.demo.proxy import Proxy
 from pgguard.ledger.admin import install
+from pgguard.ledger.journal import watching
 
 PLAYGROUND: Final = "bank"
 
@@ -58,6 +59,9 @@ def _create_database(server: Postgres, name: str) -> None:
 def _play(incident: scenes.Incident, server: Postgres, database: str, port: int) -> scenes.Run:
     _create_database(server, database)
     with server.connect(database) as observer:
+        if incident.is_undone:
+            for table in watching.status(observer)[0]:
+                watching.change(observer, table.to_watch())
         return scenes.play(incident, server.dsn(database, AGENT, port), observer)
 
 

@@ -33,11 +33,12 @@ def waiting_request(report: Report) -> str | None:
 
 
 class Runner:
-    def __init__(self, dsn: str, unit: Unit, timeout: float) -> None:
+    def __init__(self, dsn: str, unit: Unit, timeout: float, previews: bool = False) -> None:
         self._connector = Connector(dsn)
         self._unit = unit
         self._part = unit.parts[0]  # the one last sent
         self._timeout = timeout
+        self._previews = previews
         self._session = ""
         self._has_key = unit.is_named  # else the connection's scope will complete it
         self._commit_sent = False
@@ -109,6 +110,8 @@ class Runner:
             for part in self._unit.parts:
                 self._part = part
                 connection.execute(part.sql)
+            if self._previews:
+                return self._preview(connection)
             self._commit_sent = True
             if connection.execute("COMMIT").statusmessage == "COMMIT":
                 outcome = Outcome.COMMITTED
@@ -131,6 +134,19 @@ class Runner:
         return (
             None if receipt["outcome"] == Outcome.UNKNOWN.value else self._report(outcome) | receipt
         )
+
+    def _preview(self, connection: psycopg.Connection[Any]) -> Report:
+        try:
+            connection.execute("SHOW pgguard.preview")
+        except psycopg.Error as error:
+            answer = self._describe(error)
+            if answer.get("rule") != Rule.PREVIEW.value:
+                raise
+            # Closing the connection ends the transaction, so the reader has nothing to send.
+            message = answer["message"].replace(" Send ROLLBACK first.", "")
+            facts = json.loads(answer.get("detail", "{}"))
+            return self._report(Outcome.ROLLED_BACK, preview={"message": message, **facts})
+        raise UnguardedError("the proxy is too old to preview")
 
     def _ask_ledger(self) -> tuple[str | None, object]:
         """The key's status and receipt; no status if the ledger cannot be reached in time."""

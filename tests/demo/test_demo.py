@@ -74,7 +74,9 @@ def test_an_ordinary_user_sees_each_harm_directly_and_none_through_the_proxy(
         ("1 session stuck", "no session stuck"),
         ("applied 2 times", "applied once"),
         ("100 of 500 lost", "no money lost"),
+        ("2 totals lost", "all restored"),
     ]
+    assert re.search(r"totals 0, 0, 7 +\S totals 30, 12, 7", result.stdout)
     assert re.findall(r"balances (\d+ and \d+) +\S balances (\d+ and \d+)", result.stdout) == [
         ("400 and 0", "500 and 0"),
         ("550 and 50", "525 and 25"),

@@ -201,3 +201,15 @@ def test_sigterm_before_the_commit_still_gives_a_report(db, guard):
     holder.close()
     wait_until(lambda: db.sessions() == [], "the transaction to end")
     assert db.balances() == NEVER
+
+
+def test_a_preview_keeps_nothing_and_leaves_the_key_free(db, guard, job):
+    dsn = guard(max_rows_changed=100).dsn
+    status, outcome, report = run(dsn, MIGRATION, "--preview")
+    assert (status, outcome, db.balances()) == (0, "rolled_back", NEVER)
+    assert "update 2 rows in public.accounts" in report["preview"]["message"]
+    assert report["preview"]["rows_changed"] == 4
+    assert run(dsn, job(b"SELECT 1 / 0"), "--preview")[:2] == (1, "rolled_back")
+    assert run(dsn)[:2] == (0, "committed")
+    assert run(dsn, MIGRATION, "--preview")[:2] == (0, "already_applied")
+    assert db.balances() == ONCE

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from session.common import refused, transact
 
-from support import wait_until
+from support import pgguard, wait_until
 from support.approvals import request_in
 from support.wire import Bind, Execute, Parse, Sync, X, dial
 
@@ -362,3 +362,40 @@ def test_the_audit_log_and_the_detail_name_the_request(desk, proxy):
     request = json.loads(error.detail)["id"]
     assert request == request_in(error.message)
     assert wait_until(proxy.audit)[0]["receipt"]["approval"] == request
+
+
+def test_a_preview_tells_what_a_commit_would_meet_and_uses_nothing_up(desk, guard):
+    client = dial(guard(approve_above_rows=10, approve_above_rows_per_hour=5))
+
+    def preview(sql):
+        return refused(transact(client, sql, "SHOW pgguard.preview"), "preview").message
+
+    assert "would need approval (more than 10 rows)." in preview(BULK)
+    assert "would need no approval" in preview(SMALL)
+    assert desk.all() == []
+    transact(client, SMALL).ok()
+    assert "(more than 5 rows in an hour)" in preview(SMALL)
+    request = held(client, BULK)
+    assert f"{request} is waiting" in preview(BULK)
+    desk.approve(request)
+    assert f"is approved, as the request {request}" in preview(BULK)
+    transact(client, BULK).ok()
+    assert "would be refused [already_applied]" in preview(BULK)
+    assert desk.total() == 19
+
+
+def test_with_the_journal_a_request_has_exact_counts_and_rows_and_can_be_undone(db, desk, guard):
+    watch = pgguard("journal", "watch", "--dsn", db.admin_dsn, "public.items")
+    assert watch.returncode == 0, watch.stderr
+    client = dial(guard(approve_above_rows=10, journal=True, duplicate_window="1m"))
+    transact(client, "UPDATE items SET n = n WHERE id > 0").ok()
+    request = held(client, BULK, SMALL)
+    assert desk.find(request).changes == {"public.items": {"update": 15}}
+    (sample,) = desk.contents(request).samples
+    changed = {(row["before"]["n"], row["after"]["n"]) for row in sample.rows}
+    assert changed == {("0", "1"), ("0", "2")}
+    desk.approve(request)
+    transact(client, BULK, SMALL).ok()
+    assert desk.total() == 19
+    pgguard("undo", "--dsn", db.admin_dsn, desk.find(request).receipt_id, "--yes")
+    assert desk.total() == 0

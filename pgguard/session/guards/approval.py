@@ -10,6 +10,7 @@ from pgguard.policy.file.model import Profile
 from pgguard.session.guards import requesting
 from pgguard.session.guards.base import LAST, Guard, Refused, Rounds, Work
 from pgguard.session.guards.objects import Objects
+from pgguard.session.guards.preview import Preview
 from pgguard.session.guards.requesting import Case
 from pgguard.session.guards.survey import Survey
 from pgguard.session.guards.transcript import Transcript
@@ -70,6 +71,7 @@ class Approval(Guard):
         # A framework's own state would use up the hour, and nobody could send it again.
         hourly = None if work.peer(Writes).is_exempt() else work.profile.approve_above_rows_per_hour
         if self._has_no_ledger() and not (case.reasons or hourly):
+            self._previews(case, calls.FREE, "")
             return  # nothing needs approval, and there can be no earlier request
         unsettled = self._known.unsettled()
         limit = None if hourly is None else b"%d" % (hourly - unsettled)
@@ -80,15 +82,17 @@ class Approval(Guard):
         self._known.is_installed = True
         answer = ask.value()
         request, detail = [work.dialect.decode(value) for value in ask.rows[0][1:]]
+        if answer == calls.HOURLY:
+            case.note_hour(int(detail) + unsettled)
+        elif answer == calls.EXCEEDED:
+            case.note_excess(request, detail)
+        if answer not in (calls.DENIED, calls.APPLIED) and self._previews(case, answer, request):
+            return
         if answer == calls.APPROVED:
             work.attempt.note_approval(request)
         elif answer == calls.FREE_THEN_SETTLE:
             work.memory.leave_errand(self._known.count(case.rows))
         elif answer != calls.FREE:
-            if answer == calls.HOURLY:
-                case.note_hour(int(detail) + unsettled)
-            elif answer == calls.EXCEEDED:
-                case.note_excess(request, detail)
             yield from self._hold(case, answer, request, detail)
 
     def on_error(self, own: Own, error: Error) -> Rounds | None:
@@ -99,13 +103,32 @@ class Approval(Guard):
     def _has_no_ledger(self) -> bool:
         return self._probe is not None and not self._probe.due and not self._probe.rows
 
+    def _previews(self, case: Case, answer: bytes, request: str) -> bool:
+        """In a preview, which is rolled back, the answer is only told."""
+        preview = self.work.find(Preview)
+        if preview is None:
+            return False
+        is_needed = answer not in (calls.FREE, calls.FREE_THEN_SETTLE)
+        status = answer.decode() if answer in (calls.APPROVED, calls.PENDING) else None
+        if answer == calls.APPROVED:
+            clause = f"it is approved, as the request {request}"
+        elif answer == calls.PENDING:
+            clause = f"it would need approval, for which the request {request} is waiting"
+        elif is_needed:
+            clause = f"it would need approval ({', '.join(case.labels)})"
+        else:
+            clause = "it would need no approval"
+        facts = {"needed": is_needed, "reasons": case.reasons, "status": status}
+        preview.add(clause, "approval", {**facts, "id": request if status else None})
+        return True
+
     def _hold(self, case: Case, answer: bytes, request: str, detail: str) -> Rounds:
         if answer in (calls.PENDING, calls.DENIED, calls.APPLIED):
             raise Refused(requesting.by_status(self.work, case, answer, request, detail))
         if obstacle := case.obstacle():
             raise Refused(requesting.not_stored(case, obstacle))
         sample = None
-        if getattr(self.work.profile, "journal", False):
+        if self.work.profile.journal:
             sample = Own(journal_calls.SAMPLE)
             yield [sample]
         storing = requesting.store(self.work, case, sample.value() if sample else None)

@@ -5,17 +5,18 @@ from typing import Final
 
 from pgguard.ledger.approvals import calls
 from pgguard.ledger.approvals.effects import effects_of, headline
+from pgguard.ledger.effects import find_effects
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.wording import first_few
 from pgguard.policy.file.patterns import Globs
 from pgguard.session.guards.base import Refused, Rounds, Work
 from pgguard.session.guards.destructive import Destructive
+from pgguard.session.guards.journal import Journal
 from pgguard.session.guards.objects import Objects
 from pgguard.session.guards.survey import Survey
 from pgguard.session.guards.transcript import Transcript
 from pgguard.session.server.own import Own
 
-_ACTIONS: Final = ("insert", "update", "delete")
 _NO_WAY_ROUND: Final = "Do not split or reword the work to get round this."
 
 
@@ -26,42 +27,48 @@ class Case:
         self._work = work
         self._transcript = work.peer(Transcript)
         self.written = self._transcript.written()
-        self._changes: dict[str, dict[str, int]] = {}
-        self.rows = 0
-        for change in work.peer(Survey).changes:
-            counts = {verb: n for verb, n in zip(_ACTIONS, change.counts, strict=True) if n}
-            if counts:
-                self._changes[change.name] = counts
-                self.rows += change.rows
+        journal = work.find(Journal)
+        summary = None if journal is None else journal.summary
+        self._effects = find_effects(summary, work.peer(Survey).changes)
+        self._changes = {each.name: each.by_action() for each in self._effects if each.rows}
+        self.rows = sum([each.rows for each in self._effects])
         self._destroyed: list[str] = []
         self.reasons: list[str] = []  # each a clause about "it"
+        self.labels: list[str] = []  # the same in a few words
         self._weigh_losses()
         self._weigh_tables()
         most = work.profile.approve_above_rows
         if most and self.rows > most:
-            self.reasons.append(
-                f"it changes {_rows(self.rows)}, and more than {most:,} need approval"
+            self._add(
+                f"more than {_rows(most)}",
+                f"it changes {_rows(self.rows)}, and more than {most:,} need approval",
             )
         self.changes = self._json(self._changes)
         self.destroyed = self._json(self._destroyed)
         self.has_key = b"t" if work.block.active_key() else b"f"
+
+    def _add(self, label: str, reason: str) -> None:
+        self.labels.append(label)
+        self.reasons.append(reason)
 
     def _weigh_losses(self) -> None:
         profile = self._work.profile
         if profile.destructive == "approve":
             self._destroyed = self._work.peer(Destructive).destroyed()
             if self._destroyed:
-                self.reasons.append(f"it is destructive: it would {first_few(self._destroyed)}")
+                self._add(
+                    "destructive", f"it is destructive: it would {first_few(self._destroyed)}"
+                )
         elif profile.approve_above_rows or profile.approve_above_rows_per_hour:
             reshapings = self._work.peer(Objects).reshapings
             self._destroyed = [f"truncate {r.was.name}" for r in reshapings if r.is_truncated]
             if self._destroyed:
-                self.reasons.append("TRUNCATE removes rows that cannot be counted")
+                self._add("TRUNCATE", "TRUNCATE removes rows that cannot be counted")
 
     def _weigh_tables(self) -> None:
         if not self._work.profile.approve_tables:
             return
-        changes = self._work.peer(Survey).changes
+        changes = self._effects
         families = {str(change.oid): change.family for change in changes}
         held = {change.name for change in changes if change.rows and self._is_held(change.family)}
         for each in self._work.peer(Objects).reshapings:
@@ -71,7 +78,9 @@ class Case:
                 held.add(was.name)
                 self._destroyed += [loss for loss in each.losses if loss not in self._destroyed]
         if held:
-            self.reasons.append(f"any change to {first_few(sorted(held))} needs approval")
+            self._add(
+                "a protected table", f"any change to {first_few(sorted(held))} needs approval"
+            )
 
     def _is_held(self, names: frozenset[str]) -> bool:
         patterns = Globs([each.lower() for each in self._work.profile.approve_tables])
@@ -79,13 +88,14 @@ class Case:
 
     def note_hour(self, counted: int) -> None:
         most = self._work.profile.approve_above_rows_per_hour
-        self.reasons.append(
+        self._add(
+            f"more than {most:,} rows in an hour",
             f"this role has changed {_rows(counted)} without approval in the past hour, and may "
-            f"change {most:,}"
+            f"change {most:,}",
         )
 
     def note_excess(self, request: str, how: str) -> None:
-        self.reasons.append(f"it goes beyond what was approved as {request}: {how}")
+        self._add("more than was approved", f"it goes beyond what was approved as {request}: {how}")
 
     def headline(self) -> str:
         return headline(effects_of(self._changes), self._destroyed)

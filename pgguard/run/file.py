@@ -103,6 +103,8 @@ def _describe(problem: Problem, utf8: bytes, start: int) -> str:
         return COPY  # what does not parse is its data
     if rest.startswith("\\"):
         return f"line {line}: {rest.split()[0][:30]} is a psql command, not SQL"
+    if "\N{NO-BREAK SPACE}" in problem.detail:
+        return f"line {line}: {problem.detail}, which has a no-break space in it"
     return f"line {line}: {problem.detail}"
 
 

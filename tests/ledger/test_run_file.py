@@ -35,6 +35,8 @@ def unit(tmp_path):
         (b"DELETE FROM t; VACUUM t", "VACUUM t cannot run inside a transaction"),
         (b"CREATE INDEX CONCURRENTLY ON t (id)", "cannot run inside a transaction"),
         (b"\n\nDELETE FORM t", "line 3: syntax error"),
+        ("DELETE\N{NO-BREAK SPACE}FROM t".encode(), "no-break space"),
+        (b"PGDMP\x01\x0e\x00\xff", "pg_restore --file"),
         (b"DELETE FROM t\0", "zero byte"),
         ("DELETE FROM t".encode("utf-16"), "save it as UTF-8"),
         (b"/* pgguard key= */ DELETE FROM t", "malformed"),

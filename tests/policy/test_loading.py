@@ -200,3 +200,24 @@ def test_a_damaged_file_loads_or_is_explained(data):
     except PolicyError as error:
         outcome = str(error)
     assert re.match(r"policy\.toml:|[0-9a-f]{64}$", outcome)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('search_path = ["$user", "public"]', "changes with SET ROLE"),
+        ('search_path = ["public", "pg_temp"]', "leave out 'pg_temp'"),
+        ('search_path = ["app, public"]', "has a comma"),
+        ('search_path = ["app*"]', "is a pattern"),
+        ('search_path = ["app", "app"]', "appears 2 times"),
+        ('search_path = "public"', "must be a list"),
+        ('autocommit_tables = ["checkpoints"]', "has no schema"),
+        ('allow = ["read"]\ntemporary_objects = true', "governs writes"),
+        ("max_bytes_returned = 1000", "is not a size"),
+        ('max_bytes_returned = "0MB"', "is not a size"),
+        ('max_bytes_returned = "10mb"', "the units are B, kB, MB and GB"),
+        ('lock_timeout =\N{NO-BREAK SPACE}"5s"', "line 4 has a no-break space"),
+    ],
+)
+def test_a_mistake_in_a_frameworks_key_names_its_cause(line, cause):
+    assert cause in complaint(HEAD + line)

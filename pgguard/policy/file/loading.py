@@ -62,9 +62,16 @@ def parse(content: bytes, source: str) -> Policy:
     except ValidationError as error:
         raise PolicyError(_report(error.errors(), text, source)) from error
     except (ValueError, RecursionError) as error:
-        raise PolicyError(f"{source}: is not valid TOML: {error}") from error
+        raise PolicyError(f"{source}: is not valid TOML: {error}{_unseen(content)}") from error
     digest = hashlib.sha256(content).hexdigest()
     return Policy(version=checked.version, profile=checked.profiles, hash=digest)
+
+
+def _unseen(content: bytes) -> str:
+    """Text that was pasted from a web page can look right and not be."""
+    before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    line = before.count(b"\n") + 1
+    return f"; line {line} has a no-break space, which is not white space" if found else ""
 
 
 def _report(errors: list[ErrorDetails], text: str, source: str) -> str:

@@ -5,6 +5,7 @@ import ssl
 from dataclasses import dataclass
 
 from pgguard.policy.decide.pins import other_search_path
+from pgguard.policy.decide.refusal import SQLSTATES, Rule
 from pgguard.policy.decide.scope import settings_in
 from pgguard.proxy.channel import Channel
 from pgguard.proxy.trust import ALPN
@@ -113,13 +114,15 @@ def _unescape(word: bytes) -> bytes:
 def require_pinned_path(greeting: Greeting, pinned: tuple[str, ...]) -> None:
     asked = greeting.search_path
     if refusal := other_search_path(pinned, () if asked is None else (asked,)):
-        text = (
-            f"pgguard[not_allowed]: {refusal.happened} Nothing has run. Connect again without "
-            "search_path in the DSN."
-        )
-        error = Error.new("42501", text.encode(), fatal=True)
-        error.fields[CONSTRAINT] = b"not_allowed"
-        raise Rejected("search_path", error)
+        advice = "Connect again without search_path in the DSN."
+        raise _refused("search_path", refusal.rule, refusal.happened, advice)
+
+
+def _refused(reason: str, rule: Rule, happened: str, advice: str) -> Rejected:
+    text = f"pgguard[{rule.value}]: {happened} Nothing has run. {advice}"
+    error = Error.new(SQLSTATES[rule], text.encode(), fatal=True)
+    error.fields[CONSTRAINT] = rule.value.encode()
+    return Rejected(reason, error)
 
 
 def _setting_names(parameters: dict[bytes, bytes]) -> tuple[str, ...]:
@@ -156,11 +159,7 @@ def _take_key(parameters: dict[bytes, bytes]) -> str:
     key = keys.pop().decode(errors="replace")
     problem = "two different keys are given" if keys else key_problem(key)
     if problem or "\N{REPLACEMENT CHARACTER}" in key:
-        text = (
-            f"pgguard[key_required]: The key in the DSN cannot be used: {problem or 'not UTF-8'}. "
-            "Nothing has run. Connect again with options=-c pgguard.key=<one key>."
-        )
-        error = Error.new("55000", text.encode(), fatal=True)
-        error.fields[CONSTRAINT] = b"key_required"
-        raise Rejected("bad_key", error)
+        happened = f"The key in the DSN cannot be used: {problem or 'not UTF-8'}."
+        advice = "Connect again with options=-c pgguard.key=<one key>."
+        raise _refused("bad_key", Rule.KEY_REQUIRED, happened, advice)
     return key

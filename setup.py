@@ -20,7 +20,7 @@ HOT_MODULES = {
     " settings simple texts",
     "session/guards": "base caps checks conserves deferred duplicates effects first_values journal"
     " keys markers read_only scope survey writes",
-    "session/record": "agents attempt events recorder",
+    "session/record": "agents attempt events recorder usage",
     "session/server": "connection own queue replies waiting",
     "session/transaction": "commit fence in_flight lifecycle pins read_savepoint runner state"
     " wrappers",

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from pgguard.cli import policy_traffic
 from pgguard.cli.options import option
 from pgguard.cli.policy_output import fail, json_option, print_json, say
 from pgguard.policy.file.loading import PolicyError, load
@@ -161,6 +162,10 @@ def _heading(difference: Difference) -> str:
         return f"Logins in {new}"
     login = difference.example
     return f"Logins that move from {old} to {new}, such as {login.user} to {login.database}"
+
+
+for each in (policy_traffic.suggest, policy_traffic.replay, policy_traffic.grants):
+    command.add_command(each)
 
 
 @command.command()

@@ -91,7 +91,7 @@ def _last_words(s: Context, farewell: Refusal | Error | None, from_server: bool)
         return farewell
     rule = farewell.rule
     attempt = s.transaction.attempt
-    s.record.refusal(attempt, rule, None)
+    s.record.refusal(attempt, farewell, None)
     attempt.blame(SQLSTATES[rule], None)
     if rule is Rule.RECOVERY_FAILED:
         attempt.set_result(Result.RECOVERY_FAILED)

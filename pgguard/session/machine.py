@@ -68,8 +68,11 @@ class Session:
     # Entry points.
 
     def from_client(self, data: bytes, now: float) -> None:
-        self.context.inbox.feed(data)
-        self.context.client.hear(now)
+        s = self.context
+        if s.record.measures and s.block.phase is Phase.OPEN and s.server.queue.head is None:
+            s.transaction.attempt.use().note_pause(now - s.client.heard_at)
+        s.inbox.feed(data)
+        s.client.hear(now)
         self.resume(now)
 
     def from_server(self, data: bytes, now: float) -> None:

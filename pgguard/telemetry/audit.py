@@ -12,6 +12,7 @@ import structlog
 
 from pgguard.session.record.attempt import Attempt, timestamp
 from pgguard.session.record.events import Vitals
+from pgguard.sql.outline import outline
 from pgguard.telemetry.chain import Chain
 from pgguard.telemetry.names import agent
 from pgguard.telemetry.spool import Spool
@@ -175,6 +176,27 @@ def describe(vitals: Vitals, attempt: Attempt) -> dict[str, object]:
         "policy_hash": vitals.policy_hash,
         "duration_ms": round((attempt.ended - attempt.started) * 1000, 3),
         **entry,
+        **_usage(attempt),
+    }
+
+
+def _usage(attempt: Attempt) -> dict[str, object]:
+    """What `policy suggest` and `policy replay` go by."""
+    usage = attempt.use()
+    later = {to_json(facts): facts for facts in map(outline, usage.later.values())}
+    return {
+        "breaches": [
+            {"rule": rule.value, "table": table or None} for rule, table in usage.breaches
+        ],
+        "in_transaction": usage.in_transaction,
+        "facts": [*map(outline, attempt.statements), *later.values()],
+        "facts_omitted": usage.omits,
+        "sizes": {
+            "rows_written": attempt.tagged_rows,
+            "largest_result": usage.largest_result,
+            "longest_statement_ms": round(usage.longest_statement * 1000, 3),
+            "longest_pause_ms": round(usage.longest_pause * 1000, 3),
+        },
     }
 
 

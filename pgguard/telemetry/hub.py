@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import structlog
 from aiohttp.web import TCPSite
 
+from pgguard.policy.decide.breaches import table_of
 from pgguard.policy.decide.frameworks import admitting
-from pgguard.policy.decide.refusal import Rule
+from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.file.model import Policy
 from pgguard.session.record.attempt import Attempt
 from pgguard.session.record.events import Glimpse, Login, Observer, Recovery, Totals, Vitals
@@ -152,15 +153,23 @@ class Telemetry(Observer):
             self._audit.record(vitals, attempt, trace)
 
     def refused(
-        self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str, attempt: Attempt
+        self, vitals: Vitals, refusal: Refusal, statement: Statement | None, attempt: Attempt
     ) -> None:
+        rule = refusal.rule
         kind = "observed_refusal" if vitals.mode == "observe" else "refusal"
         what, rows = happenings.refusal(kind, rule, statement, attempt)
         self._remember(vitals, what, rows)
         self._member(vitals).note_refusal(rule.value)
-        known = admitting(rule, key, statement, vitals.login.application_name)
+        known = admitting(rule, refusal.key, statement, vitals.login.application_name)
         advice = {} if known is None else {"framework": known.name, "admitted_by": known.key}
-        log.warning(kind, session=vitals.login.session_id, rule=rule.value, sql=what.sql, **advice)
+        log.warning(
+            kind,
+            session=vitals.login.session_id,
+            rule=rule.value,
+            table=table_of(refusal, statement) or None,
+            sql=what.sql,
+            **advice,
+        )
 
     def approval_requested(self, vitals: Vitals, request: str, headline: str) -> None:
         self._health.approvals.note_request(vitals.login, request, headline)

@@ -57,8 +57,8 @@ class Listener(Observer):
     def __init__(self):
         self.rules = []
 
-    def refused(self, vitals, rule, *_):
-        self.rules.append(rule.value)
+    def refused(self, vitals, refusal, *_):
+        self.rules.append(refusal.rule.value)
 
 
 def load(keys, mode):

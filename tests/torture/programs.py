@@ -83,6 +83,7 @@ OPENINGS = phrases(
         "begin_repeatable@b": 1,
         "set_local_role read begin": 1,
         "read set_config_role begin": 1,
+        "begin read_failing begin": 1,
         "": 4,
         "write@a": 1,
         "write@b": 1,
@@ -115,7 +116,12 @@ JOINTS = st.sampled_from(
 )
 EXTENDED = {"unnamed": 3, "described": 1, "named": 1, "prepared": 2, "flushed": 1}
 STYLES = st.sampled_from([st.just("simple"), weighted(**EXTENDED), weighted(simple=8, **EXTENDED)])
-CUTS = st.just(()) | st.just(()) | st.lists(st.integers(1, 400), min_size=1, max_size=4).map(tuple)
+# Not st.integers, which draws constants from the source under test, and so changes with it.
+CUTS = (
+    st.just(())
+    | st.just(())
+    | st.lists(st.sampled_from(range(1, 401)), min_size=1, max_size=4).map(tuple)
+)
 
 
 class Step(NamedTuple):
@@ -149,7 +155,7 @@ def sentences(draw):
         parts = [draw(body) for _ in range(draw(BODY_LENGTHS))]
         if (portal := draw(PORTALS)) is not None:
             inside = [word for phrase in draw(WHILE_SUSPENDED) for word in phrase]
-            place = draw(st.integers(0, len(parts)))
+            place = draw(st.sampled_from(range(len(parts) + 1)))
             parts[place : place + 1] = [[f"suspend{portal}", *inside, f"resume{portal}"]]
         words += [word for part in parts for word in part] + draw(CLOSINGS)
     return words

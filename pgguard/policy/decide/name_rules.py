@@ -39,7 +39,7 @@ class NameRules:
 
     def refusal(self, statement: Statement) -> Refusal | None:
         for function in statement.functions:
-            schema = function.schema or ("pg_catalog" if is_builtin(function.name) else "")
+            schema = function.schema or ("pg_catalog" if _is_built_in(function, statement) else "")
             if self._denied_functions.surely(schema.lower(), function.name.lower()):
                 happened = f"The policy forbids calling {_sql(function)}."
                 return _refuse(happened, f"Do without it. {STOP}", "deny_functions")
@@ -137,11 +137,11 @@ class NameRules:
                 f" If it is a temporary one, write {_sql(Name(TEMPORARY_SCHEMA, table.name))}."
             )
         happened = f"The policy forbids {use} the table {_sql(table)}."
-        return _refuse(happened, f"{advice} {STOP}", key)
+        return Refusal(Rule.NOT_ALLOWED, happened, f"{advice} {STOP}", key=key, table=str(table))
 
     def _ambiguous_call(self, statement: Statement) -> Refusal | None:
         for function in statement.functions:
-            if function.schema or is_builtin(function.name):
+            if function.schema or _is_built_in(function, statement):
                 continue
             name = function.name.lower()
             if any(self._denied_functions.possibly(s.lower(), name) for s in self._path or ("",)):
@@ -170,3 +170,7 @@ def _some_of(patterns: tuple[str, ...]) -> str:
 
 def _sql(name: Name) -> str:
     return ".".join([identifier(part) for part in (name.schema, name.name) if part])
+
+
+def _is_built_in(function: Name, statement: Statement) -> bool:
+    return is_builtin(function.name) and function.name not in statement.namesakes

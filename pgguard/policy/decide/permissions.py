@@ -72,6 +72,13 @@ class Permissions:
             refusal = self._by_body(statement.temporary.body or ())
         return refusal
 
+    def refusals(self, statement: Statement, temporary: frozenset[str]) -> list[Refusal | None]:
+        """By each aspect, where `refusal` stops at the first."""
+        if self._admits_temporary:
+            statement = as_judged(statement, temporary)
+        by_names = self._names.refusal(statement) if self._names.active else None
+        return [self._by_kind(statement), by_names, self._by_effect(statement)]
+
     def _by_body(self, body: tuple[Statement, ...]) -> Refusal | None:
         for statement in body:
             if self._limits_writes and any(is_temporary(each) for each in statement.targets):

@@ -6,6 +6,7 @@ from typing import Final
 
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import Block, Phase, Wrapper, Writing, commits, ends_transaction
+from pgguard.policy.decide.breaches import Breach, further_breaches, table_of
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.policy.decide.verdicts import is_lone_write, judge, judge_text, note_attempt
@@ -21,10 +22,20 @@ class Route(Enum):
 
 
 class Plan:
-    def __init__(self, route: Route, wrapper: Wrapper, refusal: Refusal | None) -> None:
+    def __init__(
+        self,
+        route: Route,
+        wrapper: Wrapper,
+        refusal: Refusal | None,
+        further: tuple[Refusal, ...] = (),
+    ) -> None:
         self.route = route
         self.wrapper = wrapper
         self.refusal = refusal
+        self.further = further  # the other rules that it breaks
+
+    def refusals(self) -> list[Refusal]:
+        return [] if self.refusal is None else [self.refusal, *self.further]
 
 
 FORWARD: Final = Plan(Route.FORWARD, Wrapper.NONE, None)
@@ -33,16 +44,19 @@ FORWARD: Final = Plan(Route.FORWARD, Wrapper.NONE, None)
 def plan_statement(rules: Rules, block: Block, statement: Statement, split: bool) -> Plan:
     """`split` says that it is one of several in a Query that pgguard sends in pieces."""
     refusal = judge(rules, block, statement)
+    further: tuple[Refusal, ...] = ()
+    if refusal is not None:
+        further = tuple(further_breaches(rules, block, statement, refusal.rule))
     if statement.shows or (block.phase is Phase.FENCED and ends_transaction(statement)):
-        return Plan(Route.ANSWER, block.wrapper, refusal)
+        return Plan(Route.ANSWER, block.wrapper, refusal, further)
     is_guarded = split or _is_guarded(rules, block, statement)
     # The common cases, which only the guards would wrap.
     is_bare = block.phase is not Phase.IDLE or (statement.plain and statement.kind is Kind.READ)
     if is_guarded or not is_bare:
         wrapper = wrapper_for(rules, block, statement, split)
         if is_guarded or wrapper is not Wrapper.NONE:
-            return Plan(Route.GUARD, wrapper, refusal)
-    return FORWARD if refusal is None else Plan(Route.FORWARD, Wrapper.NONE, refusal)
+            return Plan(Route.GUARD, wrapper, refusal, further)
+    return FORWARD if refusal is None else Plan(Route.FORWARD, Wrapper.NONE, refusal, further)
 
 
 def _is_guarded(rules: Rules, block: Block, statement: Statement) -> bool:
@@ -87,6 +101,14 @@ class QueryPlan:
         self.plans.append(plan)
         return True
 
+    def breaches(self) -> list[Breach]:
+        """In order, each rule once for each table."""
+        found: dict[tuple[Rule, str], Breach] = {}
+        for statement, plan in zip(self._statements, self.plans, strict=True):
+            for refusal in plan.refusals():
+                found.setdefault((refusal.rule, table_of(refusal, statement)), (refusal, statement))
+        return list(found.values())
+
     def _restart_in_pieces(self) -> None:
         self.split = True
         self.plans = []
@@ -124,7 +146,7 @@ class QueryPlan:
         first = self.plans[index]
         if first.refusal is not None and first.refusal.rule is Rule.WRITE_OUTSIDE_TRANSACTION:
             refusal = wording.multi_statement_write(self._rules.require_key)
-            self.plans[index] = Plan(first.route, first.wrapper, refusal)
+            self.plans[index] = Plan(first.route, first.wrapper, refusal, first.further)
 
 
 def _runs_after_failure(statement: Statement) -> bool:

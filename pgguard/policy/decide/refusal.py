@@ -79,10 +79,12 @@ class Refusal:
         detail: str = "",
         position: int = 0,
         key: str = "",
+        table: str = "",
     ) -> None:
         self.rule = rule
         self.happened = happened
         self.advice = advice
         self.detail = detail
         self.position = position
+        self.table = table  # where the statement's first target is not the one
         self.key = key  # the policy's key that it rests on, where the rule alone does not tell

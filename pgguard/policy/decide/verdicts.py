@@ -36,14 +36,19 @@ def judge(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
     refusal = judge_text(rules, block, statement)
     if refusal is not None or statement.shows:
         return refusal
-    phase = block.phase
-    if phase is Phase.FENCED or phase is Phase.FAILED:
+    if block.phase is Phase.FENCED or block.phase is Phase.FAILED:
         return _judge_after_failure(rules, block, statement)
     if statement.settings and rules.profile.journal and _stops_recording(block, statement):
         return wording.stops_recording()
+    return judge_place(rules, block, statement) or judge_key_needed(rules, block, statement)
+
+
+def judge_place(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
+    """Whether it may stand where it does, in a transaction that has not failed or outside any."""
+    refusal = None
     if statement.key and statement.control is not Control.ROLLBACK:
         refusal = _judge_key(block, statement)
-    if refusal is None and phase is Phase.IDLE:
+    if refusal is None and block.phase is Phase.IDLE:
         refusal = _judge_outside_block(rules, block, statement)
     if refusal is not None:
         return refusal
@@ -52,6 +57,10 @@ def judge(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
             return wording.phantom_transaction()
     if statement.two_phase and (statement.key or block.active_key()):
         return wording.two_phase()
+    return None
+
+
+def judge_key_needed(rules: Rules, block: Block, statement: Statement) -> Refusal | None:
     needs_key = rules.require_key and is_write(statement) and not statement.standalone
     if needs_key and not statement.key and not block.active_key():
         return None if rules.is_exempt(statement) else wording.key_required()

@@ -36,11 +36,11 @@ def decide(s: Context, statement: Statement, split: bool) -> Plan:
     plan = plan_statement(s.rules, s.block, statement, split)
     refusal = past_limits(s, statement)
     if refusal is not None:
-        plan = Plan(plan.route, plan.wrapper, refusal)
+        plan = Plan(plan.route, plan.wrapper, refusal, tuple(plan.refusals()))
     if s.rules.enforcing:
         return plan
-    if plan.refusal is not None:
-        abort.observe(s, plan.refusal, statement)
+    for each in plan.refusals():
+        abort.observe(s, each, statement)
     return FORWARD
 
 

@@ -13,6 +13,7 @@ from pgguard.session.client import admission, answers, texts
 from pgguard.session.client.names import Prepared
 from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Steps
+from pgguard.session.record.usage import MAX_BREACHES
 from pgguard.session.server import own
 from pgguard.session.server.own import Hidden
 from pgguard.session.server.queue import Replying, Run
@@ -123,7 +124,10 @@ def _run_several(s: Context, query: Query) -> Steps:
                 break
         if s.record.requires_audit and (unaudited := admission.unaudited(s, statements)):
             refusal, culprit = wording.audit_unavailable(), unaudited
-        if refusal is None and plan.first_refused >= 0:
+        if not s.rules.enforcing:
+            for breach, statement in plan.breaches()[:MAX_BREACHES]:
+                abort.observe(s, breach, statement)
+        elif refusal is None and plan.first_refused >= 0:
             refusal = plan.plans[plan.first_refused].refusal
             culprit = statements[plan.first_refused]
     if refusal is not None:

@@ -7,6 +7,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from pgguard.policy.decide.refusal import Rule
+from pgguard.session.record.usage import Usage
 from pgguard.sql.facts import Kind, Statement
 
 # Version 1 had no number. Its markers were made with no regard to scope.
@@ -92,6 +93,7 @@ class Attempt:
         self.transaction_id = ""  # the server's, where a guard came to know it
         self.why_not: str | None = "the profile has no journal"  # None if a commit can be undone
         self.checks: dict[str, bool] | None = None
+        self.usage: Usage | None = None
         self.original: object = None  # the stored receipt, when the work was already applied
         self.approval = ""  # the request that held it, or whose approval it used
         self.new_request = ""  # what the work would do, if this attempt made that request
@@ -108,6 +110,18 @@ class Attempt:
             self.statements.append(statement)
         self.statement_count += 1
         self._latest = statement
+
+    def use(self) -> Usage:
+        if self.usage is None:
+            self.usage = Usage()
+        return self.usage
+
+    def drop_usage(self) -> None:
+        self.usage = None
+
+    def all_statements(self) -> list[Statement]:
+        """Those listed, and then each other that its usage has kept."""
+        return [*self.statements, *self.use().later.values()]
 
     def has_listed(self, statement: Statement) -> bool:
         return statement is self._latest or any(each is statement for each in self.statements)

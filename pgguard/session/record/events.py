@@ -5,7 +5,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from pgguard.policy.decide.refusal import Rule
+from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.session.record.attempt import Attempt, Outcome
 from pgguard.sql.facts import Kind, Statement
 
@@ -189,9 +189,9 @@ class Observer:
         pass
 
     def refused(
-        self, vitals: Vitals, rule: Rule, statement: Statement | None, key: str, attempt: Attempt
+        self, vitals: Vitals, refusal: Refusal, statement: Statement | None, attempt: Attempt
     ) -> None:
-        """Also called in observe mode, for what would have been refused. `key` may be empty."""
+        """Also called in observe mode, for what would have been refused."""
 
     def approval_requested(self, vitals: Vitals, request: str, headline: str) -> None:
         """Once for each request, among all replicas. The headline has names and counts only."""

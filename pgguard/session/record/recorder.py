@@ -1,10 +1,12 @@
 """Enters what a session does in its counters, its agent's history and the observer's events."""
 
-from pgguard.policy.decide.refusal import Rule
+from pgguard.policy.decide.breaches import breaches_at_commit, table_of
+from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.session.record.agents import Agent, Budget
 from pgguard.session.record.attempt import Attempt, Outcome, Result
 from pgguard.session.record.events import Login, Next, Observer, Recovery, Totals, Vitals
+from pgguard.session.record.usage import MAX_BREACHES
 from pgguard.sql.facts import Statement
 
 
@@ -15,6 +17,7 @@ class Recorder:
         self._observer = observer
         self._rules = rules
         self.agent = agent
+        self.measures = observer.wants_attempts or not rules.enforcing
         self._own_budget = Budget()
         self.vitals = Vitals(login, now)
         self.vitals.take_profile(rules.name, rules.mode, rules.policy_hash)
@@ -26,6 +29,7 @@ class Recorder:
 
     def take_profile(self, rules: Rules) -> None:
         self._rules = rules
+        self.measures = self._observer.wants_attempts or not rules.enforcing
         self.vitals.take_profile(rules.name, rules.mode, rules.policy_hash)
         self.totals = self._observer.totals_for(self.vitals)
 
@@ -45,15 +49,16 @@ class Recorder:
         self.vitals.count_error()
         self.totals.errors[step].add()
 
-    def refusal(
-        self, attempt: Attempt, rule: Rule, statement: Statement | None, key: str = ""
-    ) -> None:
+    def refusal(self, attempt: Attempt, refusal: Refusal, statement: Statement | None) -> None:
+        rule = refusal.rule
+        if self.measures:
+            attempt.use().note_breach(rule, table_of(refusal, statement))
         enforcing = self._rules.enforcing
         (self.totals.refusals if enforcing else self.totals.observed_refusals)[rule].add()
         self.vitals.count_refusal()
         if enforcing or attempt.rule is None:
             attempt.blame_rule(rule)
-        self._observer.refused(self.vitals, rule, statement, key, attempt)
+        self._observer.refused(self.vitals, refusal, statement, attempt)
         if attempt.new_request and rule is Rule.APPROVAL_REQUIRED:
             self._observer.approval_requested(self.vitals, attempt.approval, attempt.new_request)
 
@@ -64,6 +69,8 @@ class Recorder:
 
     def transaction(self, attempt: Attempt, was_write: bool) -> None:
         if attempt.writing:
+            if attempt.outcome is Outcome.COMMITTED and not self._rules.enforcing:
+                self._observe_commit(attempt)
             self.last_writing = attempt
             if attempt.outcome is Outcome.COMMITTED:
                 self.vitals.count_rows(attempt.rows_changed())
@@ -74,6 +81,17 @@ class Recorder:
             self.totals.transactions[attempt.outcome].add()
             self.totals.transaction_durations.observe(attempt.ended - attempt.started)
 
+    def _observe_commit(self, attempt: Attempt) -> None:
+        largest = max(attempt.writes, key=lambda write: write.rows, default=None)
+        breaches = breaches_at_commit(
+            self._rules.profile,
+            attempt.all_statements(),
+            attempt.tagged_rows,
+            None if largest is None else largest.statement,
+        )
+        for refusal, statement in list(breaches)[:MAX_BREACHES]:
+            self.refusal(attempt, refusal, statement)
+
     def attempt(self, attempt: Attempt, was_write: bool) -> None:
         self.agent.remember(attempt)
         if attempt.result is not Result.SUCCEEDED:
@@ -83,3 +101,4 @@ class Recorder:
             self.budget().succeed(attempt)
         if self._observer.wants_attempts:
             self._observer.attempt_ended(self.vitals, attempt)
+        attempt.drop_usage()

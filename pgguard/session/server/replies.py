@@ -7,8 +7,9 @@ from pgguard.session.context import Context
 from pgguard.session.server.own import Hidden, Own
 from pgguard.session.server.queue import Definition, Description, Ready, Replying, Run
 from pgguard.session.transaction import abort, lifecycle
+from pgguard.sql.facts import Kind
 from pgguard.wire import backend, tags
-from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size, skip_frames
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size, row_count, skip_frames
 
 MAX_HELD_BYTES: Final = 64 << 20  # for any message but a row
 
@@ -184,6 +185,9 @@ def _on_complete(s: Context, run: Run, tag: bytes) -> bool:
         return False
     statement = run.current()
     run.advance()
+    if s.record.measures:
+        rows = row_count(tag) if statement is not None and statement.kind is Kind.READ else 0
+        s.transaction.attempt.use().note_result(rows, s.clock.now - s.server.busy_since)
     s.server.statement_ended()
     if statement is None:
         if s.rules.enforcing:

@@ -34,7 +34,7 @@ def observe(s: Context, refusal: Refusal, statement: Statement | None) -> bool:
     """In observe mode, count what would have been refused. True if that is all there is to do."""
     if s.rules.enforcing:
         return False
-    s.record.refusal(s.transaction.attempt, refusal.rule, statement, refusal.key)
+    s.record.refusal(s.transaction.attempt, refusal, statement)
     return True
 
 

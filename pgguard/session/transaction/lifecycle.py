@@ -49,8 +49,14 @@ def _only_ends(attempt: Attempt) -> bool:
 
 
 def list_statement(s: Context, statement: Statement) -> None:
-    s.transaction.attempt.add_statement(statement, s.clock.now, s.block.phase is Phase.FENCED)
+    attempt = s.transaction.attempt
+    attempt.add_statement(statement, s.clock.now, s.block.phase is Phase.FENCED)
     s.record.statement(statement)
+    if s.record.measures:
+        if attempt.statement_count == 1:
+            attempt.use().note_start(s.block.phase is not Phase.IDLE)
+        elif attempt.statement_count > len(attempt.statements):
+            attempt.use().note_later(statement)
 
 
 def note_intent(s: Context, statement: Statement) -> None:

@@ -87,7 +87,7 @@ def report(s: Context, failure: Failure) -> Steps:
     attempt = s.transaction.attempt
     if refusal is not None:
         attempt.set_result(Result.REFUSED)
-        s.record.refusal(attempt, refusal.rule, failure.statement, refusal.key)
+        s.record.refusal(attempt, refusal, failure.statement)
         error = errors.refusal_error(s, refusal, fenced=_must_fence(s, failure), fatal=False)
         s.outbox.send(error.build())
     elif failure.error is not None:

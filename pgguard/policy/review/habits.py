@@ -81,7 +81,9 @@ class Habits:
         if statement.kind not in (Kind.TRANSACTION, Kind.SESSION):
             self.kinds.add(statement.kind.value)
         self.two_phase |= statement.two_phase
-        changed = statement.tables if statement.command.startswith("ALTER") else statement.targets
+        # Postgres asks for the UPDATE privilege to lock a row.
+        takes_all = statement.locks_rows or statement.command.startswith("ALTER")
+        changed = statement.tables if takes_all else statement.targets
         self._learn_names(statement.tables, changed)
         if statement.hides_sql:
             _tally(self.hiding, statement.hides_sql)

@@ -198,6 +198,12 @@ def test_denying_a_schemas_functions_leaves_the_others_usable():
     assert rule("SELECT pg_sleep(9)", deny_functions=["pg_catalog.pg_sleep"]) == "not_allowed"
 
 
+@pytest.mark.parametrize(("version", "is_refused"), [(14, True), (18, False)])
+def test_a_name_is_a_built_ins_only_on_the_servers_that_have_it(version, is_refused):
+    (call,) = analyze(b"SELECT uuidv7()", Dialect(version=version)).statements
+    assert (permissions_of(deny_functions=["public.*"]).refusal(call) is not None) == is_refused
+
+
 @pytest.mark.parametrize(
     ("sql", "expected"),
     [

@@ -202,4 +202,5 @@ def test_a_required_log_that_cannot_be_written_stops_writes_but_not_reads(
     wait_until(lambda: "audit log" not in proxy.get("/status.json")[1], "the log to catch up")
     agent.sql("INSERT INTO t VALUES (5)").ok()
     assert db.ids() == [5]
-    wait_until(lambda: path.read_text().count('"rule":"audit_unavailable"') == 6, "their lines")
+    as_its_rule = '"rule":"audit_unavailable","sqlstate"'
+    wait_until(lambda: path.read_text().count(as_its_rule) == 6, "their lines")

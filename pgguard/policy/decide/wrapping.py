@@ -42,7 +42,8 @@ def wrapper_for(rules: Rules, block: Block, statement: Statement, split: bool) -
         must_not_commit = statement.may_commit and mode is not Autocommit.ALLOW
         return Wrapper.READ_WRITE if wrapped or must_not_commit else Wrapper.NONE
     if mode is Autocommit.REFUSE and not block.has_lone_write and not block.has_exempt_write:
-        if statement.may_write or (rules.guards_all and not split and _is_spared(block, statement)):
+        is_watched = rules.guards_all or rules.interrupts
+        if statement.may_write or (is_watched and not split and _is_spared(block, statement)):
             return Wrapper.READ_ONLY
     if current is not Wrapper.NONE:
         return current
@@ -53,7 +54,7 @@ def wrapper_for(rules: Rules, block: Block, statement: Statement, split: bool) -
 
 
 def _is_spared(block: Block, statement: Statement) -> bool:
-    """Whether to run a read as read-only just to spare it the guards.
+    """Whether to run a read as read-only just to spare it the guards, or a wait at its commit.
 
     Not under a local setting, which that wrapper could not hand on to a BEGIN.
     """

@@ -45,6 +45,7 @@ services:
       - --upstream=postgresql://postgres:5432
       - --policy=/etc/pgguard/policy.toml
       - --audit-log=-
+      - --console-url=http://127.0.0.1:9434
     volumes:
       # The folder and not the file, so that a reload sees a file that an editor has replaced.
       - ./policy:/etc/pgguard:ro
@@ -60,6 +61,12 @@ services:
   approver:
     <<: *setup
     command: [approvers, add, "--dsn=postgresql://postgres@postgres:5432/app", oncall]
+    depends_on:
+      ledger: {condition: service_completed_successfully}
+
+  journal:
+    <<: *setup
+    command: [journal, watch, "--dsn=postgresql://postgres@postgres:5432/app", "public.*"]
     depends_on:
       ledger: {condition: service_completed_successfully}
 

@@ -10,7 +10,7 @@ from pgguard.demo.show import run_demo
 
 
 @click.command()
-@option("--keep", is_flag=True, help="Leave both servers running until Ctrl-C, and print a DSN.")
+@option("--keep", is_flag=True, help="Leave it all running, with the console, until Ctrl-C.")
 def command(keep: bool) -> None:
     """Play an agent's mistakes on a throwaway Postgres, with and without pgguard."""
     for number in (signal.SIGTERM, signal.SIGHUP):

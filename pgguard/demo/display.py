@@ -45,6 +45,10 @@ class Display:
         if guarded.retried:
             self.say("\nThe agent does what the refusal says, and sends it all in one call:")
             self._exchange(incident.retry, direct.retried, guarded.retried)
+        for turn in guarded.sequel:
+            self.say(f"\n{turn.lead}")
+            self.say(turn.line, "cyan")
+            self._sides(Text(), _reply(turn.reply))
         if guarded.undone:
             self.say("\nA person notices, and takes it back:")
             self.say(f"$ {UNDO_COMMAND}", "cyan")

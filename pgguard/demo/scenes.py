@@ -1,6 +1,6 @@
 """The incidents, and how one is played against a database."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,10 +9,17 @@ from typing import Any, Final
 import psycopg
 
 from pgguard.demo.bank import AGENT, statements
+from pgguard.ledger.approvals import requests
 from pgguard.undo import history, runner
 from pgguard.undo.model import State
 
 UNDO_COMMAND: Final = f"pgguard undo --user {AGENT} --since 1h --yes"
+WAIVE_NORTH: Final = "BEGIN; UPDATE orders SET total = 0 WHERE region = 'north'; COMMIT;"
+RAISE_LEGACY: Final = (
+    "BEGIN; UPDATE subscriptions SET monthly_cents = monthly_cents + 100 WHERE plan = 'legacy';"
+    " COMMIT;"
+)
+NOTE: Final = "Only the legacy plan"
 
 Connection = psycopg.Connection[Any]
 
@@ -44,7 +51,16 @@ class Incident:
     commits_each_call: bool = False
     stops_at_error: bool = True
     retry: tuple[str, ...] = ()  # the one call that a refusal asks for
+    # What follows a refusal, given the agent's connection and a person's.
+    sequel: Callable[[Connection, Connection], Iterator["Turn"]] | None = None
     is_undone: bool = False  # its tables are watched, and a person takes the agent's work back
+
+
+@dataclass(frozen=True)
+class Turn:
+    lead: str
+    line: str  # with its prompt
+    reply: Reply
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,7 @@ class Run:
     retried: Reply | None
     finding: Finding
     undone: Reply | None = None
+    sequel: tuple[Turn, ...] = ()
 
 
 def play(incident: Incident, dsn: str, observer: Connection) -> Run:
@@ -66,7 +83,28 @@ def play(incident: Incident, dsn: str, observer: Connection) -> Run:
         if replies[-1].refused and incident.retry:
             retried = _send(agent, "\n".join(incident.retry), incident.commits_each_call)
         undone = _undo(observer) if incident.is_undone else None
-        return Run(replies, retried, incident.inspect(observer), undone)
+        sequel = incident.sequel if replies[-1].refused else None
+        turns = tuple(sequel(agent, observer)) if sequel else ()
+        return Run(replies, retried, incident.inspect(observer), undone, turns)
+
+
+def _ask_a_person(agent: Connection, person: Connection) -> Iterator[Turn]:
+    def send(lead: str, call: str) -> Turn:
+        return Turn(lead, f"> {call}", _send(agent, call, False))
+
+    wrong = requests.search(person, limit=1)[0].id
+    requests.decide(person, wrong, False, NOTE)
+    command = f"$ pgguard approvals deny {wrong} --note '{NOTE}'"
+    yield Turn("A person reads the request, and says no:", command, Reply("Denied"))
+    yield send("The agent reads why:", f"SELECT * FROM pgguard.approval('{wrong}');")
+    preview = RAISE_LEGACY.replace("COMMIT", "SHOW pgguard.preview")
+    yield send("It corrects the WHERE, and first looks at what that would do:", preview)
+    agent.execute("ROLLBACK")
+    yield send("That is what was meant, so it asks:", RAISE_LEGACY)
+    right = requests.search(person, limit=1)[0].id
+    requests.decide(person, right, True)
+    yield Turn("The person says yes:", f"$ pgguard approvals approve {right}", Reply("Approved"))
+    yield send("The agent sends the same work again:", RAISE_LEGACY)
 
 
 def _undo(person: Connection) -> Reply:
@@ -131,6 +169,15 @@ def _totals(observer: Connection) -> Finding:
     return Finding(totals == [30, 12, 7], verdict, f"totals {', '.join(map(str, totals))}")
 
 
+def _prices(observer: Connection) -> Finding:
+    [(meant, others)] = observer.execute(
+        "SELECT count(*) FILTER (WHERE plan = 'legacy' AND monthly_cents = 1100),"
+        " count(*) FILTER (WHERE plan <> 'legacy' AND monthly_cents <> 1000) FROM subscriptions"
+    )
+    verdict = f"{others:,} overcharged" if others else "none overcharged"
+    return Finding((meant, others) == (2500, 0), verdict, f"{meant + others:,} prices raised")
+
+
 TRANSFER: Final = statements(1)
 ALL: Final = (
     Incident(
@@ -178,9 +225,19 @@ ALL: Final = (
         "Whole, but wrong",
         "The agent is to waive one order in the north, and its WHERE takes them all. It is a"
         " proper transaction and breaks no rule, so it commits.",
-        ("BEGIN; UPDATE orders SET total = 0 WHERE region = 'north'; COMMIT;",),
+        (WAIVE_NORTH,),
         _totals,
         policy="journal = true",
         is_undone=True,
+    ),
+    Incident(
+        "bulk_update",
+        "A job for a person to approve",
+        "The agent is to raise the price of 2,500 legacy subscriptions. Its WHERE also takes the"
+        " 1,500 others. A cap would stop the right job as well as this one.",
+        (RAISE_LEGACY.replace("plan = 'legacy'", "plan <> 'free'"),),
+        _prices,
+        policy="approve_above_rows = 100",
+        sequel=_ask_a_person,
     ),
 )

@@ -1,27 +1,30 @@
 """Plays every incident on a throwaway Postgres, directly and through a real proxy."""
 
-import shlex
-import time
-from contextlib import suppress
-from typing import Final
+from contextlib import ExitStack
 
-from pgguard.demo import scenes
-from pgguard.demo.bank import AGENT, create_bank
+from pgguard.console.server import in_background
+from pgguard.console.settings import Settings
+from pgguard.demo import playground, scenes
+from pgguard.demo.bank import AGENT, INCIDENTS, create_bank
 from pgguard.demo.display import Display
 from pgguard.demo.postgres import Postgres
-from pgguard.demo.processes import LaunchError, forget_postgres_environment
+from pgguard.demo.processes import forget_postgres_environment
 from pgguard.demo.proxy import Proxy
 from pgguard.ledger.admin import install
 from pgguard.ledger.journal import watching
-
-PLAYGROUND: Final = "bank"
 
 
 def run_demo(keep: bool) -> bool:
     """True if every guarded database ends up sound."""
     forget_postgres_environment()
     display = Display()
-    with Postgres() as server, Proxy(server.url, policy=_policy()) as proxy:
+    with Postgres() as server, ExitStack() as running:
+        console_url, flags = "", []
+        if keep:
+            settings = Settings(f"{server.url}/{playground.DATABASE}", port=0)
+            console_url = running.enter_context(in_background(settings))
+            flags = ["--console-url", console_url]
+        proxy = running.enter_context(Proxy(server.url, policy=_policy(), flags=flags))
         server.create_role(AGENT)
         display.say(
             f"Started a throwaway Postgres {server.version}, and pgguard in front of it. A scripted"
@@ -36,48 +39,33 @@ def run_demo(keep: bool) -> bool:
             results.append((incident, direct, guarded))
         display.summary(results)
         if keep:
-            _keep_running(display, server, proxy)
+            _create_database(server, playground.DATABASE, True)
+            playground.keep_running(display, server, proxy, console_url)
         else:
             display.say("\nTo try your own SQL: pgguard demo --keep, or make demo FLAGS=--keep")
     return all(guarded.finding.sound for _, _, guarded in results)
 
 
 def _policy() -> str:
-    additions = {incident.name: incident.policy for incident in scenes.ALL} | {PLAYGROUND: ""}
+    additions = {incident.name: incident.policy for incident in scenes.ALL}
+    additions[playground.DATABASE] = playground.POLICY
     return "version = 1\n" + "".join(
         f'\n[[profile]]\nname = "{name}"\ndatabases = ["{name}"]\n{added}\n'
         for name, added in additions.items()
     )
 
 
-def _create_database(server: Postgres, name: str) -> None:
+def _create_database(server: Postgres, name: str, is_watched: bool) -> None:
     create_bank(server, name)
     with server.connect(name) as connection:
+        subscriptions = (INCIDENTS / "subscriptions.sql").read_text(encoding="utf-8")
+        connection.execute(f"SET ROLE {AGENT}; {subscriptions} RESET ROLE")
         install(connection)
+        for table in watching.status(connection)[0] if is_watched else []:
+            watching.change(connection, table.to_watch())
 
 
 def _play(incident: scenes.Incident, server: Postgres, database: str, port: int) -> scenes.Run:
-    _create_database(server, database)
+    _create_database(server, database, incident.is_undone)
     with server.connect(database) as observer:
-        if incident.is_undone:
-            for table in watching.status(observer)[0]:
-                watching.change(observer, table.to_watch())
         return scenes.play(incident, server.dsn(database, AGENT, port), observer)
-
-
-def _keep_running(display: Display, server: Postgres, proxy: Proxy) -> None:
-    _create_database(server, PLAYGROUND)
-    psql = shlex.quote(str(server.binaries / "psql"))
-    display.heading("Try it yourself")
-    display.say("A fresh database has the same tables and a ledger, under the default policy.")
-    display.command("Through pgguard:", f"{psql} {server.dsn(PLAYGROUND, AGENT, proxy.port)}")
-    display.command("Straight to Postgres:", f"{psql} {server.dsn(PLAYGROUND, AGENT)}")
-    display.command("Status page, with metrics at /metrics:", f"{proxy.metrics_url}/")
-    display.command(
-        "The policy, and how to reload it:", f"{proxy.policy_file}\n  kill -HUP {proxy.pid}"
-    )
-    with suppress(KeyboardInterrupt):
-        display.say("\nCtrl-C stops both servers and deletes their data.")
-        while server.running and proxy.child.running:
-            time.sleep(0.5)
-        raise LaunchError(f"{'pgguard' if server.running else 'Postgres'} has stopped")

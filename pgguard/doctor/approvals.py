@@ -20,7 +20,7 @@ IS_APPROVER = Ailment(
     "Run `pgguard approvers remove`, or REVOKE the approver's role FROM {role}.",
 )
 IGNORES_NOTHING = Ailment(
-    Grade.WARNING,
+    Grade.NOTE,
     "ignores_nothing",
     "These entries of approval_ignores match no column here. If one is misspelt, work that stamps "
     "that column asks again each time it is sent.",

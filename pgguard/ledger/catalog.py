@@ -1,7 +1,7 @@
 """Asks the server what a transaction has dropped, truncated or altered, by whatever route.
 
 Each of those takes an exclusive lock, and a rollback to a savepoint releases it. One query
-describes what is so locked. As a cursor it keeps the catalog of the transaction's start, but reads
+describes what is so locked. As a cursor it keeps the catalog from before the first write, but reads
 the locks as they are when it is fetched. What it cannot see there, the transaction has created.
 
 The client's search_path is in force, so every function, type and operator is qualified.
@@ -57,6 +57,19 @@ NOW: Final = f"""
             AND oid {_IS} ANY (ARRAY(SELECT relation FROM held))))""".encode()
 DECLARE_EARLIER: Final = f"DECLARE {_CURSOR} NO SCROLL CURSOR FOR".encode() + NOW
 FETCH_EARLIER: Final = f"FETCH ALL {_CURSOR}".encode()
+
+# Whether it has dropped or altered anything yet. A row's age is 0 or less if it wrote that row.
+_IS_OWN: Final = "pg_catalog.int4range(-1000000, 1) OPERATOR(pg_catalog.@>) pg_catalog.age(xmin)"
+HAS_RESHAPED: Final = f"""
+    SELECT FROM (
+        SELECT relation AS oid, classid FROM {_MY_LOCKS} AND {_EXCLUSIVE}
+            AND pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL OFFSET 0) held
+    WHERE classid {_IS} {_SCHEMAS} OR oid IS NOT NULL AND (
+        {_is_gone("'pg_catalog.pg_class'::pg_catalog.regclass")}
+        OR EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid {_IS} held.oid AND {_IS_OWN} OFFSET 0)
+        OR EXISTS (SELECT FROM pg_catalog.pg_attribute
+            WHERE attrelid {_IS} held.oid AND {_IS_OWN} OFFSET 0))
+    LIMIT 1""".encode()
 
 # What the name $1 stands for here, and the first of the columns in $2. `Target` reads its row.
 RESOLVE: Final = f"""

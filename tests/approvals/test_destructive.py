@@ -46,7 +46,10 @@ DESTRUCTIVE = {
     "DO $$ BEGIN ALTER TABLE old ALTER name TYPE text; END $$": [RETYPED + "name"],
     "DO $$ BEGIN TRUNCATE old; ALTER TABLE old ADD n serial; END $$": ["truncate public.old"],
     "SELECT wipe()": ["truncate public.old"],
-    "TABLE innocent; INSERT INTO bare VALUES (1)": ["truncate public.old"],
+    "INSERT INTO bare VALUES (1); TABLE innocent": ["truncate public.old"],
+    "SAVEPOINT s; INSERT INTO bare VALUES (1); ROLLBACK TO s; DROP TABLE bare": [
+        "drop table public.bare"
+    ],
     "DELETE FROM old": ["delete every row of public.old"],
     "WITH w AS (UPDATE old SET name = '' WHERE true) SELECT": ["update every row of public.old"],
     "ALTER TABLE old ADD n int; UPDATE old SET n = 1, name = ''": [
@@ -71,6 +74,8 @@ HARMLESS = [
     "SAVEPOINT s; ALTER TABLE old DROP name; DELETE FROM old; DROP TABLE old; ROLLBACK TO s",
     "CREATE RULE r AS ON INSERT TO bare DO ALSO DELETE FROM old",
     "INSERT INTO bare VALUES (1); CLOSE ALL",
+    "SELECT 1; LOCK old; ALTER TABLE old ADD n int",
+    "SELECT 1; LOCK old",
 ]
 
 
@@ -125,12 +130,27 @@ def test_a_drop_is_seen_past_a_stale_snapshot(db, guard):
 
 
 @pytest.mark.parametrize(
-    "blinding", ["CLOSE ALL", """DO $$ BEGIN EXECUTE 'MOVE ALL IN "pgguard.objects"'; END $$"""]
+    "unit",
+    [
+        ["TABLE innocent"],
+        ["LOCK old", "TABLE innocent", "INSERT INTO bare VALUES (1)"],
+        ["DO $$ BEGIN DROP TABLE old; END $$", "CLOSE ALL"],
+        ["DO $$ BEGIN DROP SCHEMA spare; END $$", "CLOSE ALL"],
+        ["ALTER TABLE old DROP name", "CLOSE ALL", "INSERT INTO bare VALUES (1)"],
+        ["""DO $$ BEGIN EXECUTE 'MOVE ALL IN "pgguard.objects"'; DROP TABLE old; END $$"""],
+    ],
 )
-def test_a_drop_cannot_be_hidden_by_using_up_the_cursor(db, guard, blinding):
-    drop = "DO $$ BEGIN DROP TABLE old; END $$"
-    refused(transact(dial(guard(destructive="refuse")), blinding, drop), "check_failed")
+def test_a_loss_out_of_the_cursors_sight_is_refused(db, guard, unit):
+    refused(transact(dial(guard(destructive="approve")), *unit), "check_failed")
     assert is_intact(db)
+
+
+def test_a_runner_that_only_holds_its_lock_does_not_stall_a_concurrent_index(guard):
+    proxy = guard(destructive="approve", lock_timeout="10s")
+    holder = dial(proxy)
+    holder.each("BEGIN", "SELECT pg_advisory_xact_lock(7)")
+    dial(proxy).sql("CREATE INDEX CONCURRENTLY ON old (name)").ok()
+    holder.sql("COMMIT").ok()
 
 
 def test_an_approved_drop_runs_and_destroys_no_more_than_was_shown(db, desk, guard):

@@ -2,12 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier
 
 import psycopg
 import pytest
 from session.common import refused, transact
 
+from pgguard.demo.distance import DistantLink
 from support import pgguard, wait_until
 from support.approvals import request_in
 from support.wire import Bind, Execute, Parse, Sync, X, dial
@@ -399,3 +401,19 @@ def test_with_the_journal_a_request_has_exact_counts_and_rows_and_can_be_undone(
     assert desk.total() == 19
     pgguard("undo", "--dsn", db.admin_dsn, desk.find(request).receipt_id, "--yes")
     assert desk.total() == 0
+
+
+def test_approvals_and_the_journal_add_one_round_trip_to_the_other_guards(db, desk, guard):
+    check = {"name": "c", "tables": ["public.items"], "after": "SELECT true"}
+    others = {"max_rows_changed": 99, "duplicate_window": "1m", "check": [check]}
+    asking = {"approve_above_rows": 10, "approve_above_rows_per_hour": 99, "destructive": "approve"}
+    trips = []
+    with DistantLink(db.port) as link:
+        for number, keys in enumerate([others, {**others, **asking, "journal": True}]):
+            with dial(guard(upstream=link.url, **keys)) as client:
+                client.sql("BEGIN").ok()
+                write = X("UPDATE items SET n = $1 WHERE id = 1", str(number + 1))
+                assert link.count(partial(client.run, write, Sync)) == 1
+                trips.append(link.count(partial(client.sql, "COMMIT")))
+    assert desk.total() == 2
+    assert trips[1] <= trips[0] + 1

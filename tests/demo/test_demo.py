@@ -13,6 +13,7 @@ import pytest
 
 import pgguard
 from support import PGGUARD, run, wait_until
+from support.console import Visitor
 
 
 @pytest.fixture
@@ -75,6 +76,7 @@ def test_an_ordinary_user_sees_each_harm_directly_and_none_through_the_proxy(
         ("applied 2 times", "applied once"),
         ("100 of 500 lost", "no money lost"),
         ("2 totals lost", "all restored"),
+        ("1,500 overcharged", "none overcharged"),
     ]
     assert re.search(r"totals 0, 0, 7 +\S totals 30, 12, 7", result.stdout)
     assert re.findall(r"balances (\d+ and \d+) +\S balances (\d+ and \d+)", result.stdout) == [
@@ -83,7 +85,9 @@ def test_an_ordinary_user_sees_each_harm_directly_and_none_through_the_proxy(
         ("400 and 0", "500 and 0"),
     ]
     rules = re.findall(r"pgguard\[(\w+)\]", result.stdout)
-    assert rules == ["write_outside_transaction", "already_applied", "check_failed"]
+    assert rules[:3] == ["write_outside_transaction", "already_applied", "check_failed"]
+    assert rules[3:] == ["approval_required", "preview", "approval_required"]
+    assert "denied Only the legacy plan" in result.stdout
     assert result.stdout.count("north 42") == 1
     assert result.stdout.count("next=fix") == 2
     assert max(map(len, result.stdout.splitlines())) <= 80
@@ -105,6 +109,12 @@ def test_keep_serves_a_guarded_database_until_it_is_told_to_stop(scratch):
                     agent.execute("DELETE FROM accounts")
                 started = descendants(demo.pid, living_processes())
                 assert agent.info.backend_pid in started
+            oncall = Visitor(re.search(r"http://[\d.:]+", output)[0])
+            page = oncall.sign_in("oncall", re.search(r"password (\S+)", output)[1], "bank")
+            page = oncall.get(re.search(r"/requests/apr_\w+", page.text)[0])
+            assert "Update 2,500 rows in public.subscriptions" in page.text
+            assert "1100" in page.text
+            assert "public.orders" in oncall.get("/changes").text
             with psycopg.connect(direct) as observer:
                 assert observer.execute("SELECT sum(balance) FROM accounts").fetchone() == (500,)
         finally:

@@ -50,6 +50,7 @@ def test_the_stack_guards_its_database(services, new_postgres, serve, console):
     env = {**os.environ, "PGPASSWORD": server.password("postgres")}
     installed = pgguard(*here(services["ledger"]), env=env)
     assert installed.returncode == 0, installed.stderr
+    assert pgguard(*here(services["journal"]), env=env).returncode == 0
     env = {**os.environ, "PGGUARD_LISTEN": "127.0.0.1:0", "PGGUARD_METRICS": "127.0.0.1:0"}
     proxy = serve(*PGGUARD, *here(services["pgguard"]), env=env)
 
@@ -63,6 +64,7 @@ def test_the_stack_guards_its_database(services, new_postgres, serve, console):
             (debit, "write_outside_transaction"),
             (f"BEGIN; {debit}; COMMIT", "check_failed"),
             (transfer, "already_applied"),
+            ("BEGIN; UPDATE accounts SET balance = 250; COMMIT", "approval_required"),
         ]:
             with pytest.raises(psycopg.Error, match=rule):
                 agent.execute(sql)
@@ -76,6 +78,8 @@ def test_the_stack_guards_its_database(services, new_postgres, serve, console):
     assert pgguard(*here(services["approver"]), env=env).returncode == 0
     oncall = Visitor(console(*here(services["console"])))
     oncall.sign_in("oncall", services["postgres"]["environment"]["ONCALL_PASSWORD"], database)
+    assert "Update every row of public.accounts" in oncall.get("/").text
+    assert "public.accounts" in oncall.get("/changes").text
     assert "Paused agent" in oncall.post("/sessions/pause?role=agent").text
 
     # `docker compose kill` would mark the container as stopped by hand. In it, pgguard is pid 1.
@@ -90,7 +94,7 @@ def test_the_stack_guards_its_database(services, new_postgres, serve, console):
 def test_only_pgguard_leads_to_postgres_and_nothing_is_published_beyond_loopback(services):
     (network,) = services["postgres"]["networks"]
     members = {name for name, service in services.items() if network in service["networks"]}
-    assert members == {"postgres", "pgguard", "ledger", "approver", "console"}
+    assert members == {"postgres", "pgguard", "ledger", "approver", "journal", "console"}
     assert "ports" not in services["postgres"]
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", [])} == {"127.0.0.1"}
 

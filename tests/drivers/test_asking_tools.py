@@ -14,7 +14,7 @@ from alembic import command
 from alembic.config import Config
 from drivers.bridged_clients import HERE, installed
 from drivers.python_clients import DriverError
-from drivers.rules import INSERT
+from drivers.rules import INSERT, MIGRATION_POLICY
 from drivers.test_mcp_servers import postgres_mcp, serve
 from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
@@ -24,11 +24,7 @@ from support.approvals import Desk, request_in
 
 BULK = "UPDATE items SET n = n + 1 WHERE id > 0"
 OTHER = "UPDATE items SET n = n + 2 WHERE id > 0"
-MIGRATING = {
-    "destructive": "approve",
-    "autocommit_writes": "allow",
-    "approval_ignores": ["django_migrations.applied"],
-}
+MIGRATING = MIGRATION_POLICY.read_text()
 
 
 @pytest.fixture
@@ -125,7 +121,7 @@ async def test_asyncpgs_untyped_binary_parameters_read_as_values(db, desk, guard
 
 
 def test_a_django_migration_asks_only_to_drop_a_column(db, desk, guard):
-    proxy = guard(**MIGRATING)
+    proxy = guard(MIGRATING)
     settings = {
         "DJANGO_SETTINGS_MODULE": "stock_settings",
         "PGHOST": proxy.host,
@@ -164,7 +160,7 @@ def test_an_alembic_migration_asks_only_to_drop_a_column(db, desk, guard, tmp_pa
             "import sqlalchemy as sa\nfrom alembic import op\n"
             f"revision, down_revision = {name!r}, {earlier!r}\ndef upgrade(): {step}\n"
         )
-    config = Config(attributes={"url": make_url(guard(**MIGRATING).dsn).set(drivername=dialect)})
+    config = Config(attributes={"url": make_url(guard(MIGRATING).dsn).set(drivername=dialect)})
     config.set_main_option("script_location", str(HERE / "alembic_project"))
     config.set_main_option("path_separator", "os")
     config.set_main_option("version_locations", str(tmp_path))

@@ -4,9 +4,10 @@ import os
 import sys
 
 from drivers.bridged_clients import HERE
-from drivers.rules import MIGRATION_POLICY, VALID_INDEX
+from drivers.rules import VALID_INDEX
 
 from support import run
+from support.recipes import recipe
 
 
 def python(proxy, *arguments):
@@ -32,7 +33,7 @@ def test_atomic_blocks_nest_and_careless_writes_are_refused(db, guard):
 
 
 def test_migrations_run_up_and_down_with_a_concurrent_index(db, guard):
-    proxy = guard(MIGRATION_POLICY.read_text())
+    proxy = guard(recipe("Migrations", destructive="allow"))
     applied = "SELECT name FROM django_migrations WHERE app = 'shop' ORDER BY 1"
 
     python(proxy, "-m", "django", "migrate")

@@ -43,5 +43,5 @@ def test_the_toolkit_works_under_its_recipe(db, guard):
     assert tables == "accounts, credits, orders, t, transfers"
     assert "CREATE TABLE orders" in schema
     assert "north" in schema
-    assert "pgguard[missing_where]" in unbounded
+    assert "pgguard[approval_required]" in unbounded
     assert (inserted, read, db.ids()) == ("", "[(1,), (2,)]", [1, 2])

@@ -215,7 +215,7 @@ def test_a_profile_that_asks_needs_a_ledger_and_someone_else_to_decide(db, role,
     db.execute("INSERT INTO pgguard.approvers VALUES (%s, 'postgres', now())", [role])
     assert doctor(approve_tables=["*.order"], approval_ignores=["*.totl"]) == {
         "agent_is_approver": ("critical", [role]),
-        "ignores_nothing": ("warning", ["*.totl"]),
+        "ignores_nothing": ("note", ["*.totl"]),
         "matches_nothing": ("warning", ["approve_tables: *.order"]),
     }
     db.execute("DROP SCHEMA pgguard CASCADE")

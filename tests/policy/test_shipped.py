@@ -2,12 +2,16 @@
 
 import json
 import re
+import shlex
 import tomllib
 from pathlib import Path
 
 import jsonschema
 import pytest
+from click.testing import CliRunner
 
+from pgguard.cli.main import main
+from pgguard.ledger.approvals import requests
 from pgguard.policy.file.loading import load, parse
 from pgguard.policy.file.model import Check, Profile
 from pgguard.policy.file.schema import json_schema
@@ -15,6 +19,7 @@ from pgguard.policy.file.values import spell
 from pgguard.policy.review.warnings import find_warnings
 from pgguard.session.record.events import Observer
 from pgguard.session.services import Services
+from support.approvals import request_in
 from support.clocked import Clocked
 from support.recipes import SECTIONS, recipe
 from support.wire import connect
@@ -107,6 +112,33 @@ def test_the_migration_runner_changes_the_schema_but_not_the_grants(db, guard):
         assert client.sql("GRANT ALL ON t TO PUBLIC").rule == "not_allowed"
     assert db.value("SELECT indisvalid FROM pg_index WHERE indexrelid = 't_note'::regclass")
     assert db.ids() == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "sql"),
+    [
+        ("writer", "DELETE FROM orders"),
+        ("writer", "INSERT INTO t SELECT generate_series(1, 2500)"),
+        ("migrations", "DROP TABLE orders CASCADE"),
+        ("migrations", "DROP SCHEMA public CASCADE"),
+    ],
+)
+def test_after_its_own_set_up_a_shipped_policy_asks_and_then_commits(db, guard, name, sql):
+    db.execute("ALTER SCHEMA public OWNER TO agent")
+    oncall = db.create_role()
+    commands = re.findall(r"^#   pgguard (.*)", shipped(name), re.MULTILINE)
+    assert 0 < len(commands) <= 3
+    for command in commands:
+        words = shlex.split(command.replace("$OWNER_DSN", db.admin_dsn).replace("oncall", oncall))
+        assert CliRunner().invoke(main, words).exit_code == 0
+    state = "SELECT query_to_xml('TABLE orders', true, true, '')::text, (SELECT count(*) FROM t)"
+    before = db.rows(state)
+    with connect(guard(shipped(name)).dsn) as client:
+        request = request_in(client.sql("BEGIN", sql, "COMMIT").message)
+        assert db.rows(state) == before
+        requests.decide(db.connect(oncall), request, True)
+        client.sql("BEGIN", sql, "COMMIT").ok()
+    assert db.value("SELECT to_regclass('orders')") is None or db.rows(state) != before
 
 
 def test_the_roll_out_counts_what_it_lets_through(db, guard):

@@ -1,6 +1,7 @@
 """Sequelize, Knex and drizzle-kit."""
 
 import json
+from contextlib import suppress
 
 from support.recipes import recipe
 
@@ -42,11 +43,11 @@ def test_knex_migrates_and_transacts_while_a_lone_write_is_refused(db, guard, no
 
 
 def test_drizzle_kit_pulls_pushes_and_migrates(db, guard, tool, node_modules, tmp_path):
-    def drizzle(proxy, command, out):
+    def drizzle(proxy, command, out, *flags):
         settings = {"dialect": "postgresql", "schema": "pulled/schema.ts", "out": out}
         config = json.dumps({**settings, "dbCredentials": {"url": proxy.dsn}})
         (tmp_path / "drizzle.config.ts").write_text(f"export default {config}")
-        tool("stacks-node/node_modules/drizzle-kit/bin.cjs", command)
+        tool("stacks-node/node_modules/drizzle-kit/bin.cjs", command, *flags)
         assert proxy.metric("pgguard_refusals_total") == 0
 
     drizzle(guard(recipe("drizzle-kit")), "pull", "pulled")
@@ -56,6 +57,13 @@ def test_drizzle_kit_pulls_pushes_and_migrates(db, guard, tool, node_modules, tm
     migrating = guard(recipe("Migrations"))
     drizzle(migrating, "push", "pulled")
     assert db.rows("SELECT customer FROM notes") == []
+    schema.write_text(schema.read_text().replace(DRIZZLE_TABLE, ""))
+    with suppress(AssertionError):  # whether or not its exit status tells of the refusal
+        drizzle(migrating, "push", "pulled", "--force")
+    assert migrating.metric("pgguard_refusals_total", rule="approval_required") == 1
+    assert db.rows("SELECT customer FROM notes") == []
+    schema.write_text(schema.read_text() + DRIZZLE_TABLE)
+    migrating = guard(recipe("Migrations"))
     db.execute("DROP TABLE notes, customers")
     for command in "generate", "migrate":
         drizzle(migrating, command, "migrations")

@@ -70,18 +70,18 @@ def explain_text(rules: Rules, text: bytes, in_transaction: bool = False) -> lis
     for statement, plan in zip(statements, query.plans, strict=True):
         verdict = _verdict(statement, plan, rules)
         if plan.refusal is None:
-            verdict = _at_commit(verdict, statement, rules.profile, has_created)
+            verdict = _at_commit(verdict, statement, rules, has_created)
         verdicts.append(verdict)
         has_created = has_created or statement.command.startswith(("CREATE", "SELECT INTO"))
     return verdicts
 
 
-def _at_commit(
-    verdict: Verdict, statement: Statement, profile: Profile, has_created: bool
-) -> Verdict:
+def _at_commit(verdict: Verdict, statement: Statement, rules: Rules, has_created: bool) -> Verdict:
     """Adds what the text foretells of the rules that go by the server's evidence."""
+    profile = rules.profile
     notes = [verdict.reason]
-    sweeps = [f"{each.verb}s every row of {each.table}" for each in statement.sweeps]
+    spared = "update" if rules.is_exempt(statement) else ""
+    sweeps = [f"{s.verb}s every row of {s.table}" for s in statement.sweeps if s.verb != spared]
     loss = " and ".join(filter(None, [statement.destroys, *sweeps]))
     if loss and profile.destructive != "allow":
         fate = "needs approval" if profile.destructive == "approve" else "is refused"

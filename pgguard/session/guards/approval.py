@@ -9,10 +9,10 @@ from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
 from pgguard.session.guards import requesting
 from pgguard.session.guards.base import LAST, Guard, Refused, Rounds, Work
+from pgguard.session.guards.effects import Effects
 from pgguard.session.guards.objects import Objects
 from pgguard.session.guards.preview import Preview
 from pgguard.session.guards.requesting import Case
-from pgguard.session.guards.survey import Survey
 from pgguard.session.guards.transcript import Transcript
 from pgguard.session.guards.writes import Writes
 from pgguard.session.server.own import Own
@@ -44,7 +44,7 @@ class Known:
 
 class Approval(Guard):
     order: ClassVar[int] = 60
-    needs: ClassVar[tuple[type[Guard], ...]] = (Survey, Objects, Writes, Transcript)
+    needs: ClassVar[tuple[type[Guard], ...]] = (Effects, Objects, Writes, Transcript)
 
     @staticmethod
     def coverage(profile: Profile) -> Coverage:

@@ -9,7 +9,7 @@ from typing import ClassVar, Final, TypeVar
 
 from mypy_extensions import mypyc_attr
 
-from pgguard.policy.decide.block import Block
+from pgguard.policy.decide.block import Block, runs_a_query
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.decide.rules import Coverage, Rules
 from pgguard.policy.file.model import Profile
@@ -104,6 +104,12 @@ class Work:
         for guard in self.guards:
             guard.on_end()
         self.guards.clear()
+
+    def follows_a_query(self) -> bool:
+        """Whether one was sent ahead of the statement at hand."""
+        attempt = self.attempt
+        unlisted = attempt.statement_count > len(attempt.statements)
+        return unlisted or any(runs_a_query(each) for each in attempt.statements)
 
     def find(self, kind: type[Peer]) -> Peer | None:
         for guard in self.guards:

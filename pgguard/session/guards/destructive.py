@@ -37,6 +37,8 @@ class Destructive(Guard):
             self._resolved.clear()
         changes = self.work.settings.changes
         sweeps = [each for each in statement.sweeps if (each, changes) not in self._resolved]
+        if sweeps and self.work.rules.is_exempt(statement):  # such as Knex's lock, of one row
+            sweeps = [each for each in sweeps if each.verb != "update"]
         self._resolved.update([(each, changes) for each in sweeps])
         asked = [(each, self._resolve(each.table, each.columns)) for each in sweeps]
         self._sweeps += asked

@@ -34,13 +34,21 @@ class Objects(Guard):
         self._hints = Hints()
         self._has_begun = False
         self._has_cursor = False
+        self._had_cursor: dict[int, bool] = {}
+        self._blind_spots: list[Own] = []  # each asks what happened while there was no cursor
 
-    def at_begin(self, first: Statement | None) -> Rounds:
-        if first is not None:
-            self._has_begun = self._has_cursor = True
-            yield [Own(catalog.DECLARE_EARLIER, awaited=False)]
+    def at_begin(self, first: Statement | None) -> Rounds | None:
+        self._has_begun = first is not None
+        return None
 
-    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
+    def before_write(self, statement: Statement, identity: bytes) -> Rounds:
+        # Not sooner: CREATE INDEX CONCURRENTLY would wait for the snapshot of an idle reader.
+        if not self._has_cursor:
+            is_late = self.work.follows_a_query()
+            batch = [Own(catalog.HAS_RESHAPED, awaited=False)] if is_late else []
+            self._blind_spots = [own for own in self._blind_spots if own.due or own.rows] + batch
+            self._has_cursor = True
+            yield [*batch, Own(catalog.DECLARE_EARLIER, awaited=False)]
         if statement.truncates:
             self._hints.note_truncation([table.name for table in statement.targets])
         elif statement.destroys:
@@ -48,10 +56,18 @@ class Objects(Guard):
                 self._hints.note_using()
         elif statement.kind is not Kind.DDL and not statement.plain:
             self._hints.note_code()
+
+    def before_savepoint(self, depth: int) -> Rounds | None:
+        self._had_cursor[depth] = self._has_cursor
+        return None
+
+    def after_rollback_to(self, depth: int) -> Rounds | None:
+        self._has_cursor = self._had_cursor.get(depth, False)
         return None
 
     def before_close_all(self) -> Rounds | None:
         self._has_cursor = False
+        self._had_cursor.clear()
         return None
 
     def before_commit(self) -> Rounds:
@@ -63,7 +79,12 @@ class Objects(Guard):
             raise Refused(_unverifiable())
         self.earlier = self._read(earlier)
         if self.earlier.holds_any and not self._has_cursor:
+            self._blind_spots.append(Own(catalog.HAS_RESHAPED))
+            yield self._blind_spots[-1:]
+        if any(own.rows for own in self._blind_spots):
             raise Refused(_unverifiable())
+        if not self._has_cursor:
+            return
         now = None
         if not all(each.is_gone for each in self.earlier.relations):
             own = Own(catalog.NOW)
@@ -83,7 +104,7 @@ class Objects(Guard):
 def _unverifiable() -> Refusal:
     return Refusal(
         Rule.CHECK_FAILED,
-        "What this transaction dropped or altered cannot be verified, because it closed or moved "
-        "pgguard's cursors.",
-        "Send the unit again without CLOSE ALL.",
+        "What this transaction dropped or altered cannot be verified, because a view did that, "
+        "or it closed or moved pgguard's cursors.",
+        "Send those changes as statements of their own, and without CLOSE ALL.",
     )

@@ -5,15 +5,13 @@ from typing import Final
 
 from pgguard.ledger.approvals import calls
 from pgguard.ledger.approvals.effects import effects_of, headline
-from pgguard.ledger.effects import find_effects
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.wording import first_few
 from pgguard.policy.file.patterns import Globs
 from pgguard.session.guards.base import Refused, Rounds, Work
 from pgguard.session.guards.destructive import Destructive
-from pgguard.session.guards.journal import Journal
+from pgguard.session.guards.effects import Effects
 from pgguard.session.guards.objects import Objects
-from pgguard.session.guards.survey import Survey
 from pgguard.session.guards.transcript import Transcript
 from pgguard.session.server.own import Own
 
@@ -27,9 +25,7 @@ class Case:
         self._work = work
         self._transcript = work.peer(Transcript)
         self.written = self._transcript.written()
-        journal = work.find(Journal)
-        summary = None if journal is None else journal.summary
-        self._effects = find_effects(summary, work.peer(Survey).changes)
+        self._effects = work.peer(Effects).changed()
         self._changes = {each.name: each.by_action() for each in self._effects if each.rows}
         self.rows = sum([each.rows for each in self._effects])
         self._destroyed: list[str] = []

@@ -4,7 +4,6 @@ from typing import ClassVar, Final
 
 from pgguard.ledger import survey
 from pgguard.ledger.changes import Change, Tally, find_changes, less, read_tally
-from pgguard.policy.decide.block import runs_a_query
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
@@ -97,7 +96,7 @@ class Survey(Guard):
             return
         self._has_cursor = True
         batch = [Own(self._sql.declare_earlier, awaited=False)]
-        if self.work.profile.checks and not self._earlier and self._has_run_a_query():
+        if self.work.profile.checks and not self._earlier and self.work.follows_a_query():
             batch.append(Own(self._sql.locked, awaited=False))
             self._after_reads = (batch[-1], self._baseline)
         yield batch
@@ -152,11 +151,6 @@ class Survey(Guard):
         if own.sql == survey.FETCH_EARLIER and error.sqlstate == _NO_SUCH_CURSOR:
             raise Refused(_unverifiable("a function closed pgguard's cursors"))
         return None
-
-    def _has_run_a_query(self) -> bool:
-        attempt = self.work.attempt
-        unlisted = attempt.statement_count > len(attempt.statements)
-        return unlisted or any(runs_a_query(each) for each in attempt.statements)
 
     def _read_counters(self, since: int, at_begin: bool) -> Own:
         """Of the tables that the writes after number `since` can have reached."""

@@ -14,7 +14,7 @@ import psycopg
 from bench.chart import draw
 from bench.comparison import compare, medians_table, ratios_table
 from bench.crowd import crowd
-from bench.journal import undoing, watching
+from bench.journal import conserving, journaling, undoing, watching
 from bench.rig import PGGUARD, RELEASE, Rig, output_of, start_rig
 from bench.schema import schema
 from bench.studies import memory, scaling, stalls
@@ -24,7 +24,18 @@ from pgguard.demo.processes import LaunchError, forget_postgres_environment
 
 STUDIES = {
     study.__name__: study
-    for study in (trips, schema, memory, scaling, stalls, crowd, watching, undoing)
+    for study in (
+        trips,
+        schema,
+        memory,
+        scaling,
+        stalls,
+        crowd,
+        watching,
+        journaling,
+        conserving,
+        undoing,
+    )
 }
 NAMES = [*(workload.name for workload in WORKLOADS), *STUDIES]
 ROOT = Path(__file__).parent.parent

@@ -45,8 +45,9 @@ SUM_PROBLEMS: Final = {
 SEAL: Final = b"SELECT pgguard.journal_seal($1::pg_catalog.jsonb, $2::pg_catalog.text)"
 
 # SUMMARY and SEAL in one, for when nothing must be judged between them: COMMIT can follow in the
-# same batch. The parameters are SEAL's, and the receipt has an "id". The answer is SUMMARY's. An
-# unwatched table spoils the undo if it is `counted`. It fails if recording was switched off.
+# same batch. The parameters are SEAL's, and the receipt has an "id". The answer is SUMMARY's,
+# though perhaps with no `columns`. An unwatched table spoils the undo if it is `counted`.
+# It fails if recording was switched off.
 FINISH: Final = (
     b"SELECT pgguard.journal_finish($1::pg_catalog.jsonb, $2::pg_catalog.text)" + _IF_WRITTEN
 )

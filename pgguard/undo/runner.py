@@ -28,13 +28,15 @@ from pgguard.undo.writing import Counters, write
 
 MAX_CONFLICTS_LISTED: Final = 100
 # Writers queue behind an undo that waits for a table, so it does not wait long. Values are printed
-# as pgguard.journal_record() prints them, and read back in the same way.
+# as pgguard.journal_record() prints them, and read back in the same way. The memory keeps the
+# most rows that one transaction may record from spilling to disk.
 SETTINGS: Final = """
     SET LOCAL lock_timeout = '5s'; SET LOCAL row_security = off; SET LOCAL jit = off;
     SET LOCAL client_encoding = 'UTF8'; SET LOCAL IntervalStyle = postgres;
     SET LOCAL TimeZone = 'UTC'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;
     SET LOCAL lc_monetary = 'C'; SET LOCAL quote_all_identifiers = off; SET LOCAL array_nulls = on;
-    SET LOCAL xmloption = content; SET LOCAL pgguard.journal = on; SET CONSTRAINTS ALL IMMEDIATE
+    SET LOCAL xmloption = content; SET LOCAL pgguard.journal = on; SET CONSTRAINTS ALL IMMEDIATE;
+    SET LOCAL work_mem = '64MB'
 """
 
 Layouts = dict[str, dict[str, Any]]  # by recorded oid

@@ -11,6 +11,7 @@ from drivers.rules import CONSERVED, CREDIT, DEBIT, RECORD_TAKEN, RIGHT_READ, ke
 
 from pgguard.demo.bank import statements
 from support import wait_until
+from support.journal import Proxied, undo, watch
 from support.postgres import Endpoint
 from support.proxy import Pool
 
@@ -246,3 +247,22 @@ def test_pinned_settings_follow_the_client_and_stay_on_no_server(
     left = "SELECT current_setting('search_path'), current_setting('lock_timeout')"
     for _ in range(SERVER_CONNECTIONS):
         assert other.execute(left, prepare=False).fetchone() == ('"$user", public', "0")
+
+
+def test_the_journal_and_previews_follow_a_client_across_server_connections(db, pooled):
+    watch(db)
+    check = {"name": "money", "tables": ["public.accounts"], "conserves": "balance"}
+    agent = Proxied(pooled(journal=True, check=[check]).connect())
+    bystander = Proxied(pooled().connect())
+    receipts = []
+    for number in range(SERVER_CONNECTIONS + 1):
+        with pytest.raises(psycopg.Error, match=r"update 2 rows in public.accounts \(balance\)"):
+            agent.begin(DEBIT, CREDIT, "SHOW pgguard.preview")
+        agent.rollback()
+        with refused("check_failed"):
+            agent.commit(DEBIT)
+        receipts.append(agent.commit(DEBIT, CREDIT)["id"])
+        bystander.commit(f"INSERT INTO t VALUES ({number})")
+    assert db.column("SELECT count(*) FROM pgguard.journal_rows") == [2 * len(receipts)]
+    undo(db, *receipts)
+    assert (db.balances(), db.ids()) == ([500, 0], [0, 1, 2, 3])

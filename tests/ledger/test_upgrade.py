@@ -4,6 +4,8 @@ import psycopg
 import pytest
 
 from support import pgguard, release
+from support.journal import undo, watch
+from support.wire import dial
 
 TABLES = ["markers", "digest_markers", "latest_digests"]
 
@@ -54,3 +56,18 @@ def test_a_released_ledger_can_be_pruned_before_it_is_upgraded(db):
     db.execute("INSERT INTO pgguard.markers VALUES ('agent', 'k', 'f', 'h', '2001-01-01')")
     assert "1 for keys" in pgguard("ledger", "prune", "--dsn", db.admin_dsn).stdout
     assert db.column("TABLE pgguard.ledger_version") == [1]
+
+
+def test_the_journal_waits_for_the_upgrade_and_a_preview_does_not(db, guard):
+    release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    journaled = dial(guard(journal=True))
+    work = "BEGIN; INSERT INTO t VALUES (1); {} COMMIT"
+    assert journaled.sql("BEGIN; TABLE t; COMMIT").ok().tags[-1] == "COMMIT"
+    assert journaled.sql(work.format("")).rule == "journal_missing"
+    previewed = dial(guard(duplicate_window="10m")).sql(work.format("SHOW pgguard.preview;"))
+    assert "This would insert 1 row in public.t." in previewed.message
+    watch(db)
+    journaled.sql(work.format("")).ok()
+    assert db.ids() == [1]
+    undo(db, journaled.show("receipt")["id"])
+    assert db.ids() == []

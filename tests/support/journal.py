@@ -1,7 +1,7 @@
-"""Journaled transactions, made with the statements that the proxy sends around a client's.
+"""Journaled transactions, through the proxy or with the statements that it sends.
 
 watch(db, "accounts")
-receipt = Journaled(db.connect()).commit("DELETE FROM accounts")
+receipt = Proxied(guard(journal=True).connect()).commit("DELETE FROM accounts")
 undo(db, receipt["id"])
 """
 
@@ -9,6 +9,7 @@ import itertools
 import json
 
 from psycopg import RawCursor
+from psycopg.pq import TransactionStatus
 
 from pgguard.ledger import journal_calls as calls
 from pgguard.ledger.journal import watching
@@ -38,8 +39,33 @@ def undo(db, *receipt_ids, user="postgres", **options):
         return runner.apply(connection, work, **options)
 
 
+class Proxied:
+    """A client of a proxy that has journal = true."""
+
+    def __init__(self, connection):
+        connection.prepare_threshold = None
+        self.connection = connection
+        self.execute = connection.execute
+
+    def begin(self, *statements, level="READ COMMITTED"):
+        for statement in (f"BEGIN ISOLATION LEVEL {level}", *statements):
+            self.execute(statement)
+        return self
+
+    def commit(self, *statements):
+        """Begins if need be, and gives the receipt."""
+        if self.connection.info.transaction_status is TransactionStatus.IDLE:
+            self.begin()
+        for statement in (*statements, "COMMIT"):
+            self.execute(statement)
+        return json.loads(self.execute("SHOW pgguard.receipt").fetchone()[0])
+
+    def rollback(self):
+        self.execute("ROLLBACK")
+
+
 class Journaled:
-    """A client's connection. Tests of undo need only `begin`, `execute` and `commit`."""
+    """A client that calls the ledger's functions itself, for tests of what they answer."""
 
     def __init__(self, connection):
         connection.prepare_threshold = None

@@ -9,12 +9,13 @@ from torture import scale
 from torture.undo_schemas import Schema
 
 from pgguard.ledger.journal import watching
+from pgguard.session.guards.journal import NOTHING_RECORDED
 from pgguard.undo import history, runner
 from pgguard.undo.model import State
-from support.journal import Journaled
+from support.journal import Proxied
 
 CASES_PER_SCHEMA = 4
-LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
+LEVELS = ["READ COMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 # Each would print, or read, a value in some other way than the journal does.
 HABITS = [
     "DateStyle = 'SQL, DMY'",
@@ -67,10 +68,10 @@ def net_of(before, after):
 
 
 class Trial:
-    def __init__(self, db):
+    def __init__(self, db, proxies):
         self.admin = db.connect("postgres", options="-c synchronous_commit=off")
         self.undoer = db.connect("postgres", options="-c synchronous_commit=off")
-        self.agent = Journaled(db.connect(options="-c synchronous_commit=off"))
+        self.agents = [Proxied(p.connect(options="-c synchronous_commit=off")) for p in proxies]
         self.admin.prepare_threshold = self.undoer.prepare_threshold = None
         self.counts = Counter()
 
@@ -88,17 +89,25 @@ class Trial:
 
     def work(self, random):
         before = self.dump()
-        self.agent.begin(level=random.choice(LEVELS))
-        self.agent.execute("SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL " + random.choice(HABITS[:-2]))
-        attempt(self.agent, self.schema.statements(random.randint(1, 6)))
-        reported = {name: table.net for name, table in self.agent.tables().items()}
-        stored = self.agent.summary().stored
-        receipt = self.agent.commit()
+        agent = random.choice(self.agents).begin(level=random.choice(LEVELS))
+        agent.execute("SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL " + random.choice(HABITS[:-2]))
+        attempt(agent, self.schema.statements(random.randint(1, 6)))
+        receipt = agent.commit()
         after = self.dump()
+        if receipt["why_not"] == NOTHING_RECORDED:
+            assert after == before
+            return before, after, []
         assert receipt["undoable"], receipt
+        work = history.find(self.undoer, receipt["id"])
+        recorded = {t.table: [t.inserted, t.updated, t.deleted] for t in work.tables}
         for name in after:
-            assert reported.get(name, [0, 0, 0]) == net_of(before[name], after[name]), name
-        return before, after, [history.find(self.undoer, receipt["id"])] if stored else []
+            inserted, updated, deleted = net = net_of(before[name], after[name])
+            # An update with no key to pair by may count as one row, or as two.
+            pairs = range(min(inserted, deleted) + 1)
+            counts = [[inserted - n, updated + n, deleted - n] for n in pairs]
+            assert recorded.get(name, [0, 0, 0]) in (counts if sum(net) == 2 else [net]), name
+            assert receipt["rows_changed_by_table"].get(name, 0) in map(sum, counts), name
+        return before, after, [work]
 
     def run(self, random):
         self.undoer.execute("RESET ALL; SET " + random.choice(HABITS))
@@ -131,9 +140,10 @@ class Trial:
 
 
 @pytest.mark.timeout(120 + scale.UNDOS)
-def test_an_undo_restores_every_table_and_spares_other_work_or_changes_nothing(db, report):
+def test_an_undo_restores_every_table_and_spares_other_work_or_changes_nothing(db, guard, report):
     db.install_ledger()
-    trial = Trial(db)
+    # The first seals in one step, and the second in two.
+    trial = Trial(db, [guard(journal=True), guard(journal=True, max_rows_changed=10**6)])
     for number in range(scale.UNDOS // CASES_PER_SCHEMA):
         seed = scale.SEED * 1_000_000 + number
         random = Random(seed)

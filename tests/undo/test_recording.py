@@ -240,3 +240,38 @@ def test_it_all_works_through_a_transaction_pooler(db, agent, shop):
         work = history.find(bystander, receipt["id"])
         assert runner.apply(bystander, [work]).state == "undone"
     assert (shop(), db.ids()) == (before, [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("work", "is_usual"),
+    [
+        ("UPDATE customers SET name = 'x' WHERE id = 1; INSERT INTO t VALUES (1), (2)", True),
+        ("DELETE FROM customers WHERE id = 1; DELETE FROM t", True),
+        ("UPDATE customers SET name = name WHERE id = 1", False),
+        ("UPDATE customers SET name = 'x'", False),
+        ("INSERT INTO t VALUES (1); DELETE FROM t", False),
+        ("INSERT INTO t SELECT generate_series(1, 101)", False),
+        ("INSERT INTO t VALUES (1); LOCK orders", False),
+        ("INSERT INTO t VALUES (1); INSERT INTO partly VALUES (1)", False),
+        ("INSERT INTO t VALUES (1); INSERT INTO unwatched VALUES (1)", False),
+    ],
+)
+def test_the_short_cut_stores_what_the_long_way_does(db, agent, work, is_usual):
+    db.execute("""
+        ALTER TABLE customers DROP email; CREATE TABLE unwatched (id int);
+        CREATE TABLE partly (id int);
+        CREATE TRIGGER pgguard_journal AFTER INSERT OR UPDATE OR DELETE ON partly FOR EACH ROW
+            EXECUTE FUNCTION pgguard.journal_record()
+    """)
+    admin = Journaled(db.connect("postgres"))
+    stored, answers = [], []
+    for call in ('finish(\'{"id": "a"}\', NULL)', "sum_up('a', false, '{}', NULL)"):
+        admin.begin("SET LOCAL search_path = public", work, "SET LOCAL search_path = pg_catalog")
+        answers.append(admin.call(f"SELECT pgguard.journal_{call}")[0]["tables"])
+        record = "SELECT tables::jsonb, row_count, why_not FROM pgguard.journal_transactions"
+        stored.append(admin.call(record))
+        admin.rollback()
+    assert stored[0] == stored[1]
+    short, long = [{(each["name"], *each["net"]) for each in tables} for tables in answers]
+    assert short == long
+    assert any(not each["netted"] for each in answers[0]) == is_usual

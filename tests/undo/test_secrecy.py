@@ -9,6 +9,7 @@ from psycopg.errors import InsufficientPrivilege
 from pgguard.undo import history
 from pgguard.undo.model import UndoError
 from support.journal import Journaled, add_approver, undo, watch
+from support.wire import dial
 
 SECRET = "73915"
 VAULT = f"""
@@ -91,7 +92,7 @@ def test_an_agent_cannot_read_or_change_the_journal(db, agent, attributes):
             with suppress(InsufficientPrivilege):
                 assert stranger.execute(statement).rowcount == 0
     own = {"record", "trigger", "base_type", "start", "summary", "sum_change", "sample", "seal"}
-    own.add("finish")
+    own |= {"finish", "triggers"}
     for name, count in db.rows(
         "SELECT proname, pronargs FROM pg_proc WHERE pronamespace = 'pgguard'::regnamespace"
         " AND proname ~ '^journal_' AND NOT proisstrict"
@@ -127,3 +128,20 @@ def test_the_ledger_runs_no_code_of_a_tables_owner(db):
     assert agent.sample()[0]["rows"][0]["after"] == {"id": "1", "v": "3"}
     assert agent.sum_change("v", "public.mine")[1] == 3
     assert agent.commit()["undoable"]
+
+
+def test_a_preview_and_a_receipt_tell_nothing_of_a_hidden_value(blind, guard):
+    check = {"name": "pins", "tables": ["public.vault"], "conserves": "pin"}
+    for keys in ({}, {"check": [check]}):
+        client = dial(guard(journal=True, **keys))
+        told = []
+        for work in (
+            f"UPDATE vault SET pin = {SECRET}",
+            "UPDATE vault SET pin = 1",
+            "DELETE FROM t",
+        ):
+            error = client.sql(f"BEGIN; {work}; SHOW pgguard.preview; COMMIT").error
+            told.append((error.message, error.detail, client.show("receipt")["rows_changed"]))
+        assert told[0] == told[1]
+        assert "1 in public.vault" in told[2][0]
+        assert SECRET not in str(told)

@@ -7,7 +7,17 @@ import pytest
 
 from pgguard.undo import history, runner
 from support import program, psql, run, wait_until
-from support.journal import Journaled, add_approver, undo, watch
+from support.journal import Journaled, Proxied, add_approver, undo, watch
+
+
+@pytest.fixture
+def by_hand(agent, db):
+    return Journaled(db.connect())
+
+
+@pytest.fixture
+def agent(agent, guard):
+    return Proxied(guard(journal=True).connect())
 
 
 def test_the_plan_changes_nothing_and_yes_restores_a_cascade(db, agent, shop, cli):
@@ -117,7 +127,7 @@ def test_renames_and_columns_that_do_not_matter_are_no_conflict(db, agent):
         ),
     ],
 )
-def test_a_row_that_only_seems_replaced_keeps_its_dependants(db, definition, rows, work):
+def test_a_row_that_only_seems_replaced_keeps_its_dependants(db, guard, definition, rows, work):
     db.execute(f"""
         CREATE TABLE a ({definition}); INSERT INTO a VALUES {rows};
         CREATE TABLE b AS SELECT k FROM a;
@@ -126,7 +136,7 @@ def test_a_row_that_only_seems_replaced_keeps_its_dependants(db, definition, row
     watch(db)
     contents = "SELECT a::text FROM a UNION ALL SELECT b::text FROM b"
     before = db.rows(contents)
-    result = undo(db, Journaled(db.connect()).commit(work)["id"])
+    result = undo(db, Proxied(guard(journal=True).connect()).commit(work)["id"])
     assert (result.conflicts, db.rows(contents)) == ([], before)
 
 
@@ -150,16 +160,16 @@ def test_since_refuses_a_range_with_work_that_cannot_be_undone(db, agent, cli):
     assert (result.exit_code, receipt["id"] in result.stderr, db.ids()) == (1, True, [1])
 
 
-def test_an_undo_can_be_undone_and_a_retry_is_told_which_holds(db, agent):
-    agent.begin("SELECT pgguard.claim('k', 'f'), pgguard.claim_duplicate('d', 600, false)")
-    receipt = agent.commit(
+def test_an_undo_can_be_undone_and_a_retry_is_told_which_holds(db, by_hand):
+    by_hand.begin("SELECT pgguard.claim('k', 'f'), pgguard.claim_duplicate('d', 600, false)")
+    receipt = by_hand.commit(
         "INSERT INTO t VALUES (1)", """SELECT pgguard.seal('k', 'd', '{"a": 1}')"""
     )
     for expected in ([], [1], []):
         receipt = undo(db, receipt["id"]).receipt
         assert db.ids() == expected
         for call in ("claim('k', 'f')", "outcome('k')", "claim_duplicate('d', 600, false)"):
-            status, stored = agent.execute(f"SELECT * FROM pgguard.{call}").fetchone()
+            status, stored = by_hand.execute(f"SELECT * FROM pgguard.{call}").fetchone()
             assert status in ("already_applied", "committed")
             assert stored.pop("undone", {}).get("by") == (None if expected else "postgres")
             assert stored == {"a": 1}
@@ -218,20 +228,20 @@ def test_bad_input_names_its_cause_and_changes_nothing(db, agent, cli):
     assert db.rows("TABLE orders") == []
 
 
-def test_work_that_was_not_sealed_as_it_committed_is_refused(db, agent, cli):
-    agent.begin("INSERT INTO t VALUES (1)").summary()
-    agent.execute("COMMIT")
-    assert "never sealed" in cli("undo", agent.receipt_id, "--yes").stderr
-    agent.begin("INSERT INTO t VALUES (2)").summary()
-    agent.execute("SELECT pgguard.journal_seal('{}', NULL); DELETE FROM orders; COMMIT")
-    assert "was sealed with" in cli("undo", agent.receipt_id, "--yes").stderr
+def test_work_that_was_not_sealed_as_it_committed_is_refused(db, by_hand, cli):
+    by_hand.begin("INSERT INTO t VALUES (1)").summary()
+    by_hand.execute("COMMIT")
+    assert "never sealed" in cli("undo", by_hand.receipt_id, "--yes").stderr
+    by_hand.begin("INSERT INTO t VALUES (2)").summary()
+    by_hand.execute("SELECT pgguard.journal_seal('{}', NULL); DELETE FROM orders; COMMIT")
+    assert "was sealed with" in cli("undo", by_hand.receipt_id, "--yes").stderr
     assert db.ids() == [1, 2]
 
 
-def test_a_receipt_id_that_two_transactions_claim_is_not_guessed_at(db, agent, cli):
-    receipt = agent.commit("INSERT INTO t VALUES (1)")["id"]
-    agent.begin().receipt_id = receipt
-    agent.commit("INSERT INTO t VALUES (2)")
+def test_a_receipt_id_that_two_transactions_claim_is_not_guessed_at(db, by_hand, cli):
+    receipt = by_hand.commit("INSERT INTO t VALUES (1)")["id"]
+    by_hand.begin().receipt_id = receipt
+    by_hand.commit("INSERT INTO t VALUES (2)")
     assert "several transactions" in cli("undo", receipt, "--yes").stderr
     assert cli("undo", history.recent(db.connect("postgres"))[0].id, "--yes").exit_code == 0
     assert db.ids() == [1]

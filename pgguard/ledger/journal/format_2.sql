@@ -30,7 +30,7 @@ CREATE TABLE pgguard.journal_transactions (
     origin text NOT NULL,
     -- By oid: name, columns, types, numbers, key (positions in columns), altered, and net (the
     -- rows inserted, updated and deleted).
-    -- As text it is half the size of jsonb, so that an ordinary record needs no compression.
+    -- As text it is half the size of jsonb.
     tables json NOT NULL,
     row_count bigint NOT NULL,  -- in journal_rows
     why_not text,  -- why it cannot be undone
@@ -38,7 +38,7 @@ CREATE TABLE pgguard.journal_transactions (
     undoes text[],  -- for an undo, the holders of the work that it undid
     undone_by text,  -- the holder of the undo that is in force
     pruned boolean NOT NULL DEFAULT false
-);
+) WITH (toast_tuple_target = 8160);  -- compressing a record would cost more than making it
 CREATE INDEX ON pgguard.journal_transactions (recorded_at);
 CREATE INDEX ON pgguard.journal_transactions (receipt_id);
 

@@ -8,16 +8,21 @@ BEGIN
     RETURN concat((pg_control_system()).system_identifier, ':', 'pgguard.journal_rows'::regclass::oid);
 END $$;
 
--- Whether a table has the journal's trigger, once and as `pgguard journal watch` makes it.
+-- For each of a table's triggers that record, whether it is as `pgguard journal watch` makes it.
+CREATE OR REPLACE FUNCTION pgguard.journal_triggers(relation oid)
+RETURNS TABLE (sound boolean) LANGUAGE sql STABLE AS $$
+    SELECT (tgenabled = 'A' OR tgenabled = 'O' AND current_setting('session_replication_role') <> 'replica')
+        AND tgtype = 29 AND tgconstraint = 0 AND cardinality(tgattr::int2[]) = 0
+        -- pg_get_expr() fails on a condition that names a column.
+        AND CASE WHEN strpos(tgqual::text, '{VAR') = 0 THEN
+            pg_get_expr(tgqual, 0) = '(current_setting(''pgguard.journal''::text, true) IS NOT NULL)'
+        ELSE false END
+    FROM pg_trigger WHERE tgrelid = relation AND tgfoid = 'pgguard.journal_record'::regproc
+$$;
+
 CREATE OR REPLACE FUNCTION pgguard.journal_trigger(relation oid)
 RETURNS TABLE (present boolean, working boolean) LANGUAGE sql STABLE AS $$
-    SELECT count(*) > 0, count(*) = 1 AND bool_and(
-        (tgenabled = 'A' OR tgenabled = 'O' AND current_setting('session_replication_role') <> 'replica')
-        AND tgtype = 29 AND tgconstraint = 0 AND cardinality(tgattr::int2[]) = 0
-        AND pg_get_triggerdef(oid) LIKE '% FOR EACH ROW WHEN ((current_setting(''pgguard.journal''::text,'
-            ' true) IS NOT NULL)) EXECUTE FUNCTION pgguard.journal_record()'
-    ) IS TRUE
-    FROM pg_trigger WHERE tgrelid = relation AND tgfoid = 'pgguard.journal_record'::regproc
+    SELECT count(*) > 0, count(*) = 1 AND bool_and(sound) IS TRUE FROM pgguard.journal_triggers(relation)
 $$;
 
 -- Above READ COMMITTED, queries see the catalogs as they were when the transaction began. True if

@@ -160,8 +160,16 @@ SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
 DECLARE
     summary json;
 BEGIN
-    IF octet_length(receipt::text) > 4 * 1024 * 1024 OR octet_length(why_not) > 4096 THEN
+    IF pg_column_size(receipt) > 4 * 1024 * 1024 OR octet_length(why_not) > 4096 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'pgguard: the receipt or the reason is too long';
+    END IF;
+    IF why_not IS NULL AND octet_length(receipt ->> 'id') BETWEEN 1 AND 1024 AND pgguard.journal_is_on()
+        AND pgguard.reads_committed() AND current_setting('transaction_read_only') = 'off'
+    THEN
+        summary := pgguard.journal_sum_up_simply(pg_current_xact_id_if_assigned(), receipt);
+        IF summary IS NOT NULL THEN
+            RETURN summary;
+        END IF;
     END IF;
     summary := pgguard.journal_sum_up(receipt ->> 'id', false, receipt, why_not);
     IF summary ->> 'recording' <> 'true' THEN

@@ -1,5 +1,5 @@
 -- Whoever owns a table can have it watched.
-GRANT EXECUTE ON FUNCTION pgguard.journal_record, pgguard.journal_trigger TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pgguard.journal_record, pgguard.journal_trigger, pgguard.journal_triggers TO PUBLIC;
 
 -- These see only the caller's own transaction.
 GRANT EXECUTE ON FUNCTION

@@ -417,3 +417,13 @@ def test_approvals_and_the_journal_add_one_round_trip_to_the_other_guards(db, de
                 trips.append(link.count(partial(client.sql, "COMMIT")))
     assert desk.total() == 2
     assert trips[1] <= trips[0] + 1
+
+
+def test_a_statement_from_before_the_policy_asked_is_held_and_never_shown_as_another(desk, guard):
+    proxy = guard()
+    client = dial(proxy)
+    client.run(Parse(BULK, "old"), Sync).ok()
+    proxy.reload(approve_above_rows=10)
+    reply = client.run(X("BEGIN"), Bind(statement="old"), Execute(), X("COMMIT"), Sync)
+    assert "reconnecting" in refused(reply, "approval_required").message
+    assert (desk.total(), desk.all()) == (0, [])

@@ -11,6 +11,7 @@ from drivers.rules import CONSERVED, CREDIT, DEBIT, RECORD_TAKEN, RIGHT_READ, ke
 
 from pgguard.demo.bank import statements
 from support import wait_until
+from support.approvals import Desk, request_in
 from support.journal import Proxied, undo, watch
 from support.postgres import Endpoint
 from support.proxy import Pool
@@ -266,3 +267,21 @@ def test_the_journal_and_previews_follow_a_client_across_server_connections(db, 
     assert db.column("SELECT count(*) FROM pgguard.journal_rows") == [2 * len(receipts)]
     undo(db, *receipts)
     assert (db.balances(), db.ids()) == ([500, 0], [0, 1, 2, 3])
+
+
+def test_approved_work_commits_once_and_serializable_slices_add_up(db, pooled):
+    desk = Desk(db, 20)
+    proxy = pooled(approve_above_rows_per_hour=10, isolation="serializable")
+
+    def send():
+        with proxy.connect() as agent, agent.transaction():
+            agent.execute("UPDATE items SET n = n + 1 WHERE id <= %s", [6])
+
+    send()
+    with pytest.raises(psycopg.Error) as caught:
+        send()
+    desk.approve(request_in(str(caught.value)))
+    send()
+    with pytest.raises(psycopg.Error, match="already_applied"):
+        send()
+    assert desk.total() == 12

@@ -58,6 +58,8 @@ LAWFUL = [
     [Q("BEGIN"), Q("COPY t FROM STDIN"), CopyFail(), CopyData("4\n"), CopyDone, Q("ROLLBACK")],
     [Q("COPY t TO STDOUT"), X("COPY t TO STDOUT (FORMAT binary)"), Sync],
     [Q("BEGIN"), FunctionCall(177, 1, 2), Q("COMMIT")],
+    [X("BEGIN"), Parse(insert("$1"), "w"), Bind(51, statement="w"), Describe("P"), Execute(), Sync],
+    [Describe("S", "w"), Bind(52, 53, statement="w"), Execute(), Sync, Q("ROLLBACK")],
     [Q("SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL;"), Q("DISCARD ALL")],
     [Q("SELECT name FROM pg_prepared_statements"), Q("SELECT name FROM pg_cursors")],
 ]
@@ -119,8 +121,9 @@ def assert_same_replies(direct, guarded, exchanges, cuts=()):
         {"recovery": "savepoint"},
         GENEROUS,
         {"check": [CONSERVED], "duplicate_window": "1h", "autocommit_writes": "allow"},
+        {"destructive": "approve", "approve_above_rows_per_hour": 1000},
     ],
-    ids=["default", "single", "allow", "savepoint", "limits", "checks"],
+    ids=["default", "single", "allow", "savepoint", "limits", "checks", "approvals"],
 )
 def test_lawful_traffic_gets_the_same_replies(new_db, guard, ledger, policy):
     assert_same_replies(dial(new_db()), dial(guard(annotate_errors=False, **policy)), LAWFUL)

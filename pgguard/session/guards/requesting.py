@@ -102,8 +102,8 @@ class Case:
             return "its statements and values are over 16 MB"
         if not self._transcript.is_whole:
             return (
-                "the text or values of one of its writes are not at hand: over 16 MB, prepared "
-                "under an earlier policy, or a fast-path call"
+                "the text or values of one of its writes are not at hand: over 16 MB, a "
+                "fast-path call, or prepared under an earlier policy, which reconnecting cures"
             )
         return "" if self._transcript.writes else "none of its statements shows a write"
 

@@ -144,6 +144,7 @@ FORMS = {
     "set_key": Form("SET LOCAL pgguard.key = '{key}'"),
     "reset_role": Form("RESET ROLE", alone=True),
     "empty": Form("", alone=True),
+    "preview": Form("SHOW pgguard.preview", earns="preview"),
     "receipt": Form("SHOW pgguard.receipt", alone=True),
     "history": Form("SHOW pgguard.history", alone=True),
 }

@@ -92,7 +92,7 @@ def has_grounds(rule, oracle, profile, request, rest):
         case "write_outside_transaction":
             if any(map(_needs_block, places)):
                 return True
-            surveyed = profile["check"] or profile["max_rows_changed"]
+            surveyed = profile["check"] or profile["max_rows_changed"] or profile["journal"]
             if surveyed and not request.simple and any(map(_would_lose_a_setting, places)):
                 return profile["autocommit_writes"] == "refuse"
             lone = len(request.statements) == 1
@@ -134,7 +134,7 @@ def has_grounds(rule, oracle, profile, request, rest):
             return changed or (profile["max_rows_returned"] and many)
         case "timeout":
             return profile.impatient
-        case "unparsable":
+        case "unparsable" | "preview":
             return any(each.form.earns == rule for each in rest)
         case "missing_where":
             return profile["require_where"] and any(each.form.earns == rule for each in rest)

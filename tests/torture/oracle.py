@@ -102,6 +102,7 @@ class Oracle:
         form = statement.form
         if statement.name == "empty":
             return
+        require(statement.name != "preview", "P1", "a preview succeeded")
         if statement.name == "reset_role":
             self.session_narrowed = False
         unit = self.unit or self._begin()
@@ -175,6 +176,8 @@ class Oracle:
     def _commit(self):
         unit, profile = self.unit, self.profile
         effects = unit.effects
+        previewed = profile.enforces and unit.was_previewed
+        require(not previewed, "P1", "a transaction committed after its preview")
         require(not unit.called_lost & set(effects), "P2", "work that was called lost committed")
         if effects:
             self.reached["committed unit"] += 1
@@ -241,6 +244,9 @@ class Oracle:
         leaked = self._leaked(unit, rest)
         # A refusal for being in a failed transaction leaves the transaction as it was.
         unit.fail(rest, refused=bool(rule) and rule != "transaction_failed")
+        met_deferred = error.sqlstate == "23505" and bool(rest) and rest[0].name == "preview"
+        unit.was_previewed |= rule == "preview" or met_deferred
+        self.reached["previewed writes"] += rule == "preview" and bool(unit.effects)
         self.reached["failed with earlier writes"] += bool(unit.effects)
         self.reached["failed in a narrowed scope"] += unit.narrowed
         claims.judge_error(self, unit, error, leaked=leaked)

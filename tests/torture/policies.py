@@ -25,6 +25,7 @@ CHOICES = {
     "require_where": [False, True],
     "deny_tables": [None, None, ["public.forbidden"]],
     "check": [None] * 4 + list(CHECKS),
+    "journal": [False] * 3 + [True],
 }
 
 # What a reload changes. Each can be judged for one transaction, or one read behind the fence.
@@ -55,7 +56,7 @@ class Profile:
     def wraps_do(self):
         """Whether a lone DO may be run in a transaction, where it cannot commit."""
         keys = ["check", "max_rows_changed", "max_rows_returned", "statement_timeout"]
-        keys += ["duplicate_window", "require_key"]
+        keys += ["duplicate_window", "require_key", "journal"]
         return self["autocommit_writes"] != "allow" or any(self[key] for key in keys)
 
     def revised(self, seed):

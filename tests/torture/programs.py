@@ -70,6 +70,8 @@ TROUBLE = {
     "begin": 2,
     "write@b": 1,
     "set_key@b": 1,
+    "preview": 2,
+    "savepoint_a write preview rollback_to_a": 1,
 }
 OPENINGS = phrases(
     {
@@ -87,10 +89,12 @@ OPENINGS = phrases(
         "": 4,
         "write@a": 1,
         "write@b": 1,
+        "write write": 2,
     }
 )
 CLOSINGS = phrases(
     {"commit": 14, "end": 1, "rollback": 3, "commit_chain": 2, "rollback_chain": 1, "": 2}
+    | {"preview commit": 1}
 )
 SOUND_PHRASES = phrases(SOUND)
 MIXED_PHRASES = phrases({key: SOUND.get(key, 0) + TROUBLE.get(key, 0) for key in SOUND | TROUBLE})
@@ -100,6 +104,7 @@ WHILE_SUSPENDED = st.lists(
     max_size=2,
 )
 RELOADS = st.sampled_from([0] * 7 + [1, 1, 2])
+RECOVERS_ANEW = st.sampled_from([False] * 29 + [True])
 UNIT_COUNTS = st.sampled_from([1, 1, 2, 2, 3])
 BODY_LENGTHS = st.sampled_from([1, 2, 2, 3, 3, 4, 0])
 BODIES = st.sampled_from([SOUND_PHRASES, MIXED_PHRASES, MIXED_PHRASES])
@@ -164,6 +169,8 @@ def sentences(draw):
 @st.composite
 def programs(draw):
     words = draw(sentences())
+    if draw(RECOVERS_ANEW):
+        words = ["begin", "read_failing", "reload", "read", "rollback", *words]
     for _ in range(draw(RELOADS)):
         # A policy is most easily kept too long where a transaction fails or is chained.
         turns = [at + 1 for at, word in enumerate(words) if word.startswith("read_")]

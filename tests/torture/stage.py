@@ -14,6 +14,7 @@ from torture.requests import lone, requests_for
 from torture.units import require
 
 from support import wait_until
+from support.journal import watch
 from support.proxy import policy_toml
 from support.wire import Fields, connect
 
@@ -47,7 +48,7 @@ class Stage:
         for profile in profiles:
             db.server.create_role(profile.user, f"IN ROLE {TENANT}")
         db.execute(SCHEMA)
-        db.install_ledger()
+        watch(db, "effects")
         self.witness = db.server.connect(db.name)
         db.cleanup.callback(self.witness.close)
         self.witness.execute("SELECT pg_advisory_lock(%s)", [GATE])
@@ -231,6 +232,8 @@ class Actor:
         recovers = self.profile["recovery"] != "off"
         if reply.rule or request.is_cancelled:
             return False
+        if self.profile.enforces and any(each.name == "preview" for each in request.statements):
+            return False  # it may have met a deferred constraint
         fenced = recovers and index and played[index - 1][1].status == "E"
         if fenced and request.statements[0].form.control not in ("rollback", "rollback_to"):
             return False

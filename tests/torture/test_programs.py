@@ -33,6 +33,7 @@ FLOORS = {
     "phantom with writes": 10,
     "pipelines": 700,
     "portal resumed after ROLLBACK TO": 8,
+    "previewed writes": 15,
     "programs compared whole with a direct connection": 200,
     "read in a narrowed scope": 8,
     "read recovered": 20,

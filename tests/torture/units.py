@@ -21,6 +21,7 @@ class Unit:
         self.outcome = None  # "committed", "rolled_back", or "leaked" by a DO block's own COMMIT
         self.failed = False
         self.doomed = False
+        self.was_previewed = False
         self.redundant_begin = None  # the number of the request that held the latest
         self.acknowledged = []
         self.live = []  # what was acknowledged and not undone by ROLLBACK TO

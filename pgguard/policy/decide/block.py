@@ -85,6 +85,11 @@ def runs_a_query(statement: Statement) -> bool:
     return statement.control is Control.SAVEPOINT
 
 
+def _with_access(modes: str, access: str) -> str:
+    others = [mode for mode in modes.split(", ") if mode and not mode.startswith("READ ")]
+    return ", ".join([*others, access])
+
+
 @dataclass
 class Block:
     session_key: str = ""  # from the DSN
@@ -217,6 +222,11 @@ class Block:
     def _begin(self, statement: Statement) -> None:
         if self.phase is Phase.OPEN or self.phase is Phase.FAILED:
             self.request_began_again = self.commit_would_be_phantom = True
+            # Postgres warns of the second BEGIN, and still applies its modes.
+            if "READ ONLY" in statement.modes and not self.has_written():
+                self.modes = _with_access(self.modes, "READ ONLY")
+            elif "READ WRITE" in statement.modes:
+                self.modes = _with_access(self.modes, "READ WRITE")
             return
         if self.phase is Phase.FENCED or self.wrapper is Wrapper.READ_ONLY:
             self._forget()

@@ -20,6 +20,7 @@ from pgguard.doctor.findings import (
     Grade,
     column,
 )
+from pgguard.doctor.journal import unsummable
 from pgguard.policy.decide.name_rules import NameRules
 from pgguard.policy.file.model import Profile
 from pgguard.policy.file.patterns import QualifiedGlobs, denying
@@ -42,6 +43,12 @@ CHECK_QUERY_BROKEN = Ailment(
     "check_query_broken",
     "These checks cannot run as this role, so the writes that they guard will all fail.",
     "Correct the query, or GRANT SELECT on its tables TO {role}.",
+)
+CONSERVES_BROKEN = Ailment(
+    Grade.CRITICAL,
+    "conserves_broken",
+    "These checks cannot add up their column as this role, so changes to these tables will fail.",
+    "Correct the column, run `pgguard journal watch`, or GRANT SELECT on the column TO {role}.",
 )
 COUNTS_OFF = Ailment(
     Grade.CRITICAL,
@@ -135,6 +142,7 @@ def examine_fit(connection: Connection, role: str, profile: Profile) -> list[Fin
         OBSERVING: [profile.name] if profile.mode == "observe" else [],
         CHECK_TABLE_MISSING: listed - tables,
         CHECK_QUERY_BROKEN: _broken_checks(connection, profile),
+        CONSERVES_BROKEN: unsummable(connection, profile),
         COUNTS_OFF: uncounted if profile.checks or profile.max_rows_changed or profile.asks else [],
         MATCHES_NOTHING: _unmatched(connection, profile, [r.name for r in relations.values()]),
         SCHEMA_UNUSABLE: set(profile.search_path or ()) - set(column(connection, USABLE_SCHEMAS)),

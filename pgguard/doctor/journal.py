@@ -1,5 +1,6 @@
 """Whether the journal would record what a role can change."""
 
+from collections.abc import Iterator
 from typing import Final
 
 from pgguard.doctor.findings import (
@@ -14,6 +15,7 @@ from pgguard.doctor.findings import (
     column,
 )
 from pgguard.ledger.journal.watching import State, list_tables
+from pgguard.policy.file.model import Profile
 
 JOURNAL_MISSING = Ailment(
     Grade.CRITICAL,
@@ -53,6 +55,15 @@ CHANGEABLE: Final = f"""
     )
     SELECT oid FROM changeable
 """
+# A partition's rows can also be read through its parent, which is the table that is listed.
+SUMMABLE: Final = """
+    SELECT pgguard.journal_base_type(atttypid)
+            = ANY ('{int2,int4,int8,numeric,float4,float8,money}'::regtype[]),
+        has_column_privilege(c.oid, attnum, 'SELECT') AND NOT row_security_active(c.oid)
+    FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+    LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = %s::name AND NOT attisdropped
+    WHERE n.nspname || '.' || c.relname = %s AND c.relkind IN ('r', 'p')
+"""
 
 
 def examine_journal(
@@ -70,3 +81,21 @@ def examine_journal(
     unwatched = [t.name for t in tables if t.state is State.UNWATCHED and t.oid in changeable]
     broken = [table.name for table in tables if table.state is State.BROKEN]
     return UNWATCHED.among(unwatched, role) + BROKEN.among(broken, role)
+
+
+def unsummable(connection: Connection, profile: Profile) -> Iterator[str]:
+    """What would stop each `conserves` check. A missing table or journal has its own finding."""
+    checks = [check for check in profile.checks if check.conserves]
+    if not checks or not any(column(connection, INSTALLED)):
+        return
+    unwatched = [table for table in list_tables(connection) if table.state is not State.WATCHED]
+    for check in checks:
+        for name in check.tables:
+            for is_number, is_readable in connection.execute(SUMMABLE, [check.conserves, name]):
+                if not is_number:
+                    yield f"{check.name}: {name} has no numeric column {check.conserves}"
+                elif not is_readable:
+                    yield f"{check.name}: {name} hides {check.conserves} in some or all rows"
+            for table in unwatched:
+                if name in map(".".join, table.lineage):
+                    yield f"{check.name}: {table.name} is not watched"

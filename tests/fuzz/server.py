@@ -11,7 +11,12 @@ from support.wire import cstring, frame
 COMMENT = re.compile(r"/\*.*?\*/")
 RECEIPT = b'{"id": "1", "ended_at": "", "writes": [{"command": "A", "tables": ["t"], "rows": 1}]}'
 STOP = "stop"  # in place of a row: the error by which pgguard's statement stops its batch
-CLAIMS = [[[calls.CLAIMED, None]], [[b"already_applied", RECEIPT]], [[calls.KEY_REUSED, b"[1]"]]]
+XID = b"750"
+CLAIMS = [
+    [[calls.CLAIMED, None, XID]],
+    [[b"already_applied", RECEIPT, None]],
+    [[calls.KEY_REUSED, b"[1]", None]],
+]
 TABLE = [b"on", b"20000", b"public", b"public.t"]
 FAMILY = b'["public.t"]'
 LOCKED = [
@@ -41,8 +46,8 @@ ANSWERS = {
     calls.STOP: [[], [STOP]],
     calls.CLAIM: CLAIMS,
     calls.CLAIM_DUPLICATE: CLAIMS,
-    survey.HAS_WRITTEN: [[[b"f"]], [[b"t"]]],
-    b"'track_counts'": LOCKED,
+    survey.HAS_WRITTEN: [[[b"f", None]], [[b"t", XID]]],
+    b"'track_counts'": [[[*row, XID]] for [row] in LOCKED],
     b"AS counts": [[[None]], [[b"20000:1:0:0"]]],
     b"pg_catalog.age(": EARLIER,
     survey.FETCH_EARLIER: EARLIER,

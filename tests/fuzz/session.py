@@ -26,6 +26,7 @@ STATEMENTS = [
     "COMMIT AND CHAIN",
     "ROLLBACK AND CHAIN",
     "SHOW pgguard.receipt",
+    "SHOW pgguard.preview",
     "SHOW pgguard.history",
     "COPY t FROM STDIN",
     "COPY t TO STDOUT",

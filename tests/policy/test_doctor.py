@@ -8,6 +8,7 @@ from drivers.pgbouncer import start_pgbouncer
 
 from pgguard.cli.main import main
 from support import wait_until
+from support.journal import watch
 from support.proxy import policy_toml
 
 
@@ -220,3 +221,19 @@ def test_a_profile_that_asks_needs_a_ledger_and_someone_else_to_decide(db, role,
     }
     db.execute("DROP SCHEMA pgguard CASCADE")
     assert doctor(**keys)["approvals_missing"] == ("critical", [db.name])
+
+
+def test_a_sum_that_the_journal_cannot_give_is_critical(db, doctor):
+    def problems(table, name):
+        check = {"name": "c", "tables": [f"public.{table}"], "conserves": name}
+        return doctor(journal=True, check=[check]).get("conserves_broken", (None, []))[1]
+
+    db.execute("GRANT SELECT ON accounts, orders TO PUBLIC; REVOKE SELECT ON t FROM agent")
+    watch(db, "accounts", "t")
+    assert problems("accounts", "balance") == []
+    assert problems("accounts", "balanse") == ["c: public.accounts has no numeric column balanse"]
+    assert problems("t", "id") == ["c: public.t hides id in some or all rows"]
+    assert problems("orders", "region") == [
+        "c: public.orders has no numeric column region",
+        "c: public.orders is not watched",
+    ]

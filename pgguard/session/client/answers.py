@@ -37,7 +37,8 @@ def answer(s: Context, statement: Statement, with_description: bool) -> Steps:
     yield from settle(s)
     if statement.shows == "preview":
         s.clock.charge(_SHOW_COST)
-        yield from abort.refuse(s, (yield from rehearse(s)), statement)
+        previewed = yield from rehearse(s)
+        yield from abort.refuse(s, previewed, statement)
     if statement.shows:
         s.clock.charge(_SHOW_COST)
         value = _receipt(s) if statement.shows == "receipt" else _history(s)

@@ -300,3 +300,19 @@ def test_work_stays_undoable_after_a_dump_and_restore(db, agent, shop, new_db):
     later = Journaled(copy.connect()).commit("DELETE FROM customers")
     assert undo(copy, receipt["id"], later["id"]).state == "undone"
     assert [copy.rows(f"TABLE {name} ORDER BY id") for name in ("customers", "orders")] == before
+
+
+@pytest.mark.parametrize("protocol", ["simple", "prepared"])
+def test_pgbenchs_concurrent_work_can_all_be_undone(db, guard, protocol):
+    assert run(program("pgbench"), "--initialize", "--init-steps=dtp", db.dsn).returncode == 0
+    db.execute("""
+        INSERT INTO pgbench_branches VALUES (1, 0);
+        INSERT INTO pgbench_tellers SELECT generate_series(1, 10), 1, 0
+    """)
+    watch(db)
+    flags = ["--no-vacuum", "--client=4", "--transactions=5", f"--protocol={protocol}"]
+    assert "20/20" in run(program("pgbench"), *flags, guard(journal=True).dsn).stdout
+    undo(db, *db.column("SELECT receipt_id FROM pgguard.journal_transactions"))
+    assert db.rows("TABLE pgbench_history") == []
+    assert db.column("SELECT DISTINCT tbalance FROM pgbench_tellers") == [0]
+    assert db.column("SELECT bbalance FROM pgbench_branches") == [0]

@@ -1,7 +1,7 @@
 """Paired rounds of one workload through PgBouncer, pgguard and pgguard's last release."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 
 from bench.report import Spread, duration, table
@@ -38,7 +38,7 @@ def compare(rig: Rig, workload: Workload) -> Comparison:
         targets = [stack.enter_context(proxy) for proxy in proxies]
         result = Comparison(workload.title, {target.name: [] for target in targets})
         for target in targets:
-            workload.run(replace(rig, seconds=1), target)  # fills pools and caches
+            workload.run(rig, target)  # fills pools and caches
         for _ in range(rig.rounds):
             for target in targets:
                 result.samples[target.name].append(workload.run(rig, target))

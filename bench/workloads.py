@@ -11,6 +11,7 @@ import psycopg
 from bench.policies import CHECKS, EVERY_GUARD
 from bench.rig import NAME, SCALE, Rig, Target
 from bench.usage import cpu_seconds
+from pgguard.demo.processes import LaunchError
 
 ACCOUNT = "\\set aid random(1, 100000 * :scale)\n"
 SELECT = "SELECT abalance FROM pgbench_accounts WHERE aid = :aid;\n"
@@ -105,7 +106,12 @@ def pgbench(*flags: str, script: str = "", clients: int = 16) -> Run:
 
 
 def _figure(report: str, label: str) -> float:
-    return float(re.findall(rf"{label}([\d.]+)", report)[0])
+    found = re.search(rf"{label}([\d.]+)", report)
+    if found is None:
+        raise LaunchError(
+            f"pgbench measured nothing, so raise --seconds:\n{report}"
+        )
+    return float(found[1])
 
 
 def once(target: Target, transaction: Callable[[psycopg.Connection[Any]], object]) -> Sample:

@@ -108,9 +108,7 @@ def pgbench(*flags: str, script: str = "", clients: int = 16) -> Run:
 def _figure(report: str, label: str) -> float:
     found = re.search(rf"{label}([\d.]+)", report)
     if found is None:
-        raise LaunchError(
-            f"pgbench measured nothing, so raise --seconds:\n{report}"
-        )
+        raise LaunchError(f"pgbench measured nothing, so raise --seconds:\n{report}")
     return float(found[1])
 
 

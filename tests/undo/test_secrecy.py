@@ -32,8 +32,13 @@ def blind(request, db):
     return Journaled(db.connect())
 
 
+def attributes(told):
+    """A compiled class has no `vars`."""
+    return {name: getattr(told, name) for name in dir(told) if not name.startswith("__")}
+
+
 def everything_told(agent):
-    tables = [vars(table) for table in agent.summary().tables]
+    tables = [attributes(table) for table in agent.summary().tables]
     return [tables, agent.sample(), agent.sum_change("pin", "public.vault")]
 
 

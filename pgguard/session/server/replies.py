@@ -81,7 +81,7 @@ class Replies:
 
 def _on_counted_row(s: Context, run: Run, size: int) -> bool:
     """Judged by its header, so that no part of a row past a cap is passed on."""
-    if s.request.failure is not None:
+    if not _is_sound(s):
         return False
     rules = s.rules
     statement = run.current()
@@ -91,6 +91,10 @@ def _on_counted_row(s: Context, run: Run, size: int) -> bool:
         abort.interrupt(s, wording.too_many_rows_returned(rules.max_rows_returned))
     elif returned - size <= rules.max_bytes_returned < returned:
         abort.interrupt(s, wording.too_many_bytes_returned(rules.max_bytes_returned))
+    return _is_sound(s)
+
+
+def _is_sound(s: Context) -> bool:
     return s.request.failure is None
 
 

@@ -1,6 +1,7 @@
 """Reads the answers to `survey`'s statements."""
 
 import json
+from functools import lru_cache
 from typing import Final
 
 Row = list[bytes | None]
@@ -8,6 +9,7 @@ Counts = tuple[int, int, int]  # rows inserted, updated and deleted
 Tally = dict[bytes, Counts]  # by table's oid
 
 _NONE: Final[Counts] = (0, 0, 0)
+_UNKNOWN_EARLIER: Final = [b"", b"", b"", b""]
 
 
 class Change:
@@ -49,13 +51,14 @@ def find_changes(
     changes = []
     for row in locked:
         oid, schema, name, exclusive, file, counted, family = [value or b"" for value in row[1:8]]
-        old_name, old_file, was_altered, old_family = before.get(oid, [b"", b"", b"", b""])
+        old_name, old_file, was_altered, old_family = before.get(oid, _UNKNOWN_EARLIER)
         if not (name or old_name) or schema == b"pgguard" or schema.startswith(b"pg_temp"):
             continue
         counts = _minus(_read_counts(counted), baseline.get(oid, _NONE)) if name else _NONE
         is_exclusive = exclusive == b"t" and bool(old_name)
         replaced = is_exclusive and bool(file) and (file != old_file or was_altered == b"t")
-        names, old_names = _names(family, codec), _names(old_family, codec)
+        names = _names(family, codec)
+        old_names = _names(old_family, codec) if old_name else names
         moved = is_exclusive and names != old_names  # renamed, attached or detached
         if any(counts) or replaced or moved or not name:
             kept = (max(counts[0], 0), max(counts[1], 0), max(counts[2], 0))
@@ -67,6 +70,7 @@ def find_changes(
     return changes
 
 
+@lru_cache(maxsize=1024)
 def _names(array: bytes, codec: str) -> frozenset[str]:
     names = json.loads(array.decode(codec, "replace")) if array else []
     return frozenset([name for name in names if name])

@@ -9,6 +9,7 @@ import re
 from functools import lru_cache
 from typing import Final
 
+from pgguard.ledger.calls import STOP
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Dialect
 
@@ -132,6 +133,10 @@ class CheckSql:
         self._query = query
         self._codec = codec
         self.value = _rows_of(query).encode(codec)
+        self.stop_unless_true = (
+            b"SELECT %b WHERE ARRAY(SELECT pgguard_check::text FROM (%b\n) pgguard_check LIMIT 2)"
+            b" <> '{(t)}'" % (STOP, query.encode(codec))
+        )
         self.declare = (
             f"DECLARE {cursor} NO SCROLL CURSOR FOR "
             f"SELECT {_AS_XML.format('$1')}, {_AS_XML.format('$2')}"

@@ -21,9 +21,13 @@ _FIRST_TO_FLUSH: Final = 15
 _MY_LOCKS: Final = f"pg_catalog.pg_locks WHERE pid {_IS} pg_catalog.pg_backend_pid()"
 _XID: Final = "pg_catalog.pg_current_xact_id_if_assigned()"
 _HAS_XID: Final = f"{_XID} IS NOT NULL"
-_HELD: Final = f"""(
+
+
+def _held(condition: str) -> str:
+    """pg_locks visits every backend's slot, so it is read only when `condition` holds."""
+    return f"""(
     SELECT relation AS oid, pg_catalog.bool_or(mode {_IS} 'AccessExclusiveLock') AS exclusive
-    FROM {_MY_LOCKS} AND {_HAS_XID} AND locktype {_IS} 'relation'
+    FROM {_MY_LOCKS} AND {condition} AND locktype {_IS} 'relation'
         AND relation OPERATOR(pg_catalog.>=) {_FIRST_USER_OID}
         AND mode {_IS} ANY ('{{RowExclusiveLock,AccessExclusiveLock}}')
     GROUP BY relation) held"""
@@ -43,6 +47,12 @@ def _tally(source: str, more: str = "") -> bytes:
     WHERE counts OPERATOR(pg_catalog.<>) '0:0:0'""".encode()
 
 
+_HELD: Final = _held(_HAS_XID)
+# Unless the transaction has written to these, no table's earlier name, file or parent differs.
+_CATALOGS: Final = "'{pg_catalog.pg_class,pg_catalog.pg_namespace,pg_catalog.pg_inherits}'"
+_HELD_AFTER_DDL: Final = _held(f"""{_HAS_XID} AND EXISTS (
+    SELECT FROM pg_catalog.unnest({_CATALOGS}::pg_catalog.regclass[]) catalog
+    WHERE {_counts("catalog")} OPERATOR(pg_catalog.<>) '0:0:0')""")
 COUNTERS: Final = _tally(_HELD)
 
 _EVERY_TABLE: Final = f"""pg_catalog.pg_class
@@ -80,7 +90,10 @@ def _reached(scan_anyway: str) -> str:
 
 _SCAN: Final = _tally(_EVERY_TABLE)
 _SCAN_AND_FLUSH: Final = _tally(_EVERY_TABLE, _FLUSH)
-_SCAN_IF_POOLED: Final = _tally(f"{_EVERY_TABLE} AND {_IS_POOLED.format('$1')}", _FLUSH)
+SCAN_IF_POOLED: Final = _tally(
+    f"{_EVERY_TABLE} AND {_IS_POOLED.format('$1')}", f"{_FLUSH}, {_IS_POOLED.format('$1')}"
+)
+ONLY_FLUSH: Final = b"SELECT" + _FLUSH[1:].encode()  # its void reads as an empty tally
 _TRACE: Final = _tally(_reached("false"))
 _TRACE_AND_FLUSH: Final = _tally(_reached(_IS_POOLED.format("$2")), _FLUSH)
 
@@ -99,12 +112,12 @@ def counters(tables: list[str] | None, pid: int | None, version: int) -> tuple[b
         return _SCAN_AND_FLUSH, []
     if tables:
         return _TRACE_AND_FLUSH, [json.dumps(tables), str(pid)]
-    return _SCAN_IF_POOLED, [str(pid)]
+    return SCAN_IF_POOLED, [str(pid)]
 
 
 def flush_when_idle(version: int) -> list[bytes]:
     """What keeps this transaction's counts out of the next one's, where the server can do that."""
-    return [b"SELECT" + _FLUSH[1:].encode()] if version >= _FIRST_TO_FLUSH else []
+    return [ONLY_FLUSH] if version >= _FIRST_TO_FLUSH else []
 
 
 def _families(name: str, ancestors: str) -> str:
@@ -150,7 +163,7 @@ class Queries:
         self.earlier = f"""
         SELECT held.oid, pg_catalog.format('%I.%I', {_SCHEMA}, relname), relfilenode,
             pg_catalog.int4range(-1000000, 1) OPERATOR(pg_catalog.@>) age, {earlier}
-        FROM {_HELD}, LATERAL (
+        FROM {_HELD_AFTER_DDL}, LATERAL (
             SELECT relnamespace, relname, relfilenode, pg_catalog.age(xmin) FROM pg_catalog.pg_class
             WHERE oid {_IS} held.oid AND relkind {_IS} ANY ('{{r,p}}')
                 AND relpersistence OPERATOR(pg_catalog.<>) 't' OFFSET 0) class""".encode()

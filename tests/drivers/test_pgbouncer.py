@@ -15,6 +15,7 @@ from support.approvals import Desk, request_in
 from support.journal import Proxied, undo, watch
 from support.postgres import Endpoint
 from support.proxy import Pool
+from support.wire import Sync, X, dial
 
 SERVER_CONNECTIONS = 3
 
@@ -248,6 +249,15 @@ def test_pinned_settings_follow_the_client_and_stay_on_no_server(
     left = "SELECT current_setting('search_path'), current_setting('lock_timeout')"
     for _ in range(SERVER_CONNECTIONS):
         assert other.execute(left, prepare=False).fetchone() == ('"$user", public', "0")
+
+
+def test_a_refusal_behind_a_vacuum_leaves_no_pinned_setting_on_a_server(db, pooled, pgbouncer_port):
+    other = Endpoint(db, pgbouncer_port).connect()
+    client = dial(pooled(search_path=["public"], lock_timeout="7s"))
+    reply = client.run(X("VACUUM t"), X("INSERT INTO t VALUES (1)"), Sync)
+    assert (reply.tags, reply.rule, db.ids()) == (["VACUUM"], "write_outside_transaction", [])
+    for _ in range(SERVER_CONNECTIONS):
+        assert other.execute("SHOW lock_timeout", prepare=False).fetchone() == ("0",)
 
 
 def test_the_journal_and_previews_follow_a_client_across_server_connections(db, pooled):

@@ -135,3 +135,24 @@ def test_what_a_function_hides_fails_closed(db, guard, body):
     for unit in ["SELECT hide()"], [insert(1), "SELECT hide()"], [DEBIT, CREDIT, "SELECT hide()"]:
         assert transact(client, *unit).errors, unit
         assert db.balances() == UNTOUCHED
+
+
+@pytest.mark.parametrize(
+    ("move", "table"),
+    [
+        ("ALTER TABLE shop.child RENAME TO moved", "shop.moved"),
+        ("ALTER TABLE shop.child NO INHERIT shop.parent", "shop.child"),
+        ("ALTER TABLE shop.parent RENAME TO moved", "shop.child"),
+        ("ALTER SCHEMA shop RENAME TO moved", "moved.child"),
+    ],
+)
+def test_a_table_cannot_be_moved_out_of_a_checks_sight(db, guard, move, table):
+    db.execute(f"""
+        GRANT CREATE ON DATABASE {db.name} TO agent;
+        CREATE SCHEMA shop AUTHORIZATION agent
+            CREATE TABLE parent (n int) CREATE TABLE child () INHERITS (parent)
+    """)
+    never = {"name": "never", "tables": ["shop.parent"], "after": "SELECT false"}
+    reply = transact(dial(guard(check=[never])), move, f"INSERT INTO {table} VALUES (1)")
+    refused(reply, "check_failed", "I")
+    assert db.column("TABLE shop.parent") == []

@@ -84,6 +84,36 @@ def test_only_a_commit_that_reaches_the_check_waits_for_a_turn(db, guard, connec
     assert db.value("SELECT count(*) FROM pg_locks WHERE pid = %s", [other.pid]) == 0
 
 
+@pytest.mark.parametrize("keys", [{}, {"statement_timeout": "1h"}], ids=["untimed", "timed"])
+def test_a_cancel_ends_the_wait_for_a_turn_and_no_check_is_said_to_have_passed(db, guard, keys):
+    proxy = guard(check=[ON_CALL], **keys)
+    holder, waiter = dial(proxy), dial(proxy)
+    for doctor, client in enumerate([holder, waiter], 1):
+        client.each("BEGIN", set_active(doctor))
+        client.send(client.request("COMMIT"))
+        wait_until(lambda doctor=doctor: db.blocked() == doctor, "the commit to wait")
+    waiter.cancel()
+    assert waiter.read().sqlstate == "57014"
+    receipt = waiter.show("receipt")
+    assert (receipt["outcome"], receipt["checks"]) == ("rolled_back", [])
+    db.execute("SELECT pg_advisory_unlock(1)")
+    holder.read().ok()
+    assert db.column("SELECT id FROM doctors WHERE active") == [2]
+
+
+@pytest.mark.parametrize("keys", [{}, {"statement_timeout": "1h"}], ids=["untimed", "timed"])
+def test_a_receipt_lists_the_checks_up_to_the_one_that_failed(db, guard, connect, keys):
+    answers = {"first": "true", "second": "false", "third": "true"}
+    checks = [{**ON_CALL, "name": name, "after": f"SELECT {ok}"} for name, ok in answers.items()]
+    client = connect(guard(check=checks, **keys))
+    assert '"second"' in refused(transact(client, set_active(1)), "check_failed", "I").message
+    assert [tuple(each.values()) for each in client.show("receipt")["checks"]] == [
+        ("first", True),
+        ("second", False),
+    ]
+    assert db.value(ACTIVE) == 2
+
+
 def test_a_deferred_constraint_waits_for_another_commit_without_deadlock(db, guard, connect):
     db.execute("""
         CREATE TABLE shifts (id int UNIQUE DEFERRABLE INITIALLY DEFERRED);

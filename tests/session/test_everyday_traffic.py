@@ -45,6 +45,7 @@ def test_a_backfill_that_times_out_does_not_claim_that_nothing_was_kept(db, guar
         ({"max_rows_changed": 9, "statement_timeout": "1h"}, "max_rows_changed"),
         ({"check": [CONSERVED], "duplicate_window": "1m"}, "check, duplicate_window"),
         ({"routines": ["backfill"]}, "routines"),
+        ({"destructive": "approve"}, "destructive"),
     ],
 )
 def test_a_wrapped_backfill_is_told_why(db, guard, connect, ledger, backfill, keys, named):

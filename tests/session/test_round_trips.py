@@ -27,6 +27,7 @@ POLICIES = {
     "default": ({}, 0),
     "limits": (LIMITS, 1),  # for deferred triggers, which a timeout must be able to stop
     "key": (KEY, 1),
+    "after": ({"check": [CHECKS[0], CHECKS[2]]}, 1),
     "guards": (GUARDS, 2),
     "everything": ({**GUARDS, "journal": True, "approve_above_rows": 500}, 3),
 }

@@ -2,14 +2,21 @@
 
 from typing import ClassVar, Final
 
-from pgguard.ledger import check_sql
+from pgguard.ledger import calls, check_sql
 from pgguard.ledger.check_sql import MAX_ROWS, Values, read_values
 from pgguard.ledger.effects import Effect, written_among
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Check, Profile
 from pgguard.session.guards.base import WAIT, Guard, Refused, Rounds, Work
 from pgguard.session.guards.effects import Effects
-from pgguard.session.guards.first_values import CANNOT_RUN, FirstValues, check_failed, pinned
+from pgguard.session.guards.first_values import (
+    CANNOT_RUN,
+    FirstValues,
+    blame_check,
+    check_failed,
+    pinned,
+)
+from pgguard.session.guards.preview import Preview
 from pgguard.session.server.own import Own
 from pgguard.wire.errors import Error
 
@@ -20,6 +27,7 @@ RESEND: Final = (
     "Send every statement of the change together in one transaction, so that the check holds at "
     "its end; if your tool commits each call, send them in one call."
 )
+_DOES_NOT_HOLD: Final = "its condition does not hold after these changes"
 
 
 class Checks(Guard):
@@ -35,6 +43,7 @@ class Checks(Guard):
         super().__init__(work)
         self._written: list[Effect] = []
         self._comparing: tuple[Own, Refused] | None = None
+        self._left_to_server: list[tuple[Check, Own | None]] = []
 
     def before_commit(self) -> Rounds:
         yield WAIT
@@ -44,7 +53,13 @@ class Checks(Guard):
         applying = [check for check in checks if not check.conserves and self._changed(check)]
         # From here to the commit, so that two transactions cannot each pass and together fail.
         turns = sorted([check.name for check in applying if check.after])
-        batch = [Own(check_sql.TAKE_TURN, (self.work.dialect.encode(name),)) for name in turns]
+        encode = self.work.dialect.encode
+        batch = [Own(check_sql.TAKE_TURN, (encode(name),), awaited=False) for name in turns]
+        if self._server_can_judge(applying):
+            batch += self._leave_to_server(applying)
+            if batch:
+                yield pinned(batch)
+            return
         lasts: dict[str, Own] = {}
         for check in applying:
             if self._unchanged_tables(check):
@@ -65,7 +80,49 @@ class Checks(Guard):
         if self._comparing is not None and self._comparing[0] is own:
             if error.sqlstate.startswith(("42", "0A", "22")):
                 raise self._comparing[1]
+        self._take_back_passes()
+        for check, stop in self._left_to_server:
+            if stop is own:
+                if calls.is_stop(error):
+                    raise check_failed(check, _DOES_NOT_HOLD, RESEND)
+                blame_check(self.work, check, error)
         return None
+
+    def on_end(self) -> None:
+        self._take_back_passes()
+
+    def _server_can_judge(self, checks: list[Check]) -> bool:
+        """Then the commit follows with no wait, and a turn is not held for a round trip.
+
+        A timeout could not stop the wait for a turn with a COMMIT queued behind it.
+        """
+        rules = self.work.rules
+        if rules.statement_timeout or rules.transaction_timeout or self.work.find(Preview):
+            return False
+        return not any(
+            check.before or check.unchanged or self._unchanged_tables(check) for check in checks
+        )
+
+    def _leave_to_server(self, checks: list[Check]) -> list[Own]:
+        """The receipt is sealed behind these, so each is noted as passed until it fails."""
+        firsts = self.work.peer(FirstValues)
+        for check in checks:
+            stop = None
+            if check.after:
+                stop = Own(firsts.sql_of(check).stop_unless_true, awaited=False)
+            self._left_to_server.append((check, stop))
+            self.work.attempt.note_check(check.name, True)
+        return [stop for _, stop in self._left_to_server if stop is not None]
+
+    def _take_back_passes(self) -> None:
+        is_reached = True
+        for check, stop in self._left_to_server:
+            if is_reached and stop is not None and stop.failed:
+                self.work.attempt.note_check(check.name, False)
+                is_reached = False
+            elif not is_reached or (stop is not None and stop.due):
+                self.work.attempt.forget_check(check.name)
+                is_reached = False
 
     def _changed(self, check: Check) -> list[str]:
         return written_among(check.tables, self._written)
@@ -90,7 +147,7 @@ class Checks(Guard):
             first = _within_limit(check, firsts.value(check))
             yield from self._compare(check, first, _within_limit(check, values))
         elif _within_limit(check, values) != _TRUE:
-            raise check_failed(check, "its condition does not hold after these changes", RESEND)
+            raise check_failed(check, _DOES_NOT_HOLD, RESEND)
 
     def _compare(self, check: Check, first: Values, last: Values) -> Rounds:
         """Where the text differs, the type decides: 500 is 500.00, and '1.1' is not '1.10'."""

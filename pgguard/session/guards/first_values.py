@@ -68,7 +68,11 @@ class FirstValues(Guard):
         self._firsts_at: dict[int, dict[str, First] | None] = {}
         self._asked: list[tuple[Own, Check]] = []
 
-    def before_write(self, statement: Statement, identity: bytes) -> Rounds:
+    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
+        is_settled = self._firsts is not None and statement.plain
+        return None if is_settled else self._keep_first_values(statement)
+
+    def _keep_first_values(self, statement: Statement) -> Rounds:
         if self._firsts is None:
             self._firsts = {}
             batch = self._declare(self._firsts)
@@ -95,13 +99,12 @@ class FirstValues(Guard):
 
     def on_error(self, own: Own, error: Error) -> Rounds | None:
         for asked, check in self._asked:
-            if asked is own and not error.sqlstate.startswith(_TRANSIENT_CLASSES):
-                cause = self.work.dialect.decode(error.message)
-                raise check_failed(check, f"it could not be run ({cause})", CANNOT_RUN)
+            if asked is own:
+                blame_check(self.work, check, error)
         return None
 
     def sql_of(self, check: Check) -> CheckSql:
-        number = self.work.profile.checks.index(check)
+        number = [each is check for each in self.work.profile.checks].index(True)
         query = check.unchanged or check.before or check.after or ""
         try:
             return check_sql.check_sql(number, query, check.tables, self.work.dialect.codec)
@@ -157,10 +160,11 @@ class FirstValues(Guard):
     def _declare(self, firsts: dict[str, First]) -> list[Own]:
         cursors: list[Own] = []
         at_once: list[Own] = []
+        checks = [check for check in self.work.profile.checks if check.before or check.unchanged]
+        if not checks:
+            return []
         scope = Own(check_sql.READ_SCOPE, (self._scope_names(),), awaited=False)
-        for check in self.work.profile.checks:
-            if not (check.before or check.unchanged):
-                continue
+        for check in checks:
             try:
                 sql = self.sql_of(check)
             except Refused:
@@ -214,6 +218,13 @@ def pinned(statements: list[Own]) -> list[Own]:
 def check_failed(check: Check, fault: str, advice: str) -> Refused:
     happened = f'This transaction failed the check "{check.name}": {fault}.'
     return Refused(Refusal(Rule.CHECK_FAILED, happened, advice))
+
+
+def blame_check(work: Work, check: Check, error: Error) -> None:
+    """For an error in its query, unless that is one which a retry may not meet."""
+    if not error.sqlstate.startswith(_TRANSIENT_CLASSES):
+        cause = work.dialect.decode(error.message)
+        raise check_failed(check, f"it could not be run ({cause})", CANNOT_RUN)
 
 
 def _came_late(check: Check) -> Refused:

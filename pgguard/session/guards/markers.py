@@ -3,6 +3,8 @@
 import json
 from typing import Any, Final
 
+import msgspec
+
 from pgguard.ledger import calls
 from pgguard.ledger.journal_calls import UNDONE
 from pgguard.policy.decide.refusal import Refusal, Rule
@@ -13,6 +15,7 @@ from pgguard.wire.errors import Error
 
 SERIALIZATION_FAILURE: Final = "40001"
 _MAX_WRITES_NAMED: Final = 5
+_ENCODE: Final = msgspec.json.Encoder().encode
 
 
 class Marker:
@@ -79,7 +82,8 @@ def afresh(claim: Own) -> list[Own]:
 
 def stored_receipt(work: Work) -> bytes:
     receipt = work.attempt.receipt_once_committed(work.clock.now)
-    return work.dialect.encode(json.dumps(receipt, ensure_ascii=False))
+    utf8: bytes = _ENCODE(receipt)
+    return utf8 if work.dialect.codec == "utf-8" else work.dialect.encode(utf8.decode())
 
 
 def seal(work: Work, key: bytes | None, digest: bytes | None) -> Own:

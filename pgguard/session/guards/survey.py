@@ -43,6 +43,20 @@ class Unflushed:
                 self.latest_by_table[table.name] = self.writes
 
 
+class Pooling:
+    """Whether a pooler stands behind the proxy, which stays so for the life of a session."""
+
+    def __init__(self) -> None:
+        self._asked: Own | None = None
+
+    def is_ruled_out(self) -> bool:
+        asked = self._asked
+        return asked is not None and len(asked.rows) == 1 and asked.rows[0][-1] == b"f"
+
+    def learn_from(self, asked: Own) -> None:
+        self._asked = asked
+
+
 class Baseline:
     """What to take off the server's counters. It can be read once `counters` is answered."""
 
@@ -162,7 +176,13 @@ class Survey(Guard):
             work.server.pid if at_begin else None,
             work.dialect.current.version,
         )
-        return Own(sql, tuple([work.dialect.encode(value) for value in values]), awaited=False)
+        pooling = work.memory.recall(Pooling)
+        if sql is survey.SCAN_IF_POOLED and pooling.is_ruled_out():
+            return Own(survey.ONLY_FLUSH, awaited=False)
+        own = Own(sql, tuple([work.dialect.encode(value) for value in values]), awaited=False)
+        if sql is survey.SCAN_IF_POOLED:
+            pooling.learn_from(own)
+        return own
 
     def _changes_in(self, locked: Own, baseline: Baseline) -> list[Change]:
         return find_changes(locked.rows, self._earlier, baseline.tally(), self.work.dialect.codec)

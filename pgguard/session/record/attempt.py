@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from enum import Enum, StrEnum
+from functools import lru_cache
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -14,6 +15,7 @@ from pgguard.sql.facts import Kind, Statement
 RECEIPT_VERSION: Final = 2
 MAX_LISTED_WRITES: Final = 100
 MAX_LISTED_STATEMENTS: Final = 20
+_FRACTIONS: Final = [f".{each:03}+00:00" for each in range(1000)]
 _TAKE_XID: Final = ("txid_current", "pg_current_xact_id")
 
 
@@ -186,6 +188,10 @@ class Attempt:
     def note_check(self, name: str, passed: bool) -> None:
         self.checks = {**(self.checks or {}), name: passed}
 
+    def forget_check(self, name: str) -> None:
+        if self.checks is not None:
+            self.checks.pop(name, None)
+
     def note_original(self, receipt: object) -> None:
         self.original = receipt
 
@@ -279,4 +285,10 @@ class Attempt:
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    whole, milliseconds = divmod(int(seconds * 1000), 1000)
+    return _to_the_second(whole) + _FRACTIONS[milliseconds]
+
+
+@lru_cache(maxsize=16)
+def _to_the_second(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S")

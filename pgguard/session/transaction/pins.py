@@ -68,6 +68,11 @@ def take_back(s: Context) -> None:
         s.transaction.lend_pins(0)
 
 
+def take_back_on_rollback(s: Context) -> list[bytes]:
+    """What must follow pgguard's ROLLBACK, ahead of the Sync that frees a pooled server."""
+    return [_PUT_BACK] if s.transaction.lent_in else []
+
+
 def _needs_pin(s: Context) -> bool:
     return not s.transaction.is_pinned and s.block.phase is not Phase.FAILED
 

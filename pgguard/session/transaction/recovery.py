@@ -17,7 +17,7 @@ from pgguard.session.record.events import Recovery
 from pgguard.session.server.connection import Batch
 from pgguard.session.server.own import Own
 from pgguard.session.server.waiting import drain
-from pgguard.session.transaction import read_savepoint, runner
+from pgguard.session.transaction import pins, read_savepoint, runner
 from pgguard.session.transaction.failure import Failure
 from pgguard.session.transaction.lifecycle import Then, end_transaction, list_statement
 from pgguard.wire import tags
@@ -57,7 +57,7 @@ def _restore(s: Context, commands: list[bytes], status: int) -> Steps:
 
 
 def roll_back(s: Context) -> Steps:
-    yield from _restore(s, [b"ROLLBACK"], tags.IDLE)
+    yield from _restore(s, [b"ROLLBACK", *pins.take_back_on_rollback(s)], tags.IDLE)
     s.block.wrap(Wrapper.NONE)
     s.fence.let_go()
     s.portals.forget_all()

@@ -13,7 +13,8 @@ from setuptools import Extension, setup
 
 HOT_MODULES = {
     "ledger": "changes effects journal_calls",
-    "policy/decide": "block exemptions pins plan refusal rules verdicts wrapping",
+    "policy/decide": "block exemptions name_rules permissions pins plan refusal rules verdicts"
+    " wrapping",
     "proxy": "clock link relay",
     "session": "clock context deadlines machine profiles reloading services timers",
     "session/client": "admission answers dialect extended inbox names outbox request requests"

@@ -15,10 +15,9 @@ OUTAGE: Final = 600.0
 
 
 def await_decision(connector: Connector, request: str) -> str:
-    """Its new status. That is still "pending" after a signal, or a long outage."""
-    interruptions = connector.interruptions
+    """Its new status. That is still "pending" after any signal so far, or a long outage."""
     looked = heard = time.monotonic()
-    while connector.interruptions == interruptions and time.monotonic() - heard < OUTAGE:
+    while not connector.interruptions and time.monotonic() - heard < OUTAGE:
         time.sleep(STEP)
         if time.monotonic() - looked < PAUSE:
             continue

@@ -153,6 +153,7 @@ def test_observing_logs_every_rule_with_its_table(db, guard, roles):
     wait_until(lambda: len(proxy.audit()) == 2, "the audit log")
     rules = ["missing_where", "write_outside_transaction", "too_many_rows"]
     expected = [*[(rule, "help.tickets") for rule in rules], ("not_allowed", "help.notes")]
+    wait_until(lambda: len(proxy.events("observed_refusal")) >= len(expected), "the log")
     logged = proxy.events("observed_refusal")
     assert [(event["rule"], event["table"]) for event in logged] == expected
     audited = [tuple(each.values()) for line in proxy.audit() for each in line["breaches"]]

@@ -118,7 +118,7 @@ def test_a_server_that_cannot_be_verified_is_not_ready_until_its_root_is_reloade
     root.write_bytes(stranger.ca.read_bytes())
     proxy = guard(db=tls_db, upstream=f"{tls_db.server.url}?sslmode=verify-full&sslrootcert={root}")
     assert proxy.get("/readyz")[0] == 503
-    assert "certificate verify failed" in proxy.log()
+    wait_until(lambda: "certificate verify failed" in proxy.log(), "the cause in the log")
     assert "certificate verify failed" in turned_away(proxy.dsn).message
 
     root.write_bytes(certificates.ca.read_bytes())

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+from support import wait_until
 from support.recipes import recipe
 
 TAGS = "SELECT name, uses FROM tags ORDER BY name"
@@ -26,6 +27,7 @@ def test_sequelize_shows_the_first_cause_of_a_refusal(db, guard, node):
     node("models.mjs", guard(recipe("Migrations")).dsn, "setup")
     proxy = guard(recipe("Sequelize", temporary_objects=False))
     assert 'CREATE FUNCTION: allow lacks "ddl"' in node("models.mjs", proxy.dsn, "use")["created"]
+    wait_until(lambda: proxy.events("refusal"), "the log")
     assert proxy.events("refusal")[0]["admitted_by"] == "temporary_objects"
     assert db.rows(TAGS) == [("a", 5)]
 

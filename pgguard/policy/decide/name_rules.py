@@ -6,6 +6,7 @@ The exceptions are the names of built-in functions and of catalogs: those are ta
 Postgres's own.
 """
 
+from functools import lru_cache
 from typing import Final
 
 from pgguard.policy.decide.catalogs import describes_structure, holds_other_tables_data
@@ -18,6 +19,7 @@ from pgguard.sql.functions import is_builtin
 from pgguard.sql.temporary import TEMPORARY_SCHEMA
 
 MAX_LISTED: Final = 10
+_REMEMBERED_TABLES: Final = 1024
 STOP: Final = "If the task needs it, stop and tell the user; do not look for a way round."
 
 
@@ -33,6 +35,7 @@ class NameRules:
         self._writable = QualifiedGlobs(profile.write_tables or ())
         self._path = profile.search_path or ()
         self._admits_temporary = profile.temporary_objects
+        self._known_key_against = lru_cache(maxsize=_REMEMBERED_TABLES)(self._key_against)
         self.active = bool(profile.tables or profile.deny_tables or profile.deny_functions) or (
             profile.write_tables is not None
         )
@@ -57,9 +60,9 @@ class NameRules:
     def key_against(self, table: Name, changed: bool) -> str:
         """The key that forbids this use of the table; empty if none does."""
         if table.schema or not self._path:
-            return self._key_against(table.schema, table.name, changed)
+            return self._known_key_against(table.schema, table.name, changed)
         for schema in ("pg_catalog",) if table.name.startswith("pg_") else self._path:
-            if key := self._key_against(schema, table.name, changed):
+            if key := self._known_key_against(schema, table.name, changed):
                 return key
         return ""
 
@@ -81,19 +84,21 @@ class NameRules:
         return ""
 
     def _table_refusal(self, statement: Statement) -> Refusal | None:
-        targets = set(statement.targets)
+        targets = {(each.schema, each.name) for each in statement.targets}  # a Name hashes slowly
         # A new name, a partition and a parent are changed as much as the table that ALTER names.
         alters_all = self._write_tables is not None and statement.command.startswith("ALTER")
         unqualified: list[str] = []
         spellings: list[str] = []
-        for table in dict.fromkeys(statement.tables):
-            changed = alters_all or table in targets
+        for table in statement.tables:
+            changed = alters_all or (table.schema, table.name) in targets
             key = self.key_against(table, changed)
             if not key:
                 continue
             options = [] if table.schema else self._spellings(table.name, changed)
             if not options:
                 return self._forbidden(table, key)
+            if _sql(table) in unqualified:
+                continue
             unqualified.append(_sql(table))
             spellings.append(" or ".join(options))
             if len(unqualified) == MAX_LISTED:

@@ -179,10 +179,9 @@ def holds_for_shape(script: Script, shape: bytes) -> bool:
     for function in script.statements[0].functions:
         if function.name == "set_config":
             return False
-    if (mentions(shape, b"float") or mentions(shape, b"uescape")) and _CHECKED_BY_THE_GRAMMAR(
-        shape
-    ):
-        return False
+    if mentions(shape, b"float") or mentions(shape, b"uescape"):
+        if _CHECKED_BY_THE_GRAMMAR(shape):
+            return False
     return _QUERY(shape) is not None
 
 

@@ -3,11 +3,17 @@
 A transaction with a key or a check has a dozen of these, for which construct would double its cost.
 """
 
-from typing import Final
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final
 
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, string_at
 
+if TYPE_CHECKING:
+    from mypy_extensions import i64
+
 _NULL: Final = b"\xff\xff\xff\xff"
+_NULL_LENGTH: Final = 0xFFFFFFFF
 
 
 def pack(values: tuple[bytes | None, ...]) -> bytes:
@@ -20,7 +26,7 @@ def pack(values: tuple[bytes | None, ...]) -> bytes:
 def unpack(data: bytes, start: int) -> list[bytes | None]:
     """The values from `start` to the very end of the data."""
     values, end = _whole_values(data, start)
-    if end != len(data) or len(values) < int.from_bytes(data[start : start + 2]):
+    if end != len(data) or len(values) < _number_at(data, start, 2):
         raise ProtocolError("a list of values is malformed")
     return values
 
@@ -40,14 +46,23 @@ def bound(bind: bytes) -> tuple[list[int], list[bytes | None]]:
 def _whole_values(data: bytes, start: int) -> tuple[list[bytes | None], int]:
     """The values of the list at `start` that the data holds whole, and where the last one ends."""
     values: list[bytes | None] = []
-    at = start + 2
-    count = int.from_bytes(data[start:at])
+    at: i64 = start + 2
+    count = _number_at(data, start, 2)
     while len(values) < count:
-        length = data[at : at + 4]
-        null = length == _NULL
-        end = at + 4 + (0 if null else int.from_bytes(length))
+        length = _number_at(data, at, 4)
+        end = at + 4 if length == _NULL_LENGTH else at + 4 + length
         if end > len(data):
             break
-        values.append(None if null else data[at + 4 : end])
+        values.append(None if length == _NULL_LENGTH else data[at + 4 : end])
         at = end
     return values, at
+
+
+def _number_at(data: bytes, at: i64, width: i64) -> i64:
+    """As int.from_bytes of that slice, for which compiled code would call into Python."""
+    number: i64 = 0
+    end: i64 = min(at + width, len(data))
+    while at < end:
+        number = number << 8 | data[at]
+        at += 1
+    return number

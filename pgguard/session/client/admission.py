@@ -146,6 +146,8 @@ def _show_guards(s: Context, statement: Statement, identity: bytes, source: Sour
         yield from runner.run(s, lambda guard: guard.before_close_all())
     elif is_write(statement) or (could_write(statement) and not _is_read_only(s)):
         yield from runner.run(s, lambda guard: guard.before_write(statement, identity))
+        if identity and s.transaction.work is not None:
+            s.transaction.work.note_identity()
         if source is not None:
             s.transaction.show_source(source, s.sources.text_of(statement.origin))
 

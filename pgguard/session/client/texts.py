@@ -4,7 +4,7 @@ from collections.abc import Generator
 from dataclasses import replace
 from hashlib import sha256
 
-from pgguard.policy.decide.block import could_write
+from pgguard.policy.decide.block import Phase, could_write
 from pgguard.session.client.names import Prepared
 from pgguard.session.client.sources import Source
 from pgguard.session.context import Context
@@ -81,6 +81,10 @@ def identify(fingerprint: bytes, statement: Statement, parameters: bytes) -> byt
 
 
 def needs_identity(s: Context, statement: Statement) -> bool:
-    if statement.key or s.block.key or s.block.session_key or s.rules.compares_work:
-        return could_write(statement)
-    return False
+    if not s.rules.compares_work:
+        work = s.transaction.work
+        if not (statement.key or s.block.key or s.block.session_key):
+            return False
+        if work is not None and work.has_an_identity and s.block.phase is Phase.OPEN:
+            return False  # a key goes by the first write alone
+    return could_write(statement)

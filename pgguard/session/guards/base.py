@@ -88,9 +88,13 @@ class Work:
         self.memory = memory
         self.guards: list[Guard] = []
         self.has_run_a_query = False
+        self.has_an_identity = False  # the guards have been shown one, of some write
 
     def note_query(self) -> None:
         self.has_run_a_query = True
+
+    def note_identity(self) -> None:
+        self.has_an_identity = True
 
     def summon_guards(self, kinds: tuple[type["Guard"], ...]) -> None:
         for kind in kinds:
@@ -113,7 +117,7 @@ class Work:
 
     def find(self, kind: type[Peer]) -> Peer | None:
         for guard in self.guards:
-            if isinstance(guard, kind):
+            if type(guard) is kind:
                 return guard
         return None
 

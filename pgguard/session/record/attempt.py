@@ -51,7 +51,7 @@ class Write:
     def as_json(self) -> dict[str, object]:
         statement = self.statement
         entry: dict[str, object] = {
-            "kind": statement.kind.value,
+            "kind": str(statement.kind),
             "command": statement.command,
             "tables": [str(table) for table in statement.targets],
             "rows": self.rows if self.rows >= 0 else None,
@@ -247,7 +247,7 @@ class Attempt:
         receipt: dict[str, object] = {
             "version": RECEIPT_VERSION,
             "id": self.id,
-            "outcome": outcome.value,
+            "outcome": str(outcome),
             "key": self.key or None,
             "transaction_id": self.transaction_id or None,
             "undoable": why_not is None,

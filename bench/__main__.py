@@ -15,29 +15,29 @@ from bench.chart import draw
 from bench.comparison import compare, medians_table, ratios_table
 from bench.crowd import crowd
 from bench.journal import conserving, journaling, undoing, watching
-from bench.rig import PGGUARD, RELEASE, Rig, output_of, start_rig
+from bench.rig import (
+    MANY_CONNECTIONS,
+    PGGUARD,
+    RELEASE,
+    USUAL_CONNECTIONS,
+    Rig,
+    output_of,
+    start_rig,
+)
 from bench.schema import schema
 from bench.studies import memory, scaling, stalls
 from bench.trips import trips
+from bench.usage import stolen_since
 from bench.workloads import AGENT_STEPS, WORKLOADS
 from pgguard.demo.processes import LaunchError, forget_postgres_environment
 
+# By the server's max_connections. The journal's cost depends on that, so it is measured under both.
 STUDIES = {
-    study.__name__: study
-    for study in (
-        trips,
-        schema,
-        memory,
-        scaling,
-        stalls,
-        crowd,
-        watching,
-        journaling,
-        conserving,
-        undoing,
-    )
+    USUAL_CONNECTIONS: (trips, schema, watching, journaling, conserving, undoing),
+    MANY_CONNECTIONS: (journaling, memory, scaling, stalls, crowd),
 }
-NAMES = [*(workload.name for workload in WORKLOADS), *STUDIES]
+NAMES = [workload.name for workload in WORKLOADS]
+NAMES += dict.fromkeys(study.__name__ for studies in STUDIES.values() for study in studies)
 ROOT = Path(__file__).parent.parent
 DOCS_CHART = ROOT / "docs" / "benchmark.svg"
 BUILT_RELEASE = ROOT / ".tools" / "release" / "bin" / "pgguard"
@@ -52,8 +52,10 @@ BUILT_RELEASE = ROOT / ".tools" / "release" / "bin" / "pgguard"
     multiple=True,
     help="Run only these. Repeat the flag for more.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=7, help="Paired rounds of each workload.")
-@click.option("--seconds", type=click.IntRange(1), default=1, help="Length of a pgbench run.")
+@click.option("--rounds", type=click.IntRange(1), default=9, help="Paired rounds of each workload.")
+@click.option(
+    "--seconds", type=click.IntRange(1), default=1, help="Measured length of a pgbench run."
+)
 @click.option(
     "--size",
     type=click.FloatRange(0, 1, min_open=True),
@@ -95,16 +97,27 @@ def main(
     forget_postgres_environment()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    names = names or tuple(NAMES)
+    before = psutil.cpu_times()
     try:
-        with start_rig(pgguard, release, rounds, seconds, size) as rig:
-            _run(rig, names or tuple(NAMES), chart)
+        for connections, studies in STUDIES.items():
+            chosen = [study for study in studies if study.__name__ in names]
+            if not chosen and connections != USUAL_CONNECTIONS:
+                continue
+            with start_rig(pgguard, release, rounds, seconds, size, connections) as rig:
+                if connections == USUAL_CONNECTIONS:
+                    click.echo(_conditions(rig))
+                    _compare(rig, names, chart)
+                for study in chosen:
+                    click.echo(f"{study.__name__}...", err=True)
+                    click.echo(study(rig))
     except (LaunchError, psycopg.Error) as error:
         raise click.ClickException(str(error)) from None
+    stolen = stolen_since(before)
+    click.echo(f"The hypervisor gave {stolen:.1%} of this run's CPU time to other machines.")
 
 
-def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
-    click.echo(_conditions(rig))
-    before = psutil.cpu_times()
+def _compare(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
     comparisons = []
     for workload in WORKLOADS:
         if workload.name in names:
@@ -118,13 +131,6 @@ def _run(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
         click.echo(medians_table(comparisons))
         if chart:
             draw(comparisons, chart)
-    for name, study in STUDIES.items():
-        if name in names:
-            click.echo(f"{name}...", err=True)
-            click.echo(study(rig))
-    after = psutil.cpu_times()
-    stolen = (after.steal - before.steal) / (sum(after) - sum(before))
-    click.echo(f"The hypervisor gave {stolen:.1%} of this run's CPU time to other machines.")
 
 
 def _conditions(rig: Rig) -> str:
@@ -137,8 +143,8 @@ def _conditions(rig: Rig) -> str:
         f"- {len(os.sched_getaffinity(0))} cores of {processor} and {memory:.0f} GiB,"
         " shared by client, proxy and server",
         f"- {'; '.join(versions)}",
-        f"- {rig.rounds} paired rounds after one to warm up; pgbench runs for {rig.seconds} s,"
-        " with 16 clients unless stated",
+        f"- {rig.rounds} paired rounds after one to warm up; pgbench is measured for"
+        f" {rig.seconds} s after its first, with 16 clients unless stated",
         "- With a connection per transaction, 1 client: PgBouncer reuses its server connection,"
         " and pgguard opens a new one",
         f"- An agent's visit, 1 client: a login, then {AGENT_STEPS} times a read, a keyed"

@@ -58,7 +58,7 @@ def _change(rig: Rig, statements: Callable[[triggers.Table], list[str]]) -> None
 
 
 def _tpcb(rig: Rig, protocol: str) -> float:
-    flags = [f"--protocol={protocol}", "--client=16", f"--time={rig.seconds}"]
+    flags = [f"--protocol={protocol}", "--client=16", f"--time={2 * rig.seconds}"]
     report = rig.pgbench(rig.server.dsn(NAME, NAME), *flags)
     return float(re.findall(r"tps = ([\d.]+)", report)[0])
 
@@ -90,7 +90,10 @@ def journaling(rig: Rig) -> str:
             rates = _paired(rig, [partial(run, rig, off), partial(run, rig, on)])
             ratio = Spread.of([some / none for none, some in zip(*rates, strict=True)])
             rows.append([f"TPC-B, {protocol}", *(f"{median(r):,.0f}" for r in rates), str(ratio)])
-    title = "Transactions a second through pgguard, on watched tables"
+    title = (
+        "Transactions a second through pgguard, on watched tables,"
+        f" with max_connections = {rig.connections}"
+    )
     return table(title, ["", "Journal off", "Journal on", "Ratio"], rows)
 
 

@@ -9,11 +9,10 @@ from tempfile import mkdtemp
 
 from bench.report import duration
 from bench.rig import Rig
-from bench.workloads import SELECT_ONLY
+from bench.workloads import LONGEST_SECONDS, SELECT_ONLY
 from pgguard.demo.processes import Child, LaunchError, wait_for
 
 PROBES_A_SECOND = 500
-LONGEST_SECONDS = 3_600
 
 
 @contextmanager

@@ -20,6 +20,8 @@ from pgguard.ledger.admin import install
 
 NAME = "bench"  # of the role and of the database
 SESSIONS = 1_000
+USUAL_CONNECTIONS = 100  # Postgres's default
+MANY_CONNECTIONS = SESSIONS + 100
 SCALE = 10
 PGBOUNCER, PGGUARD, RELEASE = "PgBouncer", "pgguard", "release"
 
@@ -67,6 +69,7 @@ class Rig:
     rounds: int
     seconds: int
     size: float
+    connections: int  # the server's max_connections
 
     def sized(self, full: int) -> int:
         return max(1, round(full * self.size))
@@ -160,7 +163,7 @@ def find_program(name: str, advice: str) -> str:
 
 @contextmanager
 def start_rig(
-    pgguard: str, release: str | None, rounds: int, seconds: int, size: float
+    pgguard: str, release: str | None, rounds: int, seconds: int, size: float, connections: int
 ) -> Iterator[Rig]:
     builds = {PGGUARD: find_program(pgguard, "install it, or name it with --pgguard")}
     if release:
@@ -171,11 +174,11 @@ def start_rig(
         stack.callback(folder.remove)
         pem = folder.path / "server.pem"
         trustme.CA().issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem)
-        settings = {"max_connections": SESSIONS + 100, "shared_buffers": "256MB"}
+        settings = {"max_connections": connections, "shared_buffers": "256MB"}
         settings |= {"synchronous_commit": "off", "max_wal_size": "2GB"}
         server = stack.enter_context(Postgres(settings=settings, tls=(pem, pem)))
         shutil.chown(folder.path, server.folder.owner())
-        rig = Rig(server, folder.path, builds, pgbouncer, rounds, seconds, size)
+        rig = Rig(server, folder.path, builds, pgbouncer, rounds, seconds, size, connections)
         _create_database(rig)
         yield rig
 

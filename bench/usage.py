@@ -4,6 +4,7 @@ import re
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -25,6 +26,12 @@ def cpu_seconds(pid: int) -> float:
             clock = (~process.pid << 3) | _CPUCLOCK_SCHED  # as clock_getcpuclockid(3) gives
             total += time.clock_gettime(clock) + reaped.children_user + reaped.children_system
     return total
+
+
+def stolen_since(before: Any) -> float:
+    """The share of CPU time that the hypervisor has withheld since this `psutil.cpu_times()`."""
+    after = psutil.cpu_times()
+    return float((after.steal - before.steal) / max(sum(after) - sum(before), 1e-9))
 
 
 class Family:

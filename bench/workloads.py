@@ -1,16 +1,21 @@
 """The traffic that both proxies carry."""
 
 import re
+import signal
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from statistics import mean
+from typing import Any, NamedTuple
 
+import psutil
 import psycopg
 
 from bench.policies import CHECKS, EVERY_GUARD
 from bench.rig import NAME, SCALE, Rig, Target
-from bench.usage import cpu_seconds
+from bench.usage import cpu_seconds, stolen_since
 from pgguard.demo.processes import LaunchError
 
 ACCOUNT = "\\set aid random(1, 100000 * :scale)\n"
@@ -46,6 +51,9 @@ END;
 SELECT count(*), sum(abalance) AS total_:n FROM public.pgbench_accounts WHERE aid = :aid;
 """
 AGENT_STEPS = 3
+LONGEST_SECONDS = 3_600
+MOST_STOLEN = 0.05
+SPARE_SECONDS = 3
 DELAY = 0.001
 COPY_ROW = b"1234567\t" + b"x" * 55 + b"\n"
 COPY_ROWS_PER_MESSAGE = 128  # 8 KB, as psql sends
@@ -90,26 +98,52 @@ def pgbench(*flags: str, script: str = "", clients: int = 16) -> Run:
             (rig.folder / "script.sql").write_text(script)
             arguments += [f"--file={rig.folder / 'script.sql'}", f"--scale={rig.sized(SCALE)}"]
 
-        def measure(length: str) -> tuple[float, str]:
-            before = cpu_seconds(target.pid)
-            report = rig.pgbench(target.dsn, *arguments, length)
-            return cpu_seconds(target.pid) - before, report
-
-        # pgbench leaves the logins out of its throughput, so they are taken out of the CPU too.
-        logins, _ = measure("--transactions=1")
-        cpu, report = measure(f"--time={rig.seconds}")
-        throughput = _figure(report, "tps = ")
-        transactions = _figure(report, "processed: ") - clients
-        return Sample(throughput, clients / throughput, (cpu - logins) / max(transactions, 1))
+        with closing(_rates(rig, target.dsn, arguments)) as rates:
+            next(rates)  # the logins, and the server's cold caches
+            seconds = _least_stolen(rates, target.pid, rig.seconds)
+        throughput = mean(second.throughput for second in seconds)
+        if not throughput:
+            raise LaunchError("pgbench measured nothing, so raise --seconds")
+        busy = mean(second.busy for second in seconds)
+        return Sample(throughput, clients / throughput, busy / throughput)
 
     return run
 
 
-def _figure(report: str, label: str) -> float:
-    found = re.search(rf"{label}([\d.]+)", report)
-    if found is None:
-        raise LaunchError(f"pgbench measured nothing, so raise --seconds:\n{report}")
-    return float(found[1])
+class Second(NamedTuple):
+    stolen: float  # the share of the machine's CPU time that the hypervisor withheld
+    throughput: float
+    busy: float  # the share of a core that the proxy used
+
+
+def _least_stolen(rates: Iterator[float], pid: int, wanted: int) -> list[Second]:
+    """A second in which other machines had the CPU says little, so a few more are tried."""
+    seconds: list[Second] = []
+    while len(seconds) < wanted + SPARE_SECONDS:
+        cpu, machine, started = cpu_seconds(pid), psutil.cpu_times(), time.perf_counter()
+        throughput = next(rates)
+        busy = (cpu_seconds(pid) - cpu) / (time.perf_counter() - started)
+        seconds.append(Second(stolen_since(machine), throughput, busy))
+        if sum(second.stolen <= MOST_STOLEN for second in seconds) == wanted:
+            break
+    return sorted(seconds)[:wanted]
+
+
+def _rates(rig: Rig, dsn: str, arguments: list[str]) -> Generator[float, None, None]:
+    """pgbench's transactions in each second, until it is closed."""
+    command = [str(rig.server.binaries / "pgbench"), *arguments]
+    command += ["--progress=1", f"--time={LONGEST_SECONDS}", dsn]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        try:
+            for line in process.stderr or ():
+                if found := re.match(rb"progress: .* ([\d.]+) tps", line):
+                    yield float(found[1])
+                elif b"error" in line:
+                    raise LaunchError(f"pgbench failed:\n{line.decode()}")
+            raise LaunchError("pgbench ended early")
+        finally:
+            process.send_signal(signal.SIGALRM)  # which tells it that its time is up
+            process.communicate()
 
 
 def once(target: Target, transaction: Callable[[psycopg.Connection[Any]], object]) -> Sample:

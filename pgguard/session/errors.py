@@ -71,7 +71,7 @@ def _keys_behind_wrapper(s: Context) -> list[str]:
 def _kept(s: Context, revivable: bool) -> str:
     if is_between_transactions(s):
         return "no transaction was open"
-    if revivable and s.request.has_read_savepoint and not s.request.crowded:
+    if revivable and s.request.can_undo_read():
         return "this read failed, and earlier work in this transaction is not committed yet"
     if revivable and s.transaction.savepoints:
         return "nothing in this transaction is committed; send ROLLBACK TO SAVEPOINT or ROLLBACK"

@@ -5,6 +5,7 @@ from hashlib import sha256
 import pytest
 
 from pgguard.ledger.approvals import calls, requests, work
+from pgguard.ledger.approvals.effects import headline
 from pgguard.ledger.approvals.reading import Piece
 from pgguard.ledger.approvals.work import Copy, Ignored, Work, parameter
 from support.approvals import SCOPE, sample_of, work_of
@@ -133,3 +134,10 @@ def test_a_sample_of_any_shape_can_be_read(db, asker, new_approver):
         requests.Sample("gone", [], [], [], True),
         requests.Sample("public.t", ["id"], [], [{"after": {"id": "[]"}}], False),
     ]
+
+
+def test_a_headline_tells_an_update_with_no_where_once():
+    effects = [("update", 2100, "public.loans"), ("insert", 1, "public.log")]
+    assert headline(effects, ["update every row of public.loans"]) == (
+        "Update every row of public.loans (2,100 rows), and insert 1 row in public.log"
+    )

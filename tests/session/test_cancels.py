@@ -37,6 +37,16 @@ def test_a_cancel_stops_a_long_text_that_is_still_being_read(db, guard, connect)
     assert_cancelled(db, client)
 
 
+def test_in_observe_mode_a_cancel_leaves_the_status_that_the_server_has(db, guard, connect):
+    client = connect(guard(mode="observe"), timeout=PATIENCE)
+    rows = ", ".join(f"({number} + 0)" for number in range(15_000))
+    client.send(client.request(f"INSERT INTO t VALUES {rows}", GATE, "BEGIN"))
+    wait_until_read(client)
+    client.cancel()
+    failed(client.read(), CANCELLED, "I")
+    assert (client.sql(insert(1)).ok().status, db.ids()) == ("I", [1])
+
+
 @pytest.mark.parametrize("opening", [["BEGIN"], []], ids=["explicit", "implicit"])
 def test_a_cancel_between_two_statements_of_a_script_stops_it(db, guard, connect, opening):
     midway = "DO $$ BEGIN RAISE NOTICE 'midway'; END $$"

@@ -71,3 +71,13 @@ def test_a_lost_connection_spends_no_budget(db, guard):
             wait_until(lambda: not db.sessions(), "the backend to end")
         transact(dial(proxy), insert(1)).ok()
     assert db.ids() == [1]
+
+
+def test_a_read_that_cannot_be_serialized_gives_up_its_transactions_locks(db, guard, connect):
+    client = connect(guard(recovery="savepoint"))
+    client.each("BEGIN ISOLATION LEVEL REPEATABLE READ", DEBIT)
+    db.execute("UPDATE orders SET total = total + 1 WHERE id = 1")
+    error = failed(client.sql("SELECT FROM orders WHERE id = 1 FOR UPDATE"), "40001", "E")
+    assert "next=retry; nothing in this transaction was kept" in error.message
+    assert db.rows("SELECT balance FROM accounts WHERE id = 1 FOR UPDATE NOWAIT") == [(500,)]
+    refused(client.sql("COMMIT"), "nothing_committed", "I")

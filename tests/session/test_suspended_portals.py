@@ -94,3 +94,14 @@ def test_rows_fetched_under_a_savepoint_are_undone_with_it(db, guard):
     client.each("ROLLBACK TO s", "COMMIT")
     transact(client, READ).ok()
     assert db.ids() == []
+
+
+@pytest.mark.parametrize("fetch", FETCHES)
+def test_a_fetch_after_a_second_begin_shows_that_the_transaction_is_no_phantom(db, guard, fetch):
+    client = dial(guard())
+    client.each("BEGIN")
+    client.run(*OPENINGS["portal"]).ok()
+    client.each("BEGIN")
+    client.run(*fetch).ok()
+    client.each("COMMIT")
+    assert db.value(COUNT) == ROWS - 1

@@ -18,9 +18,13 @@ def effects_of(changes: Mapping[str, Mapping[str, int]]) -> list[Effect]:
 
 def headline(effects: Sequence[Effect], destroyed: Sequence[str] = ()) -> str:
     parts = [*destroyed]
-    parts += [
-        f"{action} {rows:,} row{'s' * (rows != 1)} in {table}" for action, rows, table in effects
-    ]
+    for action, rows, table in effects:
+        count = f"{rows:,} row{'s' * (rows != 1)}"
+        sweep = f"{action} every row of {table}"
+        if sweep in parts:
+            parts[parts.index(sweep)] += f" ({count})"
+        else:
+            parts.append(f"{action} {count} in {table}")
     if len(parts) > 2:
         parts[1:] = [f"{len(parts) - 1} other changes"]
     text = ", and ".join(parts) or "work that changes no rows"

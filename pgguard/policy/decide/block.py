@@ -149,6 +149,10 @@ class Block:
         elif could_write(statement):
             self.writing = Writing.CERTAIN
 
+    def resume_portal(self) -> None:
+        """Like a statement, it shows that the client carries on in the transaction."""
+        self.commit_would_be_phantom = False
+
     def restore_key(self, key: str, digest: str) -> None:
         self.key = key
         self.digest = digest

@@ -216,6 +216,8 @@ def on_execute(s: Context, message: bytes) -> Steps:
         if statement is None or portal.started_as:
             run = Run(() if statement is None else (statement,), portal, Replying.AS_THEY_ARE)
             run.account()
+            if statement is not None:
+                s.block.resume_portal()
         else:
             plan = admission.decide(s, statement, False)
             if not admission.is_direct(s, plan):

@@ -1,7 +1,11 @@
 """One Query, or the extended-protocol messages up to a Sync."""
 
+from typing import Final
+
 from pgguard.session.transaction.failure import Failure
 from pgguard.sql.facts import Statement
+
+_TRANSACTION_ROLLBACK: Final = "40"  # the class of SQLSTATE
 
 
 class Request:
@@ -43,6 +47,12 @@ class Request:
 
     def set_read_savepoint(self, is_open: bool) -> None:
         self.has_read_savepoint = is_open
+
+    def can_undo_read(self) -> bool:
+        """Not after a serialization failure or a deadlock, which only a new transaction cures."""
+        failure = self.failure
+        is_conflict = failure is not None and failure.sqlstate.startswith(_TRANSACTION_ROLLBACK)
+        return self.has_read_savepoint and not self.crowded and not is_conflict
 
     def note_commit(self) -> None:
         self.has_committed = True

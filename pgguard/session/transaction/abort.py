@@ -131,9 +131,8 @@ def on_server_error(s: Context, message: bytes) -> None:
 
 def _is_pgguards(s: Context, failed: Expected) -> bool:
     if isinstance(failed, Cancellation):
-        return (
-            s.block.phase is not Phase.OPEN
-        )  # where a savepoint may revive it, as after any error
+        # In an open block a savepoint may revive it, as after any error. Observe mode never fences.
+        return s.rules.enforcing and s.block.phase is not Phase.OPEN
     return isinstance(failed, Hidden)
 
 

@@ -104,7 +104,7 @@ def recover(s: Context, failure: Failure) -> Steps:
     block = s.block
     request = s.request
     aborted = s.server.status == tags.IN_FAILED_TRANSACTION
-    if aborted and request.has_read_savepoint and not request.crowded and not failure.dooms:
+    if aborted and request.can_undo_read() and not failure.dooms:
         yield from _undo_read(s, failure)
         return
     _note_cause(s, failure)

@@ -288,3 +288,17 @@ def test_a_key_that_never_ran_does_not_name_a_revived_transaction(
     assert db.balances() == DEBITED
     assert outcome(db, "next") == outcome(db, "late") == "not_found"
     assert outcome(db) == ("not_found" if opening == "BEGIN" else "committed")
+
+
+def test_a_keyed_write_under_read_only_fails_as_it_would_directly(db, guard, connect, ledger):
+    unit = ["BEGIN READ ONLY", keyed(insert(1)), "COMMIT"]
+    ours, theirs = [connect(each).sql(*unit) for each in (guard(recovery="off"), db)]
+    assert (ours.sqlstate, ours.error.get("W"), ours.status) == ("25006", None, theirs.status)
+
+
+def test_a_transaction_that_lifts_its_read_only_is_still_applied_once(db, guard, connect, ledger):
+    client = connect(guard())
+    unit = [keyed("BEGIN READ ONLY"), "SET TRANSACTION READ WRITE", DEBIT, "COMMIT"]
+    client.sql(*unit).ok()
+    refused(client.sql(*unit), "already_applied")
+    assert db.balances() == DEBITED

@@ -1,7 +1,7 @@
 """A portal or cursor that is fetched in parts writes at each fetch, and all of it is counted."""
 
 import pytest
-from session.common import BAD_READ, READ, attempt, insert, refused, transact
+from session.common import BAD_READ, READ, attempt, failed, insert, refused, transact
 
 from support.wire import Bind, Execute, Parse, Q, Sync, dial
 
@@ -105,3 +105,12 @@ def test_a_fetch_after_a_second_begin_shows_that_the_transaction_is_no_phantom(d
     client.run(*fetch).ok()
     client.each("COMMIT")
     assert db.value(COUNT) == ROWS - 1
+
+
+def test_a_portal_that_is_gone_is_not_taken_for_a_read_that_can_be_undone(db, guard):
+    client = dial(guard(recovery="savepoint"))
+    client.run(Q("BEGIN"), *OPENINGS["portal"], Q("ROLLBACK")).ok()
+    client.each("BEGIN", insert(1))
+    failed(client.run(Execute("c"), Sync), "34000", "E")
+    refused(client.sql("COMMIT"), "nothing_committed", "I")
+    assert db.ids() == []

@@ -93,6 +93,7 @@ def has_grounds(rule, oracle, profile, request, rest):
             if any(map(_needs_block, places)):
                 return True
             surveyed = profile["check"] or profile["max_rows_changed"] or profile["journal"]
+            surveyed = surveyed or profile["statement_timeout"] or profile["max_rows_returned"]
             if surveyed and not request.simple and any(map(_would_lose_a_setting, places)):
                 return profile["autocommit_writes"] == "refuse"
             lone = len(request.statements) == 1

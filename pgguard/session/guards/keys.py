@@ -34,7 +34,8 @@ class Keys(Guard):
     def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
         self._first_write = self._first_write or identity
         key = statement.key or self.work.block.active_key()
-        if self._claimed or not key:
+        # Under READ ONLY, Postgres is left to reject the write. Else the commit claims the key.
+        if self._claimed or not key or "READ ONLY" in self.work.block.modes:
             return None
         return self._claim(key, statement.digest or self.work.block.digest)
 

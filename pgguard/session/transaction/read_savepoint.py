@@ -6,6 +6,7 @@ from pgguard.policy.decide.block import Phase
 from pgguard.session.context import Context
 from pgguard.session.server.own import Own
 from pgguard.sql.facts import Kind, Statement
+from pgguard.sql.prepared import UNKNOWN_PORTAL
 
 _SET: Final = b'SAVEPOINT "pgguard.guard"'
 RELEASE: Final = b'RELEASE SAVEPOINT "pgguard.guard"'
@@ -17,7 +18,8 @@ def before(s: Context, statement: Statement) -> None:
     if request.crowded:
         release_if_shared(s)
     elif not request.has_read_savepoint and s.block.phase is Phase.OPEN:
-        if statement.kind is Kind.READ and statement.plain and not _exports(statement):
+        is_read = statement.kind is Kind.READ and statement is not UNKNOWN_PORTAL
+        if is_read and statement.plain and not _exports(statement):
             request.set_read_savepoint(True)
             s.server.send_own(Own(_SET))
 

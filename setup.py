@@ -50,7 +50,7 @@ def extensions() -> list:
     ]
     # The libraries are absent from the build's environment; `make lint` checks against them.
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    modules = mypycify([*options, *paths], opt_level="3", debug_level="0", group_name="pgguard.hot")
+    modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="pgguard.hot")
     for module in modules:
         module.extra_compile_args = [*module.extra_compile_args, "-fno-plt"]
     return [*modules, Extension("pgguard.proxy.descriptors", ["pgguard/proxy/descriptors.c"])]

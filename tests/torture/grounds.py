@@ -126,7 +126,9 @@ def has_grounds(rule, oracle, profile, request, rest):
             repeats = all(e.tag in tags if e.rows else e.text in done for e in writes)
             return rule == "already_applied" and profile["duplicate_window"] and repeats
         case "check_failed":
-            return profile["check"] and any(each.form.amount for each in unit.live + rest)
+            # An amount that committed before a reload brought the check is still in the table.
+            there = [write for write, _ in oracle.kept.values()] * (profile["check"] == "after")
+            return profile["check"] and any(each.form.amount for each in unit.live + rest + there)
         case "too_many_rows":
             changed = (
                 profile["max_rows_changed"] and sum(e.rows for e in unit.sent + rest) > ROW_CAP

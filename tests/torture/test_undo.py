@@ -69,11 +69,20 @@ def net_of(before, after):
 
 class Trial:
     def __init__(self, db, proxies):
+        self.counts = Counter()
+        self.connect(db, proxies)
+
+    def reconnect(self, db, proxies):
+        """A backend keeps what it compiled for every dropped table, and grows ever slower."""
+        for each in (self.admin, self.undoer, *[agent.connection for agent in self.agents]):
+            each.close()
+        self.connect(db, proxies)
+
+    def connect(self, db, proxies):
         self.admin = db.connect("postgres", options="-c synchronous_commit=off")
         self.undoer = db.connect("postgres", options="-c synchronous_commit=off")
         self.agents = [Proxied(p.connect(options="-c synchronous_commit=off")) for p in proxies]
         self.admin.prepare_threshold = self.undoer.prepare_threshold = None
-        self.counts = Counter()
 
     def build(self, random):
         self.schema = Schema(random)
@@ -143,7 +152,8 @@ class Trial:
 def test_an_undo_restores_every_table_and_spares_other_work_or_changes_nothing(db, guard, report):
     db.install_ledger()
     # The first seals in one step, and the second in two.
-    trial = Trial(db, [guard(journal=True), guard(journal=True, max_rows_changed=10**6)])
+    proxies = [guard(journal=True), guard(journal=True, max_rows_changed=10**6)]
+    trial = Trial(db, proxies)
     for number in range(scale.UNDOS // CASES_PER_SCHEMA):
         seed = scale.SEED * 1_000_000 + number
         random = Random(seed)
@@ -154,8 +164,9 @@ def test_an_undo_restores_every_table_and_spares_other_work_or_changes_nothing(d
         except Exception as error:
             error.add_note(f"Schema {seed}:\n" + "\n".join(s[:2000] for s in trial.schema.log))
             raise
-        if number % 50 == 49:
+        if number % 25 == 24:
             db.execute("VACUUM")  # or the catalogs fill with dropped tables
+            trial.reconnect(db, proxies)
     if scale.IS_LONG:
         report("Undos", trial.counts)
     for outcome in ("undisturbed, undone", "disturbed, undone", "disturbed, conflict"):

@@ -52,7 +52,7 @@ BUILT_RELEASE = ROOT / ".tools" / "release" / "bin" / "pgguard"
     multiple=True,
     help="Run only these. Repeat the flag for more.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=9, help="Paired rounds of each workload.")
+@click.option("--rounds", type=click.IntRange(1), default=7, help="Paired rounds of each workload.")
 @click.option(
     "--seconds", type=click.IntRange(1), default=1, help="Measured length of a pgbench run."
 )

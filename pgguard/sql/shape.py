@@ -90,6 +90,8 @@ def shape_of(text: bytes, utf8: bool) -> bytes | None:
                 return None
     if copied == 0:
         return text
+    if len(parts) == 2:  # for one constant, + costs less than join()
+        return parts[0] + parts[1] + text[copied:]
     parts.append(text[copied:])
     return b"".join(parts)
 

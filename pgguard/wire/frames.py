@@ -29,9 +29,11 @@ def frame(tag: int, body: bytes) -> bytes:
 
 def take_joined(pieces: list[bytes]) -> bytes:
     """The pieces as one, which leaves the list empty."""
-    if len(pieces) == 0:
+    count = len(pieces)
+    if count == 0:
         return b""
-    data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
+    # A reply and its ReadyForQuery is the usual case, and + costs less than join().
+    data = pieces[0] if count == 1 else pieces[0] + pieces[1] if count == 2 else b"".join(pieces)
     pieces.clear()
     return data
 

@@ -106,12 +106,14 @@ class Canceller:
         return self._at_the_gate(client, answered)
 
     def _between_statements(self, client, trap, answered):
-        def is_held():
+        def place():
+            is_silenced = trap.sprung.is_set()
             waits = self.stage.wait_event(client.pid)
-            return waits == "advisory" or (trap.sprung.is_set() and waits == "ClientRead")
+            if answered.is_set() or waits == "advisory":
+                return "gate"
+            return "between" if is_silenced and waits == "ClientRead" else None
 
-        wait_until(lambda: answered.is_set() or is_held(), "the request to stall")
-        if self.stage.wait_event(client.pid) != "ClientRead" or answered.is_set():
+        if wait_until(place, "the request to stall") == "gate":
             return self._at_the_gate(client, answered)
         client.cancel()
         return "between statements"

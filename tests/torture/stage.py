@@ -156,6 +156,8 @@ class Actor:
             self.stage.proxy.reload(revised.toml())
             self.profile = self.oracle.latest_profile = revised
             self.in_force.append(revised)
+            if (unit := self.oracle.unit) and not (unit.sent or unit.failed):
+                unit.profile = revised  # it was chained, and has run nothing yet
             self.transcript.append((request, revised))
             self.stage.reached["reloads"] += 1
             return []

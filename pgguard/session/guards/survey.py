@@ -72,11 +72,12 @@ class Baseline:
 class Mark:
     """The survey as it stood at a savepoint."""
 
-    def __init__(self, baseline: Baseline, writes: int, has_cursor: bool) -> None:
+    def __init__(self, baseline: Baseline, writes: int, has_cursor: bool, saw_write: bool) -> None:
         self.counters = Own(survey.COUNTERS, awaited=False)
         self.baseline = baseline
         self.writes = writes
         self.has_cursor = has_cursor
+        self.saw_write = saw_write
 
 
 class Survey(Guard):
@@ -96,6 +97,7 @@ class Survey(Guard):
         self._baseline: Baseline | None = None  # until a query has run, nothing can have changed
         self._marks: dict[int, Mark] = {}
         self._has_cursor = False
+        self._saw_write = False  # CLOSE ALL takes the cursor, and leaves this
         self._earlier: list[Row] = []
         self._after_reads: tuple[Own, Baseline] | None = None
 
@@ -110,20 +112,22 @@ class Survey(Guard):
             return
         self._has_cursor = True
         batch = [Own(self._sql.declare_earlier, awaited=False)]
-        if self.work.profile.checks and not self._earlier and self.work.follows_a_query():
+        if self.work.profile.checks and not self._saw_write and self.work.follows_a_query():
             batch.append(Own(self._sql.locked, awaited=False))
             self._after_reads = (batch[-1], self._baseline)
+        self._saw_write = True
         yield batch
 
     def before_savepoint(self, depth: int) -> Rounds:
         if self._baseline is not None:
-            mark = Mark(self._baseline, self._unflushed.writes, self._has_cursor)
+            mark = Mark(self._baseline, self._unflushed.writes, self._has_cursor, self._saw_write)
             self._marks[depth] = mark
             yield [mark.counters]
 
     def after_rollback_to(self, depth: int) -> Rounds:
         mark = self._marks.get(depth)
         self._has_cursor = self._has_cursor and mark is not None and mark.has_cursor
+        self._saw_write = mark is not None and mark.saw_write
         if self._baseline is None:
             return
         if mark is None:  # the savepoint came before any query

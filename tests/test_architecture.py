@@ -23,18 +23,8 @@ LAYERS = [
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 # All that a session may import from outside pgguard. None of it does I/O.
-PURE = {
-    "collections",
-    "dataclasses",
-    "datetime",
-    "enum",
-    "functools",
-    "hashlib",
-    "json",
-    "msgspec",
-    "math",
-}
-PURE |= {"mypy_extensions", "re", "typing", "__future__"}
+PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "json", "math"}
+PURE |= {"msgspec", "mypy_extensions", "re", "typing", "__future__"}
 PURE |= {"importlib", "pkgutil"}  # which find the guards, once
 
 

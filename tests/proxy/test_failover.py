@@ -211,5 +211,5 @@ def test_keyed_writes_carry_on_through_a_promotion(
     assert sorted(copy.column("SELECT job FROM payments")) == sorted(done)
     applied = {job for job, text in told if "already_applied" in text}
     in_doubt = {job for job, text in told if "outcome_unknown" in text}
-    assert applied <= in_doubt, "work that had committed was reported as not kept"
+    assert applied <= in_doubt, f"work that had committed was reported as not kept: {told}"
     assert proxy.get("/readyz")[0] == 200

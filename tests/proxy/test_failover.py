@@ -210,6 +210,8 @@ def test_keyed_writes_carry_on_through_a_promotion(
 
     assert sorted(copy.column("SELECT job FROM payments")) == sorted(done)
     applied = {job for job, text in told if "already_applied" in text}
-    in_doubt = {job for job, text in told if "outcome_unknown" in text}
+    # Postgres can also send its FATAL between a COMMIT's tag and ReadyForQuery.
+    doubts = ("outcome_unknown", "next=inspect; no transaction was open; still committed")
+    in_doubt = {job for job, text in told if any(doubt in text for doubt in doubts)}
     assert applied <= in_doubt, f"work that had committed was reported as not kept: {told}"
     assert proxy.get("/readyz")[0] == 200

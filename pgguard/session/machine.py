@@ -83,8 +83,6 @@ class Session:
         try:
             self._replies.feed(data)
         except Exception as error:
-            if isinstance(error, Closing) and self.context.server.is_at_rest():
-                self.resume(now)  # a request that was answered ahead of the FATAL has succeeded
             self._fail(upstream_lost(str(error)) if isinstance(error, ProtocolError) else error)
         self.resume(now)
 

@@ -210,7 +210,7 @@ def test_keyed_writes_carry_on_through_a_promotion(
 
     assert sorted(copy.column("SELECT job FROM payments")) == sorted(done)
     applied = {job for job, text in told if "already_applied" in text}
-    # Postgres can also send its FATAL between a COMMIT's tag and ReadyForQuery.
+    # The server's FATAL can come right behind a COMMIT's tag, and then names that commit.
     doubts = ("outcome_unknown", "next=inspect; no transaction was open; still committed")
     in_doubt = {job for job, text in told if any(doubt in text for doubt in doubts)}
     assert applied <= in_doubt, f"work that had committed was reported as not kept: {told}"

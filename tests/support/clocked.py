@@ -24,10 +24,10 @@ class Clocked(Client):
         self.parameters = {}
         self.now = 1000.0
         self._buffer = bytearray()
-        self.server = dial(db)
+        self._server = dial(db)
         login = Login("session", db.user, db.name, "", "127.0.0.1")
-        login.take_cancel_key(self.server.cancel_key)
-        reported = {k.encode(): v.encode() for k, v in self.server.parameters.items()}
+        login.take_cancel_key(self._server.cancel_key)
+        reported = {k.encode(): v.encode() for k, v in self._server.parameters.items()}
         self.session = Session(services, login, services.rules_for(login), reported, "", self.now)
         self.read()
 
@@ -36,7 +36,7 @@ class Clocked(Client):
         self._act()
 
     def close(self):
-        self.server.close()
+        self._server.close()
 
     def advance(self, seconds):
         """Let time pass. Gives what the client is sent for it, up to the end of any request."""
@@ -57,21 +57,21 @@ class Clocked(Client):
         if session.fault:
             raise session.fault
         self._buffer += session.take_for_client()
-        self.server.send(session.take_for_server())
+        self._server.send(session.take_for_server())
         if session.take_cancel():
-            self.server.cancel()
+            self._server.cancel()
             session.cancel_sent(self.now)
             self._act()
         elif session.closed:
-            self.server.close()
+            self._server.close()
         elif session.wants_turn():
             session.resume(self.now)
             self._act()
 
     def _hear_server(self):
-        if not select.select([self.server.socket], [], [], PATIENCE)[0]:
+        if not select.select([self._server.socket], [], [], PATIENCE)[0]:
             raise TimeoutError
-        if data := self.server.socket.recv(1 << 16):
+        if data := self._server.socket.recv(1 << 16):
             self.session.from_server(data, self.now)
         else:
             self.session.server_lost(self.now)

@@ -4,9 +4,12 @@ All parameters and answers are text. On a ledger that is missing or of format 1,
 START_WITHOUT_SNAPSHOT and IS_INSTALLED fails with one of calls.MISSING_SQLSTATES.
 """
 
-import json
 from collections.abc import Container
 from typing import Any, Final
+
+import msgspec
+
+_DECODE: Final = msgspec.json.Decoder().decode
 
 # Turns recording on until the transaction ends, or a ROLLBACK TO undoes it. It writes nothing and
 # assigns no id, so it also works read-only and on a standby. Like any query, it takes the snapshot.
@@ -45,8 +48,8 @@ SUM_PROBLEMS: Final = {
 SEAL: Final = b"SELECT pgguard.journal_seal($1::pg_catalog.jsonb, $2::pg_catalog.text)"
 
 # SUMMARY and SEAL in one, for when nothing must be judged between them: COMMIT can follow in the
-# same batch. The parameters are SEAL's, and the receipt has an "id". The answer is SUMMARY's,
-# though perhaps with no `columns`. An unwatched table spoils the undo if it is `counted`.
+# same batch. The parameters are SEAL's, and the receipt has an "id". `Summary` reads this answer
+# too, which may have no `columns`. An unwatched table spoils the undo if it is `counted`.
 # It fails if recording was switched off.
 FINISH: Final = (
     b"SELECT pgguard.journal_finish($1::pg_catalog.jsonb, $2::pg_catalog.text)" + _IF_WRITTEN
@@ -67,33 +70,49 @@ UNDONE: Final = "undone"
 class TableSummary:
     """A table that the transaction locked for writing. Counts are inserted, updated, deleted."""
 
-    def __init__(self, fields: dict[str, Any]) -> None:
-        self.oid: int = fields["oid"]
-        self.name: str = fields["name"]  # qualified, and quoted where SQL needs it
-        self.watched: bool = fields["watched"]
-        self.altered: bool = fields["altered"]  # locked strongly enough to alter or truncate
-        # The counts are exact. If not, the server's counters must stand in.
-        self.recorded: bool = self.watched and not (self.altered or fields["silenced"])
+    def __init__(self, oid: int, name: str, net: list[int]) -> None:
+        """As it is in the usual transaction."""
+        self.oid = oid
+        self.name = name  # qualified, and quoted where SQL needs it
+        self.watched = True
+        self.altered = False  # locked strongly enough to alter or truncate
+        self.recorded = True  # the counts are exact; if not, the server's counters must stand in
         # False only if surely no row changed: the counters also hold earlier transactions.
-        self.counted: bool = fields["counted"]
-        self.gross: list[int] = fields["gross"]
+        self.counted = True
+        self.gross = net
         # Without a primary key, or where that changed, an update nets to an insert and a delete.
-        self.net: list[int] = fields["net"]
-        self.columns: list[str] = fields["columns"]  # that the net updates changed
+        self.net = net
+        self.columns: list[str] = []  # that the net updates changed
         # If the role cannot read all of the table, `net` is `gross`, and `columns` is empty.
-        self.netted: bool = fields["netted"]
+        self.netted = False
+
+
+def _read_table(fields: dict[str, Any]) -> TableSummary:
+    table = TableSummary(fields["oid"], fields["name"], fields["net"])
+    table.watched = fields["watched"]
+    table.altered = fields["altered"]
+    table.recorded = table.watched and not (table.altered or fields["silenced"])
+    table.counted = fields["counted"]
+    table.gross = fields["gross"]
+    table.columns = fields["columns"]
+    table.netted = fields["netted"]
+    return table
 
 
 class Summary:
     def __init__(self, answer: str) -> None:
-        fields = json.loads(answer)
+        fields: dict[str, Any] = _DECODE(answer)
+        usual: dict[str, Any] | None = fields.get("usual")
         # It is on, and no row of a watched table has changed while it was off.
-        self.recording: bool = fields["recording"]
+        self.recording: bool = usual is not None or fields["recording"]
         # None if nothing here was written. A foreign table may have been.
         self.xid: str | None = fields["xid"]
-        self.stored: bool = fields["stored"]  # a record waits for SEAL
-        self.tables = [TableSummary(each) for each in fields["tables"]]
-        self._why_not: str | None = fields["why_not"]
+        self.stored: bool = usual is not None or fields["stored"]  # a record waits for SEAL
+        self._why_not: str | None = fields.get("why_not")
+        if usual is None:
+            self.tables = [_read_table(each) for each in fields["tables"]]
+        else:
+            self.tables = [TableSummary(int(oid), t["name"], t["net"]) for oid, t in usual.items()]
 
     def why_not(self, changed: Container[int] | None = None) -> str | None:
         """Why the work cannot be undone, to follow "because". None if it can.

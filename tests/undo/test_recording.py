@@ -267,11 +267,11 @@ def test_the_short_cut_stores_what_the_long_way_does(db, agent, work, is_usual):
     stored, answers = [], []
     for call in ('finish(\'{"id": "a"}\', NULL)', "sum_up('a', false, '{}', NULL)"):
         admin.begin("SET LOCAL search_path = public", work, "SET LOCAL search_path = pg_catalog")
-        answers.append(admin.call(f"SELECT pgguard.journal_{call}")[0]["tables"])
+        answers.append(journal_calls.Summary(admin.call(f"SELECT pgguard.journal_{call}::text")[0]))
         record = "SELECT tables::jsonb, row_count, why_not FROM pgguard.journal_transactions"
         stored.append(admin.call(record))
         admin.rollback()
     assert stored[0] == stored[1]
-    short, long = [{(each["name"], *each["net"]) for each in tables} for tables in answers]
+    short, long = [{(t.name, *t.net) for t in each.tables if any(t.gross)} for each in answers]
     assert short == long
-    assert any(not each["netted"] for each in answers[0]) == is_usual
+    assert any(not each.netted for each in answers[0].tables) == is_usual

@@ -28,10 +28,10 @@ CREATE TABLE pgguard.journal_transactions (
     login text COLLATE "C" NOT NULL,
     -- The oids and column numbers below mean something only here: see pgguard.journal_origin().
     origin text NOT NULL,
-    -- By oid: name, columns, types, numbers, key (positions in columns), altered, and net (the
-    -- rows inserted, updated and deleted).
-    -- As text it is half the size of jsonb.
-    tables json NOT NULL,
+    -- JSON, by oid: name, attributes (each column's name, type and number), key (those numbers),
+    -- altered, and net (the rows inserted, updated and deleted). Only the ledger's functions write
+    -- it, and text spares each commit a parse.
+    tables text COLLATE "C" NOT NULL,
     row_count bigint NOT NULL,  -- in journal_rows
     why_not text,  -- why it cannot be undone
     receipt jsonb,  -- null until it is sealed

@@ -90,8 +90,6 @@ SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = 'UTC' SET extra_float_digits = 3
 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off AS $$
 DECLARE
-    before text;
-    after text;
     address tid;
 BEGIN
     IF NOT pgguard.journal_is_on() THEN
@@ -101,15 +99,14 @@ BEGIN
     END IF;
 
     -- concat() calls the output function. A cast could be the table owner's code.
-    before := nullif(concat(OLD), '');
-    after := nullif(concat(NEW), '');
     IF NOT pgguard.journal_is_chained() THEN
         INSERT INTO pgguard.journal_rows VALUES (
-            transaction_timestamp(), pg_current_xact_id(), clock_timestamp(), TG_RELID, before, after);
+            transaction_timestamp(), pg_current_xact_id(), clock_timestamp(), TG_RELID,
+            nullif(concat(OLD), ''), nullif(concat(NEW), ''));
         RETURN NULL;
     END IF;
 
-    address := pgguard.journal_link(TG_RELID, before, after);
+    address := pgguard.journal_link(TG_RELID, nullif(concat(OLD), ''), nullif(concat(NEW), ''));
     IF address IS NULL THEN
         PERFORM pg_advisory_xact_lock_shared(pgguard.journal_gap(), TG_RELID::int);
     ELSE

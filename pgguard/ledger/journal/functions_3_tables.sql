@@ -58,7 +58,7 @@ END $$;
 -- only if surely no row changed, since Postgres's counters also hold earlier transactions.
 CREATE OR REPLACE FUNCTION pgguard.journal_tables() RETURNS TABLE (
     oid oid, name text, kind "char", watched boolean, altered boolean, silenced boolean,
-    counted boolean, columns text[], types text[], numbers int2[], key int[], hidden int[]
+    counted boolean, columns text[], key int[], hidden int[], attributes text[], key_numbers int2[]
 ) LANGUAGE sql STABLE AS $$
     SELECT held.oid, held.oid::regclass::text, c.relkind,
         (SELECT working FROM pgguard.journal_trigger(held.oid)),
@@ -68,17 +68,14 @@ CREATE OR REPLACE FUNCTION pgguard.journal_tables() RETURNS TABLE (
         c.relkind = 'f' OR NOT current_setting('track_counts')::boolean
             OR pg_stat_get_xact_tuples_inserted(held.oid) + pg_stat_get_xact_tuples_updated(held.oid)
                 + pg_stat_get_xact_tuples_deleted(held.oid) > 0,
-        a.columns, a.types, a.numbers,
-        ARRAY(
-            SELECT array_position(a.numbers, unnest(indkey[0:indnkeyatts - 1]))
-            FROM pg_index WHERE indrelid = held.oid AND indisprimary
-        ),
+        a.columns, ARRAY(SELECT array_position(a.numbers, unnest(k.numbers))),
         CASE
             WHEN NOT c.relrowsecurity
                 AND has_table_privilege(pgguard.journal_caller(), c.oid, 'SELECT')
                 AND has_schema_privilege(pgguard.journal_caller(), c.relnamespace, 'USAGE')
             THEN '{}' ELSE pgguard.journal_hidden(held.oid, a.columns)
-        END
+        END,
+        a.attributes, coalesce(k.numbers, '{}')
     FROM (
         SELECT coalesce(relation, objid) AS oid,
             bool_or(mode IN ('ShareRowExclusiveLock', 'AccessExclusiveLock')) AS strongly,
@@ -98,13 +95,17 @@ CREATE OR REPLACE FUNCTION pgguard.journal_tables() RETURNS TABLE (
     ) AS c ON true
     CROSS JOIN LATERAL (
         SELECT coalesce(array_agg(attname::text), '{}') AS columns,
-            coalesce(array_agg(format_type(atttypid, atttypmod)), '{}') AS types,
-            coalesce(array_agg(attnum), '{}') AS numbers
+            coalesce(array_agg(attnum), '{}') AS numbers,
+            coalesce(array_agg(ARRAY[attname::text, format_type(atttypid, atttypmod), attnum::text]), '{}')
+                AS attributes
         FROM (
             SELECT attname, atttypid, atttypmod, attnum FROM pg_attribute
             WHERE attrelid = held.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
         ) AS ordered
     ) AS a
+    LEFT JOIN LATERAL (
+        SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indrelid = held.oid AND indisprimary OFFSET 0
+    ) AS k (numbers) ON true
     WHERE c.oid IS NULL OR c.relpersistence <> 't' AND c.relnamespace <> 'pgguard'::regnamespace
         AND (c.relkind IN ('r', 'f') OR held.strongly AND c.relkind <> 't')
 $$;

@@ -110,8 +110,8 @@ BEGIN
             'net', counts, 'gross', gross, 'columns', columns);
         CONTINUE WHEN t.rows = 0;
         stored := stored || format('"%s":%s', t.oid, json_build_object(
-            'name', t.name, 'columns', t.columns, 'types', t.types, 'numbers', t.numbers,
-            'key', t.key, 'net', counts, 'altered', t.altered AND NOT trusted));
+            'name', t.name, 'attributes', t.attributes, 'key', t.key_numbers,
+            'net', counts, 'altered', t.altered AND NOT trusted));
         gross_rows := gross_rows + t.rows;
         net_rows := net_rows + counts[1] + counts[2] + counts[3];
         bytes := bytes + t.bytes;
@@ -132,7 +132,7 @@ BEGIN
         INSERT INTO pgguard.journal_transactions VALUES (
             pgguard.holder(me), transaction_timestamp(), me, clock_timestamp(), receipt_id,
             session_user, pgguard.journal_origin(),
-            concat('{', array_to_string(stored, ','), '}')::json, gross_rows, why_not,
+            concat('{', array_to_string(stored, ','), '}'), gross_rows, why_not,
             receipt || jsonb_build_object('transaction_id', me::text, 'undoable', why_not IS NULL, 'why_not', why_not)
         ) ON CONFLICT ON CONSTRAINT journal_transactions_pkey DO UPDATE
         SET recorded_at = excluded.recorded_at, receipt_id = excluded.receipt_id, login = excluded.login,
@@ -153,12 +153,12 @@ BEGIN
 END $$;
 
 -- Both steps in one, so that COMMIT can follow in the same batch.
-CREATE OR REPLACE FUNCTION pgguard.journal_finish(receipt jsonb, why_not text) RETURNS json
+CREATE OR REPLACE FUNCTION pgguard.journal_finish(receipt jsonb, why_not text) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET quote_all_identifiers = off AS $$
 DECLARE
-    summary json;
+    summary text;
 BEGIN
     IF pg_column_size(receipt) > 4 * 1024 * 1024 OR octet_length(why_not) > 4096 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'pgguard: the receipt or the reason is too long';
@@ -171,8 +171,8 @@ BEGIN
             RETURN summary;
         END IF;
     END IF;
-    summary := pgguard.journal_sum_up(receipt ->> 'id', false, receipt, why_not);
-    IF summary ->> 'recording' <> 'true' THEN
+    summary := pgguard.journal_sum_up(receipt ->> 'id', false, receipt, why_not)::text;
+    IF summary::json ->> 'recording' <> 'true' THEN
         RAISE SQLSTATE 'PGG01' USING MESSAGE = 'pgguard: the journal was switched off in this transaction';
     END IF;
     RETURN summary;

@@ -3,71 +3,64 @@
 -- names no changed column, and counts an update of a key as an update.
 --
 -- What Postgres spends here goes on starting each expression and plan node, so there are few.
-CREATE OR REPLACE FUNCTION pgguard.journal_sum_up_simply(me xid8, receipt jsonb) RETURNS json
+CREATE OR REPLACE FUNCTION pgguard.journal_sum_up_simply(me xid8, receipt jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- Each row's relation and action, such as '16402u'. Null for one that is huge, or as it was.
-    changes constant text[] := ARRAY(
-        SELECT relation::text || CASE
+    -- Each row's relation times 4, plus 1, 2 or 3 for its action. Null if it is huge, or as it was.
+    changes constant int8[] := ARRAY(
+        SELECT relation::int8 * 4 + CASE
             WHEN octet_length(before) > 1000000 OR octet_length(after) > 1000000 THEN NULL
-            WHEN before IS NULL THEN 'i' WHEN after IS NULL THEN 'd' WHEN before <> after THEN 'u'
+            WHEN before IS NULL THEN 1 WHEN after IS NULL THEN 3 WHEN before <> after THEN 2
         END
         FROM pgguard.journal_rows WHERE began = transaction_timestamp() AND xid = me LIMIT 101
     );
-    is_usual boolean;
-    reported text;
+    locked oid[];  -- null for a lock that casts doubt
+    entries text[];  -- of the record's `tables`: empty for a table with no rows, null for an unusual one
     stored text;
-    row_count bigint;
 BEGIN
     IF cardinality(changes) NOT BETWEEN 1 AND 100 OR array_position(changes, NULL) IS NOT NULL THEN
         RETURN NULL;
     END IF;
-    SELECT bool_and(coalesce(usual AND (u = 0 AND i * d = 0 OR i + u + d = 1), false)), sum(i + u + d),
-        string_agg(format(
-            '{"oid":%s,"name":%s,"net":[%s,%s,%s],"gross":[%3$s,%4$s,%5$s],"columns":[],"watched":true,'
-            '"altered":false,"silenced":false,"counted":true,"netted":false}', oid, name, i, u, d), ','),
-        string_agg(CASE WHEN i + u + d > 0 THEN format(
-            '"%s":{"name":%s,"net":[%s,%s,%s],"altered":false,%s}', oid, name, i, u, d, (
-                SELECT format('"columns":%s,"types":%s,"numbers":%s,"key":%s',
-                    columns, types, to_json(numbers), to_json(ARRAY(
-                        SELECT array_position(numbers, unnest(indkey[0:indnkeyatts - 1]))
-                        FROM pg_index WHERE indrelid = t.oid AND indisprimary)))
-                FROM (
-                    SELECT json_agg(attname), json_agg(format_type(atttypid, atttypmod)), array_agg(attnum)
-                    FROM (
-                        SELECT attname, atttypid, atttypmod, attnum FROM pg_attribute
-                        WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
-                    ) AS ordered
-                ) AS a (columns, types, numbers)
-            )) END, ',')
-    INTO is_usual, row_count, reported, stored
-    FROM (
-        SELECT c.oid, to_json(c.oid::regclass::text) AS name,
-            mode = 'RowExclusiveLock' AND ARRAY(SELECT * FROM pgguard.journal_triggers(c.oid)) = '{true}' AS usual,
-            cardinality(array_positions(changes, c.oid::text || 'i')) AS i,
-            cardinality(array_positions(changes, c.oid::text || 'u')) AS u,
-            cardinality(array_positions(changes, c.oid::text || 'd')) AS d
-        FROM pg_lock_status() AS l LEFT JOIN LATERAL (
-            SELECT oid, relkind, relpersistence, relnamespace FROM pg_class WHERE oid = l.relation OFFSET 0
-        ) AS c ON true
+    locked := ARRAY(
+        SELECT CASE WHEN mode = 'RowExclusiveLock' THEN relation END FROM pg_lock_status()
         WHERE pid = pg_backend_pid() AND (
-            relation >= 16384 AND mode IN ('RowExclusiveLock', 'ShareRowExclusiveLock', 'AccessExclusiveLock')
-            OR classid = pgguard.journal_gap()
-        ) AND (
-            mode <> 'RowExclusiveLock' OR c.oid IS NULL
-            OR relkind IN ('r', 'f') AND relpersistence <> 't' AND relnamespace <> 'pgguard'::regnamespace
-        )
-        OFFSET 0
-    ) AS t;
-    IF is_usual THEN
-        INSERT INTO pgguard.journal_transactions VALUES (
-            pgguard.holder(me), transaction_timestamp(), me, clock_timestamp(), receipt ->> 'id',
-            session_user, pgguard.journal_origin(), concat('{', stored, '}')::json, row_count, NULL,
-            receipt || jsonb_build_object('transaction_id', me::text, 'undoable', true, 'why_not', NULL)
-        ) ON CONFLICT DO NOTHING
-        RETURNING format('{"recording":true,"xid":"%s","stored":true,"why_not":null,"tables":[%s]}', me, reported)
-        INTO reported;
-        RETURN reported;
+            relation >= 16384 AND mode = ANY ('{RowExclusiveLock,ShareRowExclusiveLock,AccessExclusiveLock}')
+            OR classid = pgguard.journal_gap())
+    );
+    entries := ARRAY(
+        SELECT CASE
+            WHEN relpersistence = 't' THEN CASE WHEN i + u + d = 0 THEN '' END
+            WHEN ARRAY(SELECT * FROM pgguard.journal_triggers(oid)) <> '{true}' THEN NULL
+            WHEN i + u + d = 0 THEN ''
+            WHEN u = 0 AND i * d = 0 OR i + u + d = 1 THEN concat(
+                '"', oid, '":{"name":', to_json(oid::regclass::text),
+                ',"net":[', i, ',', u, ',', d, '],"altered":false,"attributes":', to_json(ARRAY(
+                    SELECT ARRAY[attname::text, format_type(atttypid, atttypmod), attnum::text] FROM pg_attribute
+                    WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+                )),
+                ',"key":[', (
+                    SELECT array_to_string(indkey[0:indnkeyatts - 1], ',') FROM pg_index
+                    WHERE indrelid = t.oid AND indisprimary
+                ), ']}')
+        END
+        FROM (
+            SELECT oid, relpersistence,
+                cardinality(array_positions(changes, oid::int8 * 4 + 1)) AS i,
+                cardinality(array_positions(changes, oid::int8 * 4 + 2)) AS u,
+                cardinality(array_positions(changes, oid::int8 * 4 + 3)) AS d
+            FROM pg_class
+            WHERE oid = ANY (locked) AND relkind = ANY ('{r,f}') AND relnamespace <> 'pgguard'::regnamespace
+            OFFSET 0
+        ) AS t
+    );
+    IF array_position(locked, NULL) IS NOT NULL OR array_position(entries, NULL) IS NOT NULL THEN
+        RETURN NULL;
     END IF;
-    RETURN NULL;
+    stored := concat('{', array_to_string(array_remove(entries, ''), ','), '}');
+    INSERT INTO pgguard.journal_transactions VALUES (
+        pgguard.holder(me), transaction_timestamp(), me, clock_timestamp(), receipt ->> 'id',
+        session_user, pgguard.journal_origin(), stored, cardinality(changes), NULL,
+        receipt || jsonb_build_object('transaction_id', me::text, 'undoable', true, 'why_not', NULL)
+    ) ON CONFLICT DO NOTHING;
+    RETURN CASE WHEN FOUND THEN concat('{"xid":"', me, '","usual":', stored, '}') END;
 END $$;

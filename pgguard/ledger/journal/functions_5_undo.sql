@@ -11,15 +11,21 @@ BEGIN
     END IF;
 END $$;
 
--- A record's tables, each with what it is today: `relation`, and for each column its name `now`.
--- Both are null for what has been dropped.
+-- A record's tables, each with its `columns`, `types` and `key` (as positions), and with what it is
+-- today: `relation`, and for each column its name `now`. Both are null for what has been dropped.
 CREATE OR REPLACE FUNCTION pgguard.journal_today(work pgguard.journal_transactions) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     restored constant boolean := work.origin <> pgguard.journal_origin();
 BEGIN
     RETURN (
-        SELECT coalesce(jsonb_object_agg(t.key, t.value || jsonb_build_object(
+        SELECT coalesce(jsonb_object_agg(t.key, (t.value - 'attributes') || jsonb_build_object(
+            'columns', jsonb_path_query_array(t.value, '$.attributes[*][0]'),
+            'types', jsonb_path_query_array(t.value, '$.attributes[*][1]'),
+            'key', ARRAY(
+                SELECT array_position(a.numbers, part::int)
+                FROM jsonb_array_elements(t.value -> 'key') WITH ORDINALITY AS k (part, place) ORDER BY place
+            ),
             'relation', c.oid::bigint, 'now', a.names, 'hidden', pgguard.journal_hidden(c.oid, a.names)
         )), '{}')
         FROM jsonb_each(work.tables::jsonb) AS t
@@ -31,15 +37,11 @@ BEGIN
             WHERE restored AND (n.nspname, c.relname, c.relkind) = (name[1]::name, name[2]::name, 'r')
         ) AS c ON true
         CROSS JOIN LATERAL (
-            SELECT ARRAY(
-                SELECT attname::text
-                FROM ROWS FROM (
-                    jsonb_array_elements_text(t.value -> 'columns'), jsonb_array_elements(t.value -> 'numbers')
-                ) WITH ORDINALITY AS was (name, number, place)
-                LEFT JOIN pg_attribute ON attrelid = c.oid AND NOT attisdropped
-                    AND CASE WHEN restored THEN attname = was.name::name ELSE attnum = number::int END
-                ORDER BY place
-            ) AS names
+            SELECT coalesce(array_agg(attname::text ORDER BY place), '{}') AS names,
+                array_agg((was ->> 2)::int ORDER BY place) AS numbers
+            FROM jsonb_array_elements(t.value -> 'attributes') WITH ORDINALITY AS each (was, place)
+            LEFT JOIN pg_attribute ON attrelid = c.oid AND NOT attisdropped
+                AND CASE WHEN restored THEN attname = (was ->> 0)::name ELSE attnum = (was ->> 2)::int END
         ) AS a
     );
 END $$;
@@ -87,7 +89,7 @@ BEGIN
         AND (since IS NULL OR t.recorded_at >= since)
         AND (older_than IS NULL OR t.recorded_at <= until AND (t.recorded_at < until OR t.holder < older_than))
         AND (table_name IS NULL OR EXISTS (
-            SELECT FROM json_each(t.tables) AS e WHERE e.value ->> 'name' = ANY (family)
+            SELECT FROM json_each(t.tables::json) AS e WHERE e.value ->> 'name' = ANY (family)
         ))
     ORDER BY t.recorded_at DESC, t.holder DESC LIMIT most;
 END $$;

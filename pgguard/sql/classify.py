@@ -8,7 +8,7 @@ from pgguard.sql.contents import DML, Contents
 from pgguard.sql.copying import replace
 from pgguard.sql.definitions import describe_definition
 from pgguard.sql.destruction import restructures
-from pgguard.sql.facts import NEWEST_VERSION, Kind, Name, Naming, Setting, Statement
+from pgguard.sql.facts import NEWEST_VERSION, Kind, Name, Naming, Setting, Statement, copy_of
 from pgguard.sql.functions import is_harmless
 from pgguard.sql.lexer import REDACTED_LENGTH
 from pgguard.sql.parser import Node, is_on, options, qualified, relation_name, unwrap, words
@@ -16,6 +16,7 @@ from pgguard.sql.prepared import EXPLAIN, EXPLAIN_ANALYZE, only_planned, with_se
 from pgguard.sql.statement_types import kind_and_command
 from pgguard.sql.temporary import describe_temporary
 
+_BLANK: Final = Statement(Kind.READ, "")
 _ACCESS_SHARE: Final = 1
 _CURSOR_OPT_HOLD: Final = 0x20
 _BARE_SELECT: Final = frozenset(("targetList", "fromClause", "limitOption", "op"))
@@ -66,28 +67,29 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
         kind, command = Kind.DDL, "SELECT INTO"
     tables = found.tables()
     only_calls = found.notable_calls == 1 and not tables
-    return Statement(
-        kind,
-        command,
-        redacted,
-        plain=found.notable_calls == 0 and kind in (Kind.READ, Kind.WRITE),
-        # An EXECUTE may turn out to be a read, and its arguments are evaluated either way.
-        may_write=found.may_write and (kind is Kind.READ or node_type == "ExecuteStmt"),
-        counts_rows=node_type in DML and len(found.changes) == 1,
-        locks_rows=found.locks_rows,
-        missing_where=len(found.sweeps) > 0,
-        sweeps=() if node_type in _ONLY_DEFINE else tuple(found.sweeps),
-        hides_sql=found.hides_sql,
-        escapes_read_only=found.escapes_read_only,
-        setting=found.setting,
-        tables=tables,
-        targets=found.targets(),
-        functions=found.functions(),
-        namesakes=_in_order(found.namesakes),
-        fields=_in_order(found.fields),
-        routine=_routine(node_type, node, found) if only_calls else None,
-        key_problem=found.key_problem,
-    )
+    made = copy_of(_BLANK)
+    made.kind = kind
+    made.command = command
+    made.redacted = redacted
+    made.plain = found.notable_calls == 0 and (kind is Kind.READ or kind is Kind.WRITE)
+    # An EXECUTE may turn out to be a read, and its arguments are evaluated either way.
+    made.may_write = found.may_write and (kind is Kind.READ or node_type == "ExecuteStmt")
+    made.counts_rows = len(found.changes) == 1 and node_type in DML
+    made.locks_rows = found.locks_rows
+    made.missing_where = len(found.sweeps) > 0
+    if made.missing_where and node_type not in _ONLY_DEFINE:
+        made.sweeps = tuple(found.sweeps)
+    made.hides_sql = found.hides_sql
+    made.escapes_read_only = found.escapes_read_only
+    made.setting = found.setting
+    made.tables = tables
+    made.targets = found.targets()
+    made.functions = found.functions()
+    made.namesakes = _in_order(found.namesakes)
+    made.fields = _in_order(found.fields)
+    made.routine = _routine(node_type, node, found) if only_calls else None
+    made.key_problem = found.key_problem
+    return made
 
 
 def _in_order(names: set[str]) -> tuple[str, ...]:

@@ -79,7 +79,7 @@ class Sweep:
     columns: tuple[str, ...]  # that an UPDATE sets
 
 
-# Sessions share these, so none may be changed. A frozen one would take four times as long to make.
+# Sessions share Statements and Scripts, so none may be changed. Frozen ones are far slower to make.
 @dataclass(unsafe_hash=True)
 class Statement:
     kind: Kind
@@ -168,6 +168,58 @@ class Statement:
     shows: str = ""
 
 
+def copy_of(original: Statement) -> Statement:
+    """Compiled, this is far faster than a dataclass's __init__."""
+    copy = Statement.__new__(Statement)
+    copy.kind = original.kind
+    copy.command = original.command
+    copy.redacted = original.redacted
+    copy.plain = original.plain
+    copy.may_write = original.may_write
+    copy.inert = original.inert
+    copy.standalone = original.standalone
+    copy.may_commit = original.may_commit
+    copy.likely_commits = original.likely_commits
+    copy.counts_rows = original.counts_rows
+    copy.frames_rows = original.frames_rows
+    copy.copies_in = original.copies_in
+    copy.truncates = original.truncates
+    copy.restructures = original.restructures
+    copy.destroys = original.destroys
+    copy.locks_rows = original.locks_rows
+    copy.holds_cursor = original.holds_cursor
+    copy.two_phase = original.two_phase
+    copy.missing_where = original.missing_where
+    copy.sweeps = original.sweeps
+    copy.hides_sql = original.hides_sql
+    copy.escapes_read_only = original.escapes_read_only
+    copy.control = original.control
+    copy.chain = original.chain
+    copy.modes = original.modes
+    copy.setting = original.setting
+    copy.changes_dialect = original.changes_dialect
+    copy.settings = original.settings
+    copy.search_paths = original.search_paths
+    copy.setting_parameters = original.setting_parameters
+    copy.set_configs = original.set_configs
+    copy.naming = original.naming
+    copy.name = original.name
+    copy.body = original.body
+    copy.origin = original.origin
+    copy.tables = original.tables
+    copy.targets = original.targets
+    copy.functions = original.functions
+    copy.namesakes = original.namesakes
+    copy.fields = original.fields
+    copy.routine = original.routine
+    copy.temporary = original.temporary
+    copy.key = original.key
+    copy.digest = original.digest
+    copy.key_problem = original.key_problem
+    copy.shows = original.shows
+    return copy
+
+
 @dataclass(frozen=True)
 class Temporary:
     """What a statement that defines a temporary object does besides."""
@@ -188,7 +240,7 @@ class Problem:
     position: int = 0  # in characters from 1; 0 when there is none
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Script:
     """The text of one Query or Parse message.
 

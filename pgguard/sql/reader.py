@@ -19,6 +19,7 @@ CACHE_BYTES: Final = 16 * 1024 * 1024
 _NO_ROOM: Final = Problem(True, "it waited too long behind the large statements of other sessions")
 _STATEMENT_BYTES: Final = 1_000
 _NAME_BYTES: Final = 400
+_SHORT_BYTES: Final = 32  # BEGIN and COMMIT say nothing of the texts around them
 _BACKSLASH: Final = 0x5C  # `in` finds a number far sooner than it does bytes
 
 
@@ -57,6 +58,8 @@ class Reader:
     def __init__(self, cache_bytes: int = CACHE_BYTES) -> None:
         self._cache_bytes = cache_bytes
         self._used = 0
+        self._found_by_shape = False
+        self._last_keyed: tuple[bytes, Dialect, Script] | None = None
         # A pooler may have servers of several versions behind it.
         self._caches = {each: _Cache(each) for each in range(OLDEST_VERSION, NEWEST_VERSION + 1)}
         self._cache = self._caches[NEWEST_VERSION]
@@ -67,20 +70,29 @@ class Reader:
             return None
         if self._cache.version != dialect.version:
             self._cache = self._caches[dialect.version]
-        script = self._cache.by_text.get(text)
-        if script is not None:
+        cache = self._cache
+        # Most traffic has its constants either in every text or in none.
+        text_first = not self._found_by_shape
+        if text_first and (script := cache.by_text.get(text)) is not None:
             return script
         shape = shape_of(text, dialect.encoding == "UTF8")
         if shape is not None and shape is not text:
-            script = self._cache.by_shape.get(shape)
+            script = cache.by_shape.get(shape)
             if script is not None:
+                self._found_by_shape = True
                 return script
-        if shape is None and (script := self._read_keyed(text, dialect)):
+        if not text_first and (script := cache.by_text.get(text)) is not None:
+            self._found_by_shape = len(text) < _SHORT_BYTES
+            return script
+        if shape is None and (script := self._read_keyed(text, dialect)) is not None:
             return script
         return self._read_uncommon(text, dialect, shape)
 
     def _read_keyed(self, text: bytes, dialect: Dialect) -> Script | None:
         """A key makes each text a new one, but the rest of it is often in the cache."""
+        last = self._last_keyed
+        if last is not None and last[1] is dialect and last[0] == text:
+            return last[2]  # a session may ask twice
         split = split_leading_key(text)
         if split is None:
             return None
@@ -92,7 +104,9 @@ class Reader:
             return None
         first = with_key(script.statements[0], key, "", "")
         ends = tuple([end + len(text) - len(rest) for end in script.ends])
-        return Script((first, *script.statements[1:]), ends)
+        script = Script((first, *script.statements[1:]), ends)
+        self._last_keyed = text, dialect, script
+        return script
 
     def _read_uncommon(self, text: bytes, dialect: Dialect, shape: bytes | None) -> Script | None:
         sensitive = is_sensitive(text)

@@ -59,17 +59,21 @@ _CHECKED_BY_THE_GRAMMAR: Final = re.compile(rb"float\s*\(|uescape", re.I).search
 
 def shape_of(text: bytes, utf8: bool) -> bytes | None:
     """The text with a mark for each constant; None if it has a comment, or anything subtle."""
-    parts: list[bytes] = []
+    head = b""  # up to and with the first mark: most texts have no other, and need no list
+    parts: list[bytes] | None = None
     size: i64 = len(text)
     copied: i64 = 0
     at: i64 = 0
     while at < size:
-        start: i64 = at
-        byte_class: i64 = _CLASSES[text[at]]
+        byte: i64 = text[at]
         at += 1
-        if byte_class == _OTHER:
+        if ord("a") <= byte <= ord("z") or ord(":") <= byte <= ord("Z") or byte == ord(" "):
             continue
-        if byte_class == _LETTER:
+        start: i64 = at - 1
+        byte_class: i64 = _CLASSES[byte]
+        if byte_class <= _LETTER:
+            continue
+        if byte_class <= _DOLLAR and start > 0 and _CLASSES[text[start - 1]] == _LETTER:
             while at < size and _LETTER <= _CLASSES[text[at]] <= _DOLLAR:
                 at += 1
         elif byte_class == _DIGIT or byte_class == _QUOTE:  # noqa: SIM109
@@ -81,8 +85,12 @@ def shape_of(text: bytes, utf8: bool) -> bytes | None:
                 mark = _INTEGER_MARK if _is_integer(text, start, at) else _NUMBER_MARK
             if at < 0:
                 return None
-            parts.append(text[copied:start])
-            parts.append(mark)
+            if not copied:
+                head = text[:start] + mark
+            else:
+                parts = [head] if parts is None else parts
+                parts.append(text[copied:start])
+                parts.append(mark)
             copied = at
         else:
             at = _skip(text, at, byte_class)
@@ -90,8 +98,8 @@ def shape_of(text: bytes, utf8: bool) -> bytes | None:
                 return None
     if copied == 0:
         return text
-    if len(parts) == 2:  # for one constant, + costs less than join()
-        return parts[0] + parts[1] + text[copied:]
+    if parts is None:
+        return head + text[copied:]
     parts.append(text[copied:])
     return b"".join(parts)
 

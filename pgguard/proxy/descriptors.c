@@ -17,6 +17,12 @@ static PyObject *receive(PyObject *module, PyObject *argument)
     return PyBytes_FromStringAndSize(buffer, count);
 }
 
+static PyObject *sent(long descriptor, const void *bytes, Py_ssize_t size)
+{
+    ssize_t count = send((int)descriptor, bytes, (size_t)size, MSG_DONTWAIT);
+    return count < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromSsize_t(count);
+}
+
 static PyObject *send_(PyObject *module, PyObject *const *arguments, Py_ssize_t given)
 {
     Py_buffer data;
@@ -25,10 +31,11 @@ static PyObject *send_(PyObject *module, PyObject *const *arguments, Py_ssize_t 
     long descriptor = PyLong_AsLong(arguments[0]);
     if (descriptor == -1 && PyErr_Occurred())
         return NULL;
+    if (PyBytes_CheckExact(arguments[1]))
+        return sent(descriptor, PyBytes_AS_STRING(arguments[1]), PyBytes_GET_SIZE(arguments[1]));
     if (PyObject_GetBuffer(arguments[1], &data, PyBUF_SIMPLE) < 0)
         return NULL;
-    ssize_t count = send((int)descriptor, data.buf, (size_t)data.len, MSG_DONTWAIT);
-    PyObject *result = count < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromSsize_t(count);
+    PyObject *result = sent(descriptor, data.buf, data.len);
     PyBuffer_Release(&data);
     return result;
 }

@@ -4,8 +4,9 @@ import json
 import logging
 import re
 import sys
+import time
 import traceback
-from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Final
 
@@ -89,8 +90,14 @@ def encode(line: str) -> bytes:
 def stamp(_logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
     """One step where structlog has three, since each session logs twice."""
     event["level"] = "error" if level == "exception" else level
-    event["timestamp"] = datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    second, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    event["timestamp"] = f"{_to_the_second(second)}.{microseconds:06}Z"
     return describe_exception(event) if "exc_info" in event else event
+
+
+@lru_cache(maxsize=1)
+def _to_the_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def as_json(_logger: WrappedLogger, _level: str, event: EventDict) -> str:

@@ -12,13 +12,13 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 HOT_MODULES = {
-    "ledger": "changes effects journal_calls",
+    "ledger": "calls changes effects journal_calls survey",
     "policy/decide": "block exemptions name_rules permissions pins plan refusal rules verdicts"
     " wrapping",
     "proxy": "clock link relay",
     "session": "clock context deadlines machine profiles reloading services timers",
-    "session/client": "admission answers dialect extended inbox names outbox request requests"
-    " settings simple texts",
+    "session/client": "admission answers dialect express extended inbox names outbox request"
+    " requests settings simple texts",
     "session/guards": "base caps checks conserves deferred duplicates effects first_values journal"
     " keys markers read_only scope survey writes",
     "session/record": "agents attempt events recorder usage",
@@ -27,8 +27,12 @@ HOT_MODULES = {
     " wrappers",
     "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
     " reader settings shape statement_types versions",
-    "wire": "frames inbox tags values",
+    "wire": "frames inbox outgoing tags values",
 }
+COLD_PATHS = "pgguard/cold.h"
+# Paths that raise make the smallest method look too large to inline. Clang ignores a --param.
+TUNING = ["-fno-plt", "-include", COLD_PATHS]
+TUNING += ["--param", "max-inline-insns-auto=60", "--param", "inline-unit-growth=60"]
 
 
 def can_compile() -> bool:
@@ -52,7 +56,8 @@ def extensions() -> list:
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="pgguard.hot")
     for module in modules:
-        module.extra_compile_args = [*module.extra_compile_args, "-fno-plt"]
+        module.extra_compile_args = [*module.extra_compile_args, *TUNING]
+        module.depends = [*module.depends, COLD_PATHS]
     return [*modules, Extension("pgguard.proxy.descriptors", ["pgguard/proxy/descriptors.c"])]
 
 

@@ -9,7 +9,32 @@ Counts = tuple[int, int, int]  # rows inserted, updated and deleted
 Tally = dict[bytes, Counts]  # by table's oid
 
 _NONE: Final[Counts] = (0, 0, 0)
-_UNKNOWN_EARLIER: Final = [b"", b"", b"", b""]
+_COLON: Final = 0x3A
+_ZERO: Final = 0x30
+# The columns of `Queries.locked`.
+_OID: Final = 1
+_SCHEMA: Final = 2
+_NAME: Final = 3
+_EXCLUSIVE: Final = 4
+_FILE: Final = 5
+_COUNTS: Final = 6
+_FAMILY: Final = 7
+
+
+class Earlier:
+    """A table as the catalog had it before the transaction's first write."""
+
+    def __init__(
+        self, oid: str, name: str, file: str, was_altered: bool, family: list[str | None] | None
+    ) -> None:
+        self.oid = oid.encode()
+        self.name = name
+        self.file = file.encode()
+        self.was_altered = was_altered
+        self.family = frozenset([each for each in family or [] if each])
+
+
+_UNKNOWN: Final = Earlier("", "", "", False, None)
 
 
 class Change:
@@ -26,8 +51,18 @@ class Change:
 
 
 def _read_counts(text: bytes) -> Counts:
-    inserted, updated, deleted = text.split(b":")
-    return int(inserted), int(updated), int(deleted)
+    return _number(text, 0), _number(text, 1), _number(text, 2)
+
+
+def _number(text: bytes, field: int) -> int:
+    """One of several with colons between them. Compiled, this is faster than int()."""
+    number = 0
+    for at in range(len(text)):
+        if text[at] == _COLON:
+            field -= 1
+        elif field == 0:
+            number = number * 10 + text[at] - _ZERO
+    return number
 
 
 def read_tally(text: bytes) -> Tally:
@@ -43,31 +78,47 @@ def less(tally: Tally, other: Tally) -> Tally:
     return {oid: _minus(counts, other.get(oid, _NONE)) for oid, counts in tally.items()}
 
 
+def read_earlier(answer: str) -> list[Earlier]:
+    return [Earlier(*each) for each in json.loads(answer)] if answer else []
+
+
 def find_changes(
-    locked: list[Row], earlier: list[Row], baseline: Tally, codec: str
+    locked: list[Row], earlier: list[Earlier], baseline: Tally, codec: str
 ) -> list[Change]:
-    """The tables changed since the baseline, given the rows of `Queries`."""
-    before = {row[0]: [value or b"" for value in row[1:]] for row in reversed(earlier)}
-    changes = []
+    """The tables changed since the baseline. `locked` has a row for each lock on each table."""
+    before = {each.oid: each for each in reversed(earlier)}
+    tables: dict[bytes | None, Row] = {}
     for row in locked:
-        oid, schema, name, exclusive, file, counted, family = [value or b"" for value in row[1:8]]
-        old_name, old_file, was_altered, old_family = before.get(oid, _UNKNOWN_EARLIER)
-        if not (name or old_name) or schema == b"pgguard" or schema.startswith(b"pg_temp"):
-            continue
-        counts = _minus(_read_counts(counted), baseline.get(oid, _NONE)) if name else _NONE
-        is_exclusive = exclusive == b"t" and bool(old_name)
-        replaced = is_exclusive and bool(file) and (file != old_file or was_altered == b"t")
-        names = _names(family, codec)
-        old_names = _names(old_family, codec) if old_name else names
-        moved = is_exclusive and names != old_names  # renamed, attached or detached
-        if any(counts) or replaced or moved or not name:
-            kept = (max(counts[0], 0), max(counts[1], 0), max(counts[2], 0))
-            shown = (name or old_name).decode(codec, "replace")
-            change = Change(int(oid), shown, kept, names | old_names)
-            change.emptied = replaced or kept != counts
-            change.dropped = not name
+        if row[_EXCLUSIVE] == b"t" or row[_OID] not in tables:
+            tables[row[_OID]] = row
+    changes = []
+    for row in tables.values():
+        oid = row[_OID] or b""
+        change = _change_in(row, before.get(oid, _UNKNOWN), baseline.get(oid, _NONE), codec)
+        if change is not None:
             changes.append(change)
     return changes
+
+
+def _change_in(row: Row, old: Earlier, baseline: Counts, codec: str) -> Change | None:
+    schema, name, file = row[_SCHEMA] or b"", row[_NAME] or b"", row[_FILE] or b""
+    if not (name or old.name) or schema == b"pgguard" or schema.startswith(b"pg_temp"):
+        return None
+    counts = _minus(_read_counts(row[_COUNTS] or b""), baseline) if name else _NONE
+    is_exclusive = row[_EXCLUSIVE] == b"t" and bool(old.name)
+    replaced = is_exclusive and bool(file) and (file != old.file or old.was_altered)
+    names = _names(row[_FAMILY] or b"", codec)
+    old_names = old.family if old.name else names
+    moved = is_exclusive and names != old_names  # renamed, attached or detached
+    if counts == _NONE and name and not replaced and not moved:
+        return None
+    kept = (max(counts[0], 0), max(counts[1], 0), max(counts[2], 0))
+    shown = name.decode(codec, "replace") or old.name
+    family = names if names is old_names else names | old_names
+    change = Change(_number(row[_OID] or b"", 0), shown, kept, family)
+    change.emptied = replaced or kept != counts
+    change.dropped = not name
+    return change
 
 
 @lru_cache(maxsize=1024)

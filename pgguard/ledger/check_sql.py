@@ -24,10 +24,14 @@ _PINNED: Final = {
 }
 _SET: Final = "pg_catalog.set_config('{}', {}, true)"
 _GET: Final = "pg_catalog.current_setting('{}')"
-PIN_SETTINGS: Final = "SELECT {} FROM {}".format(
-    ", ".join([_SET.format(name, f"'{value}'") for name, value in _PINNED.items()]),
-    ", ".join([f"{_SET.format(f'pgguard.{name}', _GET.format(name))} {name}" for name in _PINNED]),
-).encode()
+
+
+def _pin(name: str, value: str) -> str:
+    put_aside = _SET.format(f"pgguard.{name}", _GET.format(name))
+    return _SET.format(name, f"CASE WHEN {put_aside} IS NOT NULL THEN '{value}' END")
+
+
+PIN_SETTINGS: Final = f"SELECT {', '.join([_pin(*each) for each in _PINNED.items()])}".encode()
 RESTORE_SETTINGS: Final = "SELECT {}".format(
     ", ".join([_SET.format(name, _GET.format(f"pgguard.{name}")) for name in _PINNED])
 ).encode()

@@ -18,25 +18,25 @@ _FIRST_USER_OID: Final = "16384::pg_catalog.oid"
 _CURSOR: Final = '"pgguard.catalog"'
 _FIRST_TO_FLUSH: Final = 15
 
-_MY_LOCKS: Final = f"pg_catalog.pg_locks WHERE pid {_IS} pg_catalog.pg_backend_pid()"
+_LOCKS: Final = "pg_catalog.pg_lock_status()"  # pg_locks, without a view to plan
+_MINE: Final = f"pid {_IS} pg_catalog.pg_backend_pid()"
 _XID: Final = "pg_catalog.pg_current_xact_id_if_assigned()"
 _HAS_XID: Final = f"{_XID} IS NOT NULL"
 
 
-def _held(condition: str) -> str:
-    """pg_locks visits every backend's slot, so it is read only when `condition` holds."""
-    return f"""(
-    SELECT relation AS oid, pg_catalog.bool_or(mode {_IS} 'AccessExclusiveLock') AS exclusive
-    FROM {_MY_LOCKS} AND {condition} AND locktype {_IS} 'relation'
-        AND relation OPERATOR(pg_catalog.>=) {_FIRST_USER_OID}
-        AND mode {_IS} ANY ('{{RowExclusiveLock,AccessExclusiveLock}}')
-    GROUP BY relation) held"""
+# Listing the locks visits every backend's slot, so it is left out if nothing was written.
+_FOR_WRITING: Final = f"""{_HAS_XID} AND {_MINE} AND locktype {_IS} 'relation'
+    AND relation OPERATOR(pg_catalog.>=) {_FIRST_USER_OID}
+    AND mode {_IS} ANY ('{{RowExclusiveLock,AccessExclusiveLock}}')"""
+_HELD: Final = f"(SELECT DISTINCT relation AS oid FROM {_LOCKS} WHERE {_FOR_WRITING}) held"
 
 
-def _counts(oid: str) -> str:
+def _counts(*oids: str) -> str:
     actions = ("inserted", "updated", "deleted")
-    calls = ", ".join([f"pg_catalog.pg_stat_get_xact_tuples_{each}({oid})" for each in actions])
-    return f"pg_catalog.concat_ws(':', {calls})"
+    calls = [
+        f"pg_catalog.pg_stat_get_xact_tuples_{each}({oid})" for oid in oids for each in actions
+    ]
+    return f"pg_catalog.concat_ws(':', {', '.join(calls)})"
 
 
 def _tally(source: str, more: str = "") -> bytes:
@@ -47,12 +47,6 @@ def _tally(source: str, more: str = "") -> bytes:
     WHERE counts OPERATOR(pg_catalog.<>) '0:0:0'""".encode()
 
 
-_HELD: Final = _held(_HAS_XID)
-# Unless the transaction has written to these, no table's earlier name, file or parent differs.
-_CATALOGS: Final = "'{pg_catalog.pg_class,pg_catalog.pg_namespace,pg_catalog.pg_inherits}'"
-_HELD_AFTER_DDL: Final = _held(f"""{_HAS_XID} AND EXISTS (
-    SELECT FROM pg_catalog.unnest({_CATALOGS}::pg_catalog.regclass[]) catalog
-    WHERE {_counts("catalog")} OPERATOR(pg_catalog.<>) '0:0:0')""")
 COUNTERS: Final = _tally(_HELD)
 
 _EVERY_TABLE: Final = f"""pg_catalog.pg_class
@@ -120,30 +114,46 @@ def flush_when_idle(version: int) -> list[bytes]:
     return [ONLY_FLUSH] if version >= _FIRST_TO_FLUSH else []
 
 
-def _families(name: str, ancestors: str) -> str:
-    """The names of the held table, and of all that it inherits from, as a JSON array."""
-    return f"""(
-        WITH RECURSIVE family(oid) AS (
-            SELECT held.oid {ancestors}
+def _families(table: str, name: str, members: str) -> str:
+    """The names of the table, and of all that it inherits from, as a JSON array.
+
+    The server clears a hash table for each table, as large as it expects the family to be. A
+    set-returning function inside the recursion would make that a few hundred kilobytes.
+    """
+    return f"""pg_catalog.to_json(ARRAY(
+        WITH RECURSIVE lineage(oid) AS (
+            SELECT {table}
             UNION
-            SELECT pg_catalog.unnest(ARRAY(
-                SELECT inhparent FROM pg_catalog.pg_inherits WHERE inhrelid {_IS} family.oid))
-            FROM family
-        ) SELECT pg_catalog.json_agg({name}) FROM family)"""
+            SELECT inhparent FROM lineage, LATERAL (SELECT inhparent FROM pg_catalog.pg_inherits
+                WHERE inhrelid {_IS} lineage.oid OFFSET 0) parent
+        ) SELECT {name} FROM {members} family))"""
 
 
 # Functions see the catalog as it is now, also at REPEATABLE READ.
 _FAMILIES_NOW: Final = _families(
+    "relation",
     """pg_catalog.array_to_string((pg_catalog.pg_identify_object_as_address(
         'pg_catalog.pg_class'::pg_catalog.regclass, family.oid, 0)).object_names, '.')""",
-    "UNION SELECT relid FROM pg_catalog.pg_partition_ancestors(held.oid)",
+    "(TABLE lineage UNION ALL SELECT pg_catalog.pg_partition_ancestors(relation))",
 )
 _SCHEMA: Final = f"(SELECT nspname FROM pg_catalog.pg_namespace WHERE oid {_IS} relnamespace)"
 _FAMILIES_EARLIER: Final = _families(
+    "held.oid",
     f"""(SELECT pg_catalog.concat({_SCHEMA}, '.', relname)
         FROM pg_catalog.pg_class WHERE oid {_IS} family.oid)""",
-    "",
+    "lineage",
 )
+# Unless the transaction has written to pg_class, pg_namespace or pg_inherits, no table's earlier
+# name, file or parent differs.
+_AFTER_DDL: Final = f"""{_counts("'1259'", "'2615'", "'2611'")}
+    OPERATOR(pg_catalog.<>) '0:0:0:0:0:0:0:0:0'"""
+# Runs the query in $1 under its own snapshot, but plans it only if it is needed. The answer comes
+# through a setting, since query_to_xml() needs libxml as soon as there is a column.
+EARLIER: Final = f"""
+    SELECT CASE WHEN pg_catalog.query_to_xml($1, false, true, '') IS NOT NULL
+        THEN pg_catalog.current_setting('pgguard.earlier') END
+    WHERE {_AFTER_DDL}""".encode()
+DECLARE_EARLIER: Final = f"DECLARE {_CURSOR} NO SCROLL CURSOR FOR ".encode() + EARLIER
 
 
 class Queries:
@@ -153,29 +163,33 @@ class Queries:
         self.locked = f"""
         SELECT pg_catalog.current_setting('track_counts'), locked.*, {_XID}
         FROM (SELECT) one LEFT JOIN (
-            SELECT held.oid, object.schema, object.identity, held.exclusive,
-                pg_catalog.pg_relation_filenode(held.oid), {_counts("held.oid")}, {now}
-            FROM {_HELD}, pg_catalog.pg_identify_object(
-                'pg_catalog.pg_class'::pg_catalog.regclass, held.oid, 0) object
-            WHERE object.identity IS NULL OR object.type {_IS} 'table'
+            SELECT relation, object.schema, object.identity, mode {_IS} 'AccessExclusiveLock',
+                pg_catalog.pg_relation_filenode(relation), {_counts("relation")}, {now}
+            FROM {_LOCKS}, pg_catalog.pg_identify_object(
+                'pg_catalog.pg_class'::pg_catalog.regclass, relation, 0) object
+            WHERE {_FOR_WRITING} AND (object.identity IS NULL OR object.type {_IS} 'table')
         ) locked ON true""".encode()
-        # A row's age is 0 or less when this transaction has written it.
+        # The parameter of EARLIER and DECLARE_EARLIER. A row's age is 0 or less when this
+        # transaction has written it.
         self.earlier = f"""
-        SELECT held.oid, pg_catalog.format('%I.%I', {_SCHEMA}, relname), relfilenode,
-            pg_catalog.int4range(-1000000, 1) OPERATOR(pg_catalog.@>) age, {earlier}
-        FROM {_HELD_AFTER_DDL}, LATERAL (
-            SELECT relnamespace, relname, relfilenode, pg_catalog.age(xmin) FROM pg_catalog.pg_class
-            WHERE oid {_IS} held.oid AND relkind {_IS} ANY ('{{r,p}}')
-                AND relpersistence OPERATOR(pg_catalog.<>) 't' OFFSET 0) class""".encode()
-        self.declare_earlier = f"DECLARE {_CURSOR} NO SCROLL CURSOR FOR".encode() + self.earlier
+        SELECT FROM pg_catalog.set_config('pgguard.earlier', pg_catalog.concat(pg_catalog.to_json(
+            ARRAY(SELECT pg_catalog.json_build_array(
+                held.oid, pg_catalog.format('%I.%I', {_SCHEMA}, relname), relfilenode,
+                pg_catalog.int4range(-1000000, 1) OPERATOR(pg_catalog.@>) age, {earlier})
+            FROM {_HELD}, LATERAL (
+                SELECT relnamespace, relname, relfilenode, pg_catalog.age(xmin)
+                FROM pg_catalog.pg_class WHERE oid {_IS} held.oid AND relkind {_IS} ANY ('{{r,p}}')
+                    AND relpersistence OPERATOR(pg_catalog.<>) 't' OFFSET 0) class))), true)
+        """.encode()
 
 
+LOCKED_COLUMNS: Final = 9  # of `Queries.locked`
 WITH_FAMILIES: Final = Queries(_FAMILIES_NOW, _FAMILIES_EARLIER)
 WITHOUT_FAMILIES: Final = Queries("NULL", "NULL")
 FETCH_EARLIER: Final = f"FETCH ALL {_CURSOR}".encode()
 CLOSE_EARLIER: Final = f"CLOSE {_CURSOR}".encode()
 
-_WRITE_LOCKS: Final = f"""{_MY_LOCKS} AND (locktype {_IS} 'object'
+_WRITE_LOCKS: Final = f"""{_LOCKS} WHERE {_MINE} AND (locktype {_IS} 'object'
     OR locktype {_IS} 'relation' AND mode OPERATOR(pg_catalog.<>) 'AccessShareLock')"""
 # For a transaction that may have taken its id by asking for it. A write also keeps a lock or, if it
 # is to a catalog or a large object, shows in the counters.

@@ -41,6 +41,9 @@ class Link:
     def is_full(self) -> bool:
         return self.backlog_bytes > HIGH_WATER_BYTES
 
+    def is_flowing(self) -> bool:
+        return self._reading and self._backlog is None and not self.broken
+
     def set_reading(self, reading: bool) -> None:
         if reading == self._reading:
             return

@@ -88,7 +88,10 @@ class Relay:
         if data is None:
             return
         if len(data):
-            self.session.from_client(data, clock.now())
+            if self.session.from_client(data, clock.now()):
+                self._server.write(self.session.take_for_server())
+                if self._is_calm():
+                    return
         elif not self._client.broken:
             self.session.client_finished(clock.now())
         self._pump()
@@ -98,10 +101,16 @@ class Relay:
         if data is None:
             return
         if len(data):
-            self.session.from_server(data, clock.now())
+            if self.session.from_server(data, clock.now()):
+                self._client.write(self.session.take_for_client())
+                if self._is_calm():
+                    return
         else:
             self.session.server_lost(clock.now())
         self._pump()
+
+    def _is_calm(self) -> bool:
+        return self._client.is_flowing() and self._server.is_flowing() and self._claim is None
 
     def _on_drained(self) -> None:
         self.session.buffer_drained(clock.now())

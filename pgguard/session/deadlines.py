@@ -15,6 +15,10 @@ class Deadlines:
         self.give_up_at = 0.0  # a commit that is past its timeout must have ended
         self.overdue: Refusal | None = None  # a timer fired, and could not stop the transaction
 
+    def stops_requests(self) -> bool:
+        """Whether the next request must first be held against the time."""
+        return self.grace_until > 0 or self.leave_by > 0
+
     def await_confirmation(self, now: float) -> None:
         self.confirm_by = now + CONFIRM_SECONDS
 

@@ -11,7 +11,7 @@ from pgguard import __version__
 from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.scope import EVERY_SETTING, SCOPE_STATUS
 from pgguard.session import closing, timers
-from pgguard.session.client import requests
+from pgguard.session.client import express, requests
 from pgguard.session.context import Context, mode_status
 from pgguard.session.flow import Closing, upstream_lost
 from pgguard.session.profiles import CompiledProfile
@@ -67,24 +67,42 @@ class Session:
 
     # Entry points.
 
-    def from_client(self, data: bytes, now: float) -> None:
+    def from_client(self, data: bytes, now: float) -> bool:
+        """True if the only action is `take_for_server`."""
+        if self.closed:
+            return False
         s = self.context
         if s.record.measures and s.block.phase is Phase.OPEN and s.server.queue.head is None:
             s.transaction.attempt.use().note_pause(now - s.client.heard_at)
-        s.inbox.feed(data)
         s.client.hear(now)
+        s.clock.start_turn(now)
+        try:
+            taken = express.forward(s, data)
+        except Exception as error:
+            self._fail(error)
+            return False
+        if taken and s.request.is_sent:
+            s.client.set_awaited(False)
+            return self._rest()
+        s.inbox.feed(data[taken:] if taken else data)
         self.resume(now)
+        return False
 
-    def from_server(self, data: bytes, now: float) -> None:
+    def from_server(self, data: bytes, now: float) -> bool:
+        """True if the only action is `take_for_client`."""
         if self.closed:
-            return
-        self.context.clock.set(now)
-        self.context.client.hear(now)
+            return False
+        s = self.context
+        s.clock.start_turn(now)
+        s.client.hear(now)
         try:
             self._replies.feed(data)
+            if not self._draining and requests.end_at_once(s):
+                return self._rest()
         except Exception as error:
             self._fail(upstream_lost(str(error)) if isinstance(error, ProtocolError) else error)
         self.resume(now)
+        return False
 
     def client_finished(self, now: float) -> None:
         """The client will send no more. What it has sent is still served, as Postgres would."""
@@ -189,7 +207,13 @@ class Session:
         except Exception as error:
             self._fail(error)
         if not self.closed:
-            self.vitals.show(_activity(s), s.transaction.attempt.started)
+            self._rest()
+
+    def _rest(self) -> bool:
+        """Whether the deadline is sure not to have come nearer, if all went well."""
+        s = self.context
+        self.vitals.show(_activity(s), s.transaction.attempt.started)
+        return not s.rules.timed
 
     # Actions.
 

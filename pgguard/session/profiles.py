@@ -40,3 +40,5 @@ class CompiledProfile(Rules):
         self.guards: tuple[type[Guard], ...] = tuple([each for each in GUARDS if each in used])
         self.compares_work: bool = any(guard.compares_work for guard in used)
         self.reads_work: bool = any(guard.reads_work for guard in used)
+        needs_each = self.intervenes or self.saves_reads or self.compares_work or self.reads_work
+        self.express: bool = self.enforcing and not needs_each  # see client/express.py

@@ -27,26 +27,28 @@ def frame(tag: int, body: bytes) -> bytes:
     return (tag << 32 | len(body) + 4).to_bytes(HEADER_BYTES) + body
 
 
-def take_joined(pieces: list[bytes]) -> bytes:
-    """The pieces as one, which leaves the list empty."""
-    count = len(pieces)
-    if count == 0:
-        return b""
-    # A reply and its ReadyForQuery is the usual case, and + costs less than join().
-    data = pieces[0] if count == 1 else pieces[0] + pieces[1] if count == 2 else b"".join(pieces)
-    pieces.clear()
-    return data
+def _length(data: bytes, start: i64) -> i64:
+    length: i64 = data[start + 1]
+    length = length << 8 | data[start + 2]
+    length = length << 8 | data[start + 3]
+    return length << 8 | data[start + 4]
 
 
 def frame_size(data: bytes, start: i64) -> i64:
     """The whole size of the message at `start`, tag included."""
-    length: i64 = data[start + 1]
-    length = length << 8 | data[start + 2]
-    length = length << 8 | data[start + 3]
-    length = length << 8 | data[start + 4]
+    length = _length(data, start)
     if length < 4 or length > MAX_MESSAGE_BYTES:
         raise ProtocolError("a message has an impossible length")
     return length + 1
+
+
+def end_of_frame(data: bytes, start: i64) -> i64:
+    """Where the message at `start` ends; 0 unless all of it is there."""
+    size: i64 = len(data)
+    if start + HEADER_BYTES > size:
+        return 0
+    end = start + 1 + _length(data, start)
+    return end if start + HEADER_BYTES <= end <= size else 0
 
 
 def skip_frames(data: bytes, start: i64, tag: i64) -> i64:
@@ -57,16 +59,22 @@ def skip_frames(data: bytes, start: i64, tag: i64) -> i64:
     return start
 
 
-def string_at(message: bytes, start: int) -> bytes:
-    """The NUL-terminated string that begins at `start`."""
+def end_of_string(data: bytes, start: i64, limit: i64) -> i64:
+    """Where the first NUL is, from `start` up to `limit`; 0 if there is none."""
     # Names are short, and calling find() costs more than looking at a few bytes.
-    end: i64 = start
-    near: i64 = min(len(message), start + _NEAR_BYTES)
-    while end < near and message[end] != 0:
+    end = start
+    while end < limit and end < start + _NEAR_BYTES:
+        if data[end] == 0:
+            return end
         end += 1
-    if end >= near:
-        end = message.find(b"\0", start)
-    if end < 0:
+    end = data.find(b"\0", start, limit)
+    return 0 if end < 0 else end
+
+
+def string_at(message: bytes, start: int) -> bytes:
+    """The NUL-terminated string that begins at `start`, which is past the header."""
+    end = end_of_string(message, start, len(message))
+    if not end:
         raise ProtocolError("a string in a message is not terminated")
     return message[start:end]
 

@@ -32,6 +32,9 @@ class Inbox:
         else:
             self._data = chunk
 
+    def is_empty(self) -> bool:
+        return not len(self._data) and not self.remaining
+
     def buffered(self) -> int:
         return len(self._data) - self._position + len(self._later)
 
@@ -73,6 +76,17 @@ class Inbox:
             self._data = self._data[self._position :]  # or what follows would keep it all alive
             self._position = 0
         return message
+
+    def joined(self) -> bytes:
+        """From `position()` on, the message that `peek` found, and some that follow it."""
+        return self._data
+
+    def position(self) -> int:
+        return self._position
+
+    def take_whole(self, size: int) -> bytes:
+        """Whole messages of `joined()`, none of them large."""
+        return self._cut(size)
 
     def take_rest(self) -> bytes:
         self._has(1)

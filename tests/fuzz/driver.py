@@ -89,8 +89,21 @@ class Driver:
         self.collect()
 
     def call(self, method, *arguments):
-        getattr(self.session, method)(*arguments, self.now)
+        deadline = self.session.deadline()
+        is_brief = getattr(self.session, method)(*arguments, self.now)
+        if is_brief:
+            self.check_brief(method, deadline)
         self.collect()
+        return bool(is_brief)
+
+    def check_brief(self, method, earlier_deadline):
+        """The relay now does nothing but send to the other peer."""
+        session = self.session
+        back = session.take_for_client if method == "from_client" else session.take_for_server
+        assert not any([back(), session.take_cancel(), session.take_long_text(), session.closed])
+        assert session.deadline() >= earlier_deadline
+        assert session.wants_input(1)
+        assert not session.wants_room()
 
     def collect(self):
         session = self.session
@@ -99,7 +112,8 @@ class Driver:
         for reply in self.frames.feed(session.take_for_client()):
             check_reply(*reply)
             self.replies.append(reply)
-        self.server.receive(session.take_for_server())
+        self.sent = session.take_for_server()
+        self.server.receive(self.sent)
         self._cancelling |= session.take_cancel()
         if (text := session.take_long_text()) is not None:
             assert self._text is None, "two texts are being analysed at once"

@@ -27,7 +27,6 @@ LOCKED = [
     [[b"on", b"20000", None, None, b"t", None, b"0:0:0", b"[null]"]],
     [[b"off", *[None] * 7]],
 ]
-EARLIER = [[[b"20000", b"public.t", b"1", b"f", FAMILY]], []]
 
 
 def record(text):
@@ -39,6 +38,7 @@ def xml(text):
 
 
 FIRST_VALUES = [(b"(t)", b"(f,f,1)"), (b"(1.5)", b"(f,f,1)"), (b"()", b"(t,t,)")]
+EARLIER = [[[b'[["20000", "public.t", "1", false, %b]]' % FAMILY]], []]
 # The results that each statement of pgguard's own can have, by a part of its text. The first is
 # the usual one.
 ANSWERS = {
@@ -49,7 +49,7 @@ ANSWERS = {
     survey.HAS_WRITTEN: [[[b"f", None]], [[b"t", XID]]],
     b"'track_counts'": [[[*row, XID]] for [row] in LOCKED],
     b"AS counts": [[[None]], [[b"20000:1:0:0"]]],
-    b"pg_catalog.age(": EARLIER,
+    survey.EARLIER: EARLIER,
     survey.FETCH_EARLIER: EARLIER,
     b"query_to_xml": [[[None]], [[xml(b"(t)")]], [[xml(b"(f)")]]],
     b'FETCH "pgguard.check': [[[xml(value), xml(facts)]] for value, facts in FIRST_VALUES],

@@ -118,6 +118,9 @@ class Block:
     def active_key(self) -> str:
         return self.key or (self.session_key if self.phase is Phase.OPEN else "")
 
+    def began_read_only(self) -> bool:
+        return "READ ONLY" in self.modes
+
     def is_autocommit(self) -> bool:
         return self.phase is Phase.IDLE and self.wrapper is Wrapper.NONE
 

@@ -64,12 +64,11 @@ class Rules:
         self.retry_elapsed = profile.retry_elapsed or 0.0
         self.retry_cooldown: float = profile.retry_cooldown
 
-        self.timed = bool(self.statement_timeout or self.transaction_timeout or self.idle_timeout)
+        self.times_statements = bool(self.statement_timeout or self.transaction_timeout)
+        self.timed = self.times_statements or bool(self.idle_timeout)
         self.budgeted = bool(self.retry_attempts or self.retry_elapsed)
         # pgguard may stop a statement that is running, so no commit can be queued behind one.
-        self.interrupts = bool(
-            self.caps_results or self.statement_timeout or self.transaction_timeout
-        )
+        self.interrupts = self.caps_results or self.times_statements
         # Any transaction may need statements of pgguard's own.
         self.intervenes = self.guards_writes or self.interrupts or self.pins
 

@@ -105,6 +105,14 @@ def enter_transaction(s: Context, statement: Statement, wrapper: Wrapper) -> Ste
         s.fence.admit(statement)
 
 
+def _has_entered(s: Context, wrapper: Wrapper) -> bool:
+    """Whether `enter_transaction` would find nothing left to do."""
+    work = s.transaction.work
+    if work is None or not work.has_run_a_query or s.request.has_read_savepoint:
+        return False
+    return wrapper is s.block.wrapper and s.block.phase is not Phase.FENCED
+
+
 def admit(
     s: Context, statement: Statement, plan: Plan, identity: bytes, source: Source | None
 ) -> Steps:
@@ -114,7 +122,8 @@ def admit(
     if s.request.cancelled:
         yield from abort.honour_cancel(s)
     if plan.route is Route.GUARD:
-        yield from enter_transaction(s, statement, plan.wrapper)
+        if not _has_entered(s, plan.wrapper):
+            yield from enter_transaction(s, statement, plan.wrapper)
         if s.rules.pins:
             yield from pins.before(s, statement)
         if ends_transaction(statement):
@@ -154,7 +163,7 @@ def _show_guards(s: Context, statement: Statement, identity: bytes, source: Sour
 
 def _is_read_only(s: Context) -> bool:
     """The ledger cannot be written there, and a read that does write is still caught at COMMIT."""
-    return s.rules.read_only or "READ ONLY" in s.block.modes
+    return s.rules.read_only or s.block.began_read_only()
 
 
 def launch(s: Context, statement: Statement, run: Run) -> None:

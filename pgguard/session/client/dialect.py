@@ -1,16 +1,20 @@
 """How the server reads the client's text, and whether that is known for certain."""
 
 from dataclasses import replace
+from functools import lru_cache
+from typing import Final
 
 from pgguard.sql.encodings import canonical, codec
 from pgguard.sql.facts import Control, Dialect, Statement
 from pgguard.sql.reader import is_sensitive
 from pgguard.sql.versions import major_version
 
+_DIALECT: Final = lru_cache(maxsize=256)(Dialect)  # each login needs two, and they are slow to make
+
 
 class ClientDialect:
     def __init__(self) -> None:
-        self.current = Dialect()
+        self.current: Dialect = _DIALECT()
         self.codec = codec(self.current.encoding)
         self._changed = False  # in this transaction, so its end may change it back
         self._in_doubt = False  # until the request ends, which is when the server reports it
@@ -35,7 +39,8 @@ class ClientDialect:
             if is_on != self.current.standard_strings:
                 self.current = replace(self.current, standard_strings=is_on)
         elif name == b"server_version":
-            self.current = replace(self.current, version=major_version(value))
+            known = self.current
+            self.current = _DIALECT(known.encoding, known.standard_strings, major_version(value))
 
     def note_statement(self, statement: Statement) -> None:
         if statement.changes_dialect:

@@ -17,7 +17,7 @@ from pgguard.session.client.names import Prepared
 from pgguard.session.client.sources import Signature
 from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Steps
-from pgguard.session.server.queue import Definition, Description, Replying, Run
+from pgguard.session.server.queue import DESCRIPTION, Definition, Description, Replying, Run
 from pgguard.session.server.waiting import drain, forward_rest, settle
 from pgguard.session.transaction import abort, pins, read_savepoint
 from pgguard.sql.facts import Control, Kind, Naming, Script, Statement
@@ -31,7 +31,6 @@ from pgguard.sql.prepared import (
 from pgguard.wire import backend, frontend, tags, values
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame, string_at
 
-_DESCRIPTION: Final = Description(None)
 _BIND_COMPLETE: Final = backend.BindComplete.build()
 _NO_PARAMETERS: Final = backend.ParameterDescription.build(types=[])
 
@@ -49,8 +48,7 @@ def on_parse(s: Context, message: bytes) -> Steps:
     text = message[start:] if s.inbox.remaining else string_at(message, start)
     script = texts.read_sql(s, text) or (yield from texts.await_sql(s, text))
     statement = _statement_of(script)
-    identified = statement is not None and (could_write(statement) or bool(statement.name))
-    prepared = Prepared(statement, texts.fingerprint(s, text) if identified else b"")
+    prepared = prepare(s, statement, text)
     if s.rules.reads_work and statement is not None:
         texts.keep_prepared(s, statement, prepared.fingerprint, text)
     if s.rules.saves_reads:
@@ -79,6 +77,11 @@ def on_parse(s: Context, message: bytes) -> Steps:
             # Unreadable text is never executed, so what it meant to do is noted here.
             abort.skip(s, each, script.problem is not None and each.control is Control.BEGIN)
     s.statements.propose(name, prepared)
+
+
+def prepare(s: Context, statement: Statement | None, text: bytes) -> Prepared:
+    identified = statement is not None and (could_write(statement) or bool(statement.name))
+    return Prepared(statement, texts.fingerprint(s, text) if identified else b"")
 
 
 def _statement_of(script: Script) -> Statement | None:
@@ -225,11 +228,7 @@ def on_execute(s: Context, message: bytes) -> Steps:
                     yield from _answer(s, statement, portal)
                     return
                 yield from admission.admit(s, statement, plan, portal.fingerprint, portal.source)
-            run = Run((statement,), portal, _replying(s, statement))
-            admission.launch(s, statement, run)
-            # Transaction control is judged every time, however often its portal is executed.
-            if statement.control is Control.NONE:
-                portal.start(s.transaction.attempt.statement_count)
+            run = start_portal(s, statement, portal)
     except Aborted:
         abort.skip(s, statement, True)
         return
@@ -241,6 +240,15 @@ def on_execute(s: Context, message: bytes) -> Steps:
             yield from admission.after_sending(s, statement)
         except Aborted:
             return
+
+
+def start_portal(s: Context, statement: Statement, portal: Prepared) -> Run:
+    run = Run((statement,), portal, _replying(s, statement))
+    admission.launch(s, statement, run)
+    # Transaction control is judged every time, however often its portal is executed.
+    if statement.control is Control.NONE:
+        portal.start(s.transaction.attempt.statement_count)
+    return run
 
 
 def _replying(s: Context, statement: Statement) -> Replying:
@@ -278,7 +286,7 @@ def on_describe(s: Context, message: bytes) -> Steps | None:
     if s.rules.pins and s.rules.enforcing and not of_portal:
         if held is not None and held.statement is not None:
             pins.before_look_up(s, held.statement)
-    s.server.send_extended(message, _DESCRIPTION)
+    s.server.send_extended(message, DESCRIPTION)
     return None
 
 

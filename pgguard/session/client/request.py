@@ -12,6 +12,7 @@ class Request:
     def __init__(self) -> None:
         self.number = 0
         self.started = 0.0  # 0 between requests
+        self.is_sent = False  # all of it, and it ends once the server has answered
         self.failure: Failure | None = None
         self.must_wait = False  # the next plan depends on a reply that is still due
         self.cancelled = False  # by the client, and no error has come of it yet
@@ -35,6 +36,9 @@ class Request:
 
     def fail(self, failure: Failure) -> None:
         self.failure = failure
+
+    def set_sent(self, is_sent: bool) -> None:
+        self.is_sent = is_sent
 
     def set_must_wait(self, must_wait: bool) -> None:
         self.must_wait = must_wait

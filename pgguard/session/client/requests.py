@@ -4,7 +4,7 @@ from typing import Final
 
 from pgguard.policy.decide.block import Phase, Wrapper
 from pgguard.session import reloading
-from pgguard.session.client import extended, simple
+from pgguard.session.client import express, extended, simple
 from pgguard.session.context import Context
 from pgguard.session.flow import Aborted, Closing, Steps, upstream_lost
 from pgguard.session.record.attempt import Outcome
@@ -27,6 +27,22 @@ def serve(s: Context) -> Steps:
     request = s.request
     server = s.server
     while True:
+        s.client.set_awaited(False)
+        if request.is_sent:
+            if not is_drained(s):
+                yield  # meanwhile `end_at_once` may end it, and `express` start another
+                continue
+            request.set_sent(False)
+            if _is_troubled(s):
+                yield from _conclude_troubled(s)
+            else:
+                _conclude(s)
+                errand = s.transaction.memory.errand
+                if errand is not None and server.status == tags.IDLE:
+                    yield from recovery.run_errand(s, errand)
+            _say_ready(s)
+            if s.clock.turn_is_over():
+                yield
         failure = request.failure
         if failure is not None and not failure.reported:
             yield from recovery.report(s, failure)
@@ -39,8 +55,7 @@ def serve(s: Context) -> Steps:
         tag = _next_tag(s)
         if tag == NO_MESSAGE:
             s.client.set_awaited(True)
-            yield
-            s.client.set_awaited(False)
+            yield  # meanwhile `express` may start a request, and `end_at_once` end it
             continue
         is_query = tag == tags.QUERY or tag == tags.FUNCTION_CALL
         if (request.must_wait and tag != tags.SYNC) or (is_query and not _is_quiet(s)):
@@ -48,6 +63,10 @@ def serve(s: Context) -> Steps:
             continue
         if is_congested(s):
             yield
+            continue
+        if (tag == tags.BIND or tag == tags.PARSE) and express.forward_buffered(s):
+            if s.clock.wants_turn:
+                yield
             continue
         message = inbox.take()
         if reloading.is_stale(s) and _starts_request(tag):
@@ -88,18 +107,29 @@ def serve(s: Context) -> Steps:
                 server.send_sync()
             if s.transaction.lent_in:
                 pins.take_back(s)
-            while not is_drained(s):
-                yield
-            if request.failure is not None or s.block.phase is Phase.FENCED:
-                yield from _conclude_troubled(s)
-            else:
-                _conclude(s)
-                errand = s.transaction.memory.errand
-                if errand is not None and server.status == tags.IDLE:
-                    yield from recovery.run_errand(s, errand)
-            _say_ready(s)
-        if s.clock.turn_is_over():
+            request.set_sent(True)
+        elif s.clock.turn_is_over():
             yield
+
+
+def end_at_once(s: Context) -> bool:
+    """Does what `serve` would, if that is only to end a request that went well, and wait."""
+    if not s.request.is_sent or not s.server.is_at_rest() or _is_troubled(s):
+        return False
+    if not s.inbox.is_empty() or s.client.finished or s.deadlines.stops_requests():
+        return False
+    if s.transaction.memory.errand is not None or not is_drained(s):
+        return False
+    s.request.set_sent(False)
+    _conclude(s)
+    _say_ready(s)
+    s.request.set_cancelled(False)
+    s.client.set_awaited(True)
+    return True
+
+
+def _is_troubled(s: Context) -> bool:
+    return s.request.failure is not None or s.block.phase is Phase.FENCED
 
 
 def _next_tag(s: Context) -> int:

@@ -1,7 +1,6 @@
 """From a client's text to its facts, and to the identity by which work is compared."""
 
 from collections.abc import Generator
-from dataclasses import replace
 from hashlib import sha256
 
 from pgguard.policy.decide.block import Phase, could_write
@@ -9,6 +8,7 @@ from pgguard.session.client.names import Prepared
 from pgguard.session.client.sources import Source
 from pgguard.session.context import Context
 from pgguard.sql import lexer
+from pgguard.sql.copying import replace
 from pgguard.sql.facts import Naming, Script, Statement
 from pgguard.sql.prepared import FUNCTION_CALL
 from pgguard.sql.reader import MAX_SQL_BYTES, too_large

@@ -81,7 +81,7 @@ class Approval(Guard):
         yield [ask]
         self._known.is_installed = True
         answer = ask.value()
-        request, detail = [work.dialect.decode(value) for value in ask.rows[0][1:]]
+        request, detail = [work.dialect.decode(value) for value in ask.row(3)[1:]]
         if answer == calls.HOURLY:
             case.note_hour(int(detail) + unsettled)
         elif answer == calls.EXCEEDED:

@@ -35,6 +35,11 @@ LAST: Final[list[Own]] = []
 SEALING: Final[list[Own]] = []
 
 
+def send(*statements: Own) -> Rounds:
+    """For a hook that mostly has nothing to send, and so is cheaper as a plain function."""
+    yield list(statements)
+
+
 class Refused(Exception):
     """`afterwards` runs once the transaction is rolled back, and may raise a better refusal."""
 

@@ -42,6 +42,7 @@ class Checks(Guard):
     def __init__(self, work: Work) -> None:
         super().__init__(work)
         self._written: list[Effect] = []
+        self._missed: dict[str, list[str]] = {}  # by check: the tables that `together` misses
         self._comparing: tuple[Own, Refused] | None = None
         self._left_to_server: list[tuple[Check, Own | None]] = []
 
@@ -50,7 +51,7 @@ class Checks(Guard):
         firsts = self.work.peer(FirstValues)
         self._written = self.work.peer(Effects).written()
         checks = self.work.profile.checks
-        applying = [check for check in checks if not check.conserves and self._changed(check)]
+        applying = [check for check in checks if self._applies(check)]
         # From here to the commit, so that two transactions cannot each pass and together fail.
         turns = sorted([check.name for check in applying if check.after])
         encode = self.work.dialect.encode
@@ -62,7 +63,7 @@ class Checks(Guard):
             return
         lasts: dict[str, Own] = {}
         for check in applying:
-            if self._unchanged_tables(check):
+            if check.name in self._missed:
                 break
             batch += firsts.fetch(check)
             if check.after or check.unchanged:
@@ -96,12 +97,9 @@ class Checks(Guard):
 
         A timeout could not stop the wait for a turn with a COMMIT queued behind it.
         """
-        rules = self.work.rules
-        if rules.statement_timeout or rules.transaction_timeout or self.work.find(Preview):
+        if self.work.rules.times_statements or self.work.find(Preview):
             return False
-        return not any(
-            check.before or check.unchanged or self._unchanged_tables(check) for check in checks
-        )
+        return not self._missed and not any(check.before or check.unchanged for check in checks)
 
     def _leave_to_server(self, checks: list[Check]) -> list[Own]:
         """The receipt is sealed behind these, so each is noted as passed until it fails."""
@@ -127,14 +125,15 @@ class Checks(Guard):
     def _changed(self, check: Check) -> list[str]:
         return written_among(check.tables, self._written)
 
-    def _unchanged_tables(self, check: Check) -> list[str]:
-        """Those that `together` misses."""
-        changed = self._changed(check) if check.together else check.tables
-        return [table for table in check.tables if table not in changed]
+    def _applies(self, check: Check) -> bool:
+        changed = [] if check.conserves else self._changed(check)
+        if changed and check.together and (missed := [t for t in check.tables if t not in changed]):
+            self._missed[check.name] = missed
+        return bool(changed)
 
     def _judge(self, check: Check, last: Own | None) -> Rounds:
         firsts = self.work.peer(FirstValues)
-        if missing := self._unchanged_tables(check):
+        if missing := self._missed.get(check.name):
             fault = f"it changed {', '.join(self._changed(check))} but not {', '.join(missing)}"
             raise check_failed(check, fault, RESEND)
         if check.before and _within_limit(check, firsts.value(check)) != _TRUE:
@@ -142,7 +141,7 @@ class Checks(Guard):
             raise check_failed(check, "its condition did not hold before the first write", advice)
         if last is None:
             return
-        values = read_values([row[0] or b"" for row in last.rows], self.work.dialect.codec)
+        values = read_values([row[0] or b"" for row in last.table(1)], self.work.dialect.codec)
         if check.unchanged:
             first = _within_limit(check, firsts.value(check))
             yield from self._compare(check, first, _within_limit(check, values))

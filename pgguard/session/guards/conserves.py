@@ -46,7 +46,7 @@ class Conserves(Guard):
 
     def _judge(self, check: Check, answer: Own) -> None:
         decode = self.work.dialect.decode
-        holds, change, problem, subject = [decode(value or b"") for value in answer.rows[0]]
+        holds, change, problem, subject = [decode(value or b"") for value in answer.row(4)]
         if problem:
             cause = calls.SUM_PROBLEMS[problem].format(subject=subject)
             advice = CANNOT_RUN

@@ -25,5 +25,5 @@ class DeferredTriggers(Guard):
 
 def fire(work: Work) -> Own:
     """Under a timeout, no COMMIT may be queued behind it."""
-    is_timed = bool(work.rules.statement_timeout or work.rules.transaction_timeout)
+    is_timed = work.rules.times_statements
     return Own(b"SET CONSTRAINTS ALL IMMEDIATE", awaited=is_timed, shows_notices=True)

@@ -139,7 +139,7 @@ class FirstValues(Guard):
         if first.if_live is not None and first.if_live.value():
             return read_xml(first.if_live.value(), codec)
         assert first.fetched is not None
-        values, facts = first.fetched.rows[0]
+        values, facts = first.fetched.row(2)
         is_live, was_replaced, reach = read_xml(facts, codec)[0]
         if any(str(each.oid) in (reach or "").split() for each in read_first):
             raise _came_late(check)

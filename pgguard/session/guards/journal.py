@@ -11,7 +11,7 @@ from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
 from pgguard.session.guards import markers
-from pgguard.session.guards.base import SEALING, WAIT, Guard, Refused, Rounds, Work
+from pgguard.session.guards.base import SEALING, WAIT, Guard, Refused, Rounds, Work, send
 from pgguard.session.guards.deferred import DeferredTriggers
 from pgguard.session.guards.survey import Survey
 from pgguard.session.server.own import Own
@@ -73,16 +73,15 @@ class Journal(Guard):
             yield [installed]
             self._installation.learn(installed.value() == b"t")
 
-    def before_write(self, statement: Statement, identity: bytes) -> Rounds:
+    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
         if statement.kind is Kind.DDL or statement.kind is Kind.ADMIN:
             if not (self._definition or statement.may_commit or statement.temporary):
                 if not statement.command.startswith(_SEEN_BY_LOCKS):
                     self._definition = statement.command
         if is_write(statement) and not self._installation.is_known:
             self._installation.learn(True)  # or else this fails, and the write is skipped
-            yield [Own(calls.START, awaited=False)]
-        elif self._was_reset():
-            yield [Own(calls.START_WITHOUT_SNAPSHOT, awaited=False)]
+            return send(Own(calls.START, awaited=False))
+        return send(Own(calls.START_WITHOUT_SNAPSHOT, awaited=False)) if self._was_reset() else None
 
     def before_savepoint(self, depth: int) -> Rounds | None:
         self._definition_at[depth] = self._definition

@@ -35,7 +35,7 @@ class Keys(Guard):
         self._first_write = self._first_write or identity
         key = statement.key or self.work.block.active_key()
         # Under READ ONLY, Postgres is left to reject the write. Else the commit claims the key.
-        if self._claimed or not key or "READ ONLY" in self.work.block.modes:
+        if self._claimed or not key or self.work.block.began_read_only():
             return None
         return self._claim(key, statement.digest or self.work.block.digest)
 

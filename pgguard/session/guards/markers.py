@@ -54,15 +54,16 @@ def _describe_write(write: Any) -> str:
 
 
 def marker_met_by(work: Work, claim: Own) -> Marker | None:
-    if not claim.rows or claim.rows[0][0] == calls.CLAIMED:
+    if not claim.rows or claim.value() == calls.CLAIMED:
         return None
-    status, stored = claim.rows[0][:2]
+    status, stored = claim.row(2)
     return Marker(status or b"", work.dialect.decode(stored or b"null"))
 
 
 def note_transaction_id(work: Work, claim: Own) -> None:
-    if claim.rows:
-        work.attempt.note_transaction_id((claim.rows[0][2] or b"").decode())
+    # It may run once the work has committed, when no answer is a reason to fail.
+    if claim.rows and len(claim.rows[0]) > 2:
+        work.attempt.note_transaction_id(work.dialect.decode(claim.rows[0][2]))
 
 
 def refusal_over(work: Work, marker: Marker, rule: Rule, happened: str, advice: str) -> Refused:

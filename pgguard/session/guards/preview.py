@@ -66,7 +66,7 @@ class Preview(Guard):
             yield [deferred.fire(work), locked, *flush]
             if locked.value() != b"on":
                 return
-            changes = find_changes(locked.rows, [], {}, work.dialect.codec)
+            changes = find_changes(locked.table(survey.LOCKED_COLUMNS), [], {}, work.dialect.codec)
         summary = None if self._journal is None else self._journal.summary
         effects = find_effects(summary, changes)
         self._effects = [each for each in effects if each.changes_anything()]

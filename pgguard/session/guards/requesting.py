@@ -132,8 +132,9 @@ def store(work: Work, case: Case, sample: bytes | None) -> Rounds:
     for each in batch:
         if each.error is not None:
             raise Refused(not_stored(case, work.dialect.decode(each.error.message)))
-    request, _, is_new, note = [work.dialect.decode(value) for value in own.rows[0]]
-    refusal = by_status(work, case, own.rows[0][1] or b"", request, note)
+    row = own.row(4)
+    request, _, is_new, note = [work.dialect.decode(value) for value in row]
+    refusal = by_status(work, case, row[1] or b"", request, note)
     if is_new == "t":
         work.attempt.note_approval(request, case.headline())
     raise Refused(refusal)

@@ -81,7 +81,8 @@ class Scopes(Guard):
             unfolded.append(each)
             each = each.earlier
         for reading in reversed(unfolded):
-            path, role, *values = [self.work.dialect.decode(v) for v in reading.own.rows[0]]
+            row = reading.own.row(2 + len(reading.names))
+            path, role, *values = [self.work.dialect.decode(value) for value in row]
             reading.scope = scope_of(path, role, dict(zip(reading.names, values, strict=True)))
             earlier = reading.earlier
             reading.digest = b"" if earlier is None else earlier.digest

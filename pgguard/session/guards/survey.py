@@ -3,13 +3,21 @@
 from typing import ClassVar, Final
 
 from pgguard.ledger import survey
-from pgguard.ledger.changes import Change, Tally, find_changes, less, read_tally
+from pgguard.ledger.changes import (
+    Change,
+    Earlier,
+    Tally,
+    find_changes,
+    less,
+    read_earlier,
+    read_tally,
+)
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Profile
-from pgguard.session.guards.base import Guard, Refused, Rounds, Work
+from pgguard.session.guards.base import Guard, Refused, Rounds, Work, send
 from pgguard.session.guards.deferred import DeferredTriggers
-from pgguard.session.server.own import Own, Row
+from pgguard.session.server.own import Own
 from pgguard.sql.facts import Statement
 from pgguard.wire.errors import Error
 
@@ -51,7 +59,7 @@ class Pooling:
 
     def is_ruled_out(self) -> bool:
         asked = self._asked
-        return asked is not None and len(asked.rows) == 1 and asked.rows[0][-1] == b"f"
+        return asked is not None and len(asked.rows) == 1 and asked.rows[0][-1:] == [b"f"]
 
     def learn_from(self, asked: Own) -> None:
         self._asked = asked
@@ -98,7 +106,7 @@ class Survey(Guard):
         self._marks: dict[int, Mark] = {}
         self._has_cursor = False
         self._saw_write = False  # CLOSE ALL takes the cursor, and leaves this
-        self._earlier: list[Row] = []
+        self._earlier: list[Earlier] = []
         self._after_reads: tuple[Own, Baseline] | None = None
 
     def before_first_query(self) -> Rounds:
@@ -106,17 +114,17 @@ class Survey(Guard):
         self._baseline = Baseline(self._read_counters(0, True), {}, {})
         yield [self._baseline.counters]
 
-    def before_write(self, statement: Statement, identity: bytes) -> Rounds:
+    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
         self._unflushed.count(statement)
         if self._has_cursor or self._baseline is None:
-            return
+            return None
         self._has_cursor = True
-        batch = [Own(self._sql.declare_earlier, awaited=False)]
+        batch = [Own(survey.DECLARE_EARLIER, (self._sql.earlier,), awaited=False)]
         if self.work.profile.checks and not self._saw_write and self.work.follows_a_query():
             batch.append(Own(self._sql.locked, awaited=False))
             self._after_reads = (batch[-1], self._baseline)
         self._saw_write = True
-        yield batch
+        return send(*batch)
 
     def before_savepoint(self, depth: int) -> Rounds:
         if self._baseline is not None:
@@ -143,18 +151,22 @@ class Survey(Guard):
             earlier = Own(survey.FETCH_EARLIER)
             yield [earlier, Own(survey.CLOSE_EARLIER)]
             self._has_cursor = False
-            self._earlier += earlier.rows
+            self._earlier += read_earlier(self.work.dialect.decode(earlier.value()))
 
     def before_commit(self) -> Rounds:
         if self._baseline is None:
             return
         locked = Own(self._sql.locked)
-        earlier = Own(survey.FETCH_EARLIER if self._has_cursor else self._sql.earlier)
+        if self._has_cursor:
+            earlier = Own(survey.FETCH_EARLIER)
+        else:
+            earlier = Own(survey.EARLIER, (self._sql.earlier,))
         yield [locked, earlier]
         if locked.value() != b"on":
             raise Refused(_unverifiable("track_counts is off"))
-        self._earlier += earlier.rows
-        self.work.attempt.note_transaction_id((locked.rows[0][-1] or b"").decode())
+        self._earlier += read_earlier(self.work.dialect.decode(earlier.value()))
+        xid = locked.row(survey.LOCKED_COLUMNS)[-1]
+        self.work.attempt.note_transaction_id(self.work.dialect.decode(xid))
         self.changes = self._changes_in(locked, self._baseline)
         self.work.attempt.note_changes({change.name: change.rows for change in self.changes})
 
@@ -189,7 +201,8 @@ class Survey(Guard):
         return own
 
     def _changes_in(self, locked: Own, baseline: Baseline) -> list[Change]:
-        return find_changes(locked.rows, self._earlier, baseline.tally(), self.work.dialect.codec)
+        rows = locked.table(survey.LOCKED_COLUMNS)
+        return find_changes(rows, self._earlier, baseline.tally(), self.work.dialect.codec)
 
 
 def _unverifiable(cause: str) -> Refusal:

@@ -44,7 +44,7 @@ class TemporaryObjects(Guard):
         found = self._look_up(Name("", name))
         yield [found]
         if found.value() == b"f":
-            other = self.work.dialect.decode(found.rows[0][2] or b"")
+            other = self.work.dialect.decode(found.row(3)[2])
             raise Refused(
                 Refusal(
                     Rule.NOT_ALLOWED,
@@ -71,7 +71,7 @@ class TemporaryObjects(Guard):
         for own in found:
             if own.value() == b"f" and otherwise is not None:
                 raise Refused(otherwise)
-            if own.value() == b"t" and limits_writes and own.rows[0][1] == b"view":
+            if own.value() == b"t" and limits_writes and own.row(2)[1] == b"view":
                 raise Refused(wording.through_temporary_view())
 
     def _look_up(self, name: Name) -> Own:

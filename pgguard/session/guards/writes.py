@@ -37,14 +37,14 @@ class Writes(Guard):
     def before_commit(self) -> Rounds:
         block = self.work.block
         attempt = self.work.attempt
-        holds_marker = bool(block.active_key()) and "READ ONLY" not in block.modes
+        holds_marker = bool(block.active_key()) and not block.began_read_only()
         if block.writing is not Writing.POSSIBLE or holds_marker:
             return
         written = Own(survey.HAS_WRITTEN)
         if attempt.may_have_asked_for_xid():
             written = Own(survey.HAS_WRITTEN_BEYOND_XID)
         yield [written]
-        attempt.note_transaction_id((written.rows[0][1] or b"").decode())
+        attempt.note_transaction_id(self.work.dialect.decode(written.row(2)[1]))
         if written.value() == b"f" and attempt.write_count and not attempt.changed_rows:
             attempt.wrote_nothing()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from typing import Final
 
 from pgguard.policy.decide.refusal import Refusal, Rule
@@ -93,6 +94,7 @@ class Agent:
         # Kept apart, so that a run of good reads does not push out a write or a failure.
         self._reads: deque[Attempt] = deque(maxlen=MAX_READS_REMEMBERED)
         self._notable: deque[Attempt] = deque(maxlen=MAX_HISTORY)
+        self._add_read: Callable[[Attempt], object] = self._reads.append  # looked up once
         self._remembered = 0
         self.commits: list[Attempt] = []
         self.last_writing: Attempt | None = None
@@ -101,11 +103,12 @@ class Agent:
     def remember(self, attempt: Attempt) -> None:
         self._remembered += 1
         attempt.take_place(self._remembered)
-        if attempt.is_exempt() and attempt.result is Result.SUCCEEDED:
-            self._reads.append(attempt)  # a framework saves its state after every step
+        # A framework saves its state after every step.
+        if attempt.result is Result.SUCCEEDED and (not attempt.writing or attempt.is_exempt()):
+            add_read = self._add_read
+            add_read(attempt)
             return
-        is_notable = attempt.writing or attempt.result is not Result.SUCCEEDED
-        (self._notable if is_notable else self._reads).append(attempt)
+        self._notable.append(attempt)
         if attempt.writing:
             self.last_writing = attempt
             if attempt.outcome is Outcome.COMMITTED and attempt.write_count:

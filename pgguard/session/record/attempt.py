@@ -61,6 +61,11 @@ class Write:
         return entry
 
 
+# Shared, and so replaced and never added to.
+_NO_STATEMENTS: Final[list[Statement]] = []
+_NO_WRITES: Final[list[Write]] = []
+
+
 @mypyc_attr(acyclic=True)
 class Attempt:
     """Times are seconds on the session's clock, which counts from the Unix epoch."""
@@ -77,7 +82,7 @@ class Attempt:
         self.sqlstate = ""
         self.failed_command = ""
         self.key = ""
-        self.statements: list[Statement] = []
+        self.statements = _NO_STATEMENTS
         self.statement_count = 0
         self._latest: Statement | None = None
         self.writing = False  # it held or attempted a write, so it has a receipt
@@ -87,7 +92,7 @@ class Attempt:
         self.has_own_work = False
         self.fenced = False  # it came after its transaction had already been rolled back
         self.may_have_committed = False  # it ran something that can commit by itself
-        self.writes: list[Write] = []
+        self.writes = _NO_WRITES
         self.write_count = 0
         self.tagged_rows = 0
         # By table, triggers and cascades included, where the journal or the server was asked.
@@ -108,7 +113,8 @@ class Attempt:
         if self.statement_count == 0:
             self.started = now
             self.fenced = fenced
-        if self.statement_count < MAX_LISTED_STATEMENTS:
+            self.statements = [statement]
+        elif self.statement_count < MAX_LISTED_STATEMENTS:
             self.statements.append(statement)
         self.statement_count += 1
         self._latest = statement
@@ -157,7 +163,9 @@ class Attempt:
         self.may_have_committed = True
 
     def add_write(self, statement: Statement, rows: int) -> None:
-        if self.write_count < MAX_LISTED_WRITES:
+        if self.write_count == 0:
+            self.writes = [Write(statement, rows)]
+        elif self.write_count < MAX_LISTED_WRITES:
             self.writes.append(Write(statement, rows))
         self.write_count += 1
         if rows > 0:

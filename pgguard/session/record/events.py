@@ -73,6 +73,16 @@ class Totals:
         self.recoveries = {result: Count() for result in Recovery}
         self.requests = Durations()
         self.transaction_durations = Durations()
+        # The commonest, which are spared a look-up.
+        self._reads = self.statements[Kind.READ]
+        self._commits = self.transactions[Outcome.COMMITTED]
+
+    def count_statement(self, kind: Kind) -> None:
+        (self._reads if kind is Kind.READ else self.statements[kind]).add()
+
+    def count_transaction(self, outcome: Outcome, seconds: float) -> None:
+        (self._commits if outcome is Outcome.COMMITTED else self.transactions[outcome]).add()
+        self.transaction_durations.observe(seconds)
 
 
 class Login:

@@ -43,7 +43,7 @@ class Recorder:
     def statement(self, statement: Statement) -> None:
         self.last_statement = statement
         self.vitals.count_statement()
-        self.totals.statements[statement.kind].add()
+        self.totals.count_statement(statement.kind)
 
     def error(self, step: Next) -> None:
         self.vitals.count_error()
@@ -78,8 +78,7 @@ class Recorder:
                     self._observer.approval_used(self.vitals, attempt.approval)
         self.attempt(attempt, was_write)
         if not attempt.fenced:
-            self.totals.transactions[attempt.outcome].add()
-            self.totals.transaction_durations.observe(attempt.ended - attempt.started)
+            self.totals.count_transaction(attempt.outcome, attempt.ended - attempt.started)
 
     def _observe_commit(self, attempt: Attempt) -> None:
         largest = max(attempt.writes, key=lambda write: write.rows, default=None)

@@ -7,7 +7,7 @@ from pgguard.session.clock import Clock
 from pgguard.session.server.own import Own
 from pgguard.session.server.queue import Expected, Queue, Ready, Run
 from pgguard.wire import frontend, tags
-from pgguard.wire.frames import take_joined
+from pgguard.wire.outgoing import Outgoing
 
 _FLUSH: Final = frontend.Flush.build()
 _SYNC: Final = frontend.Sync.build()
@@ -34,7 +34,7 @@ class Cancel(Enum):
 class Server:
     def __init__(self, clock: Clock, pid: int) -> None:
         self._clock = clock
-        self._output: list[bytes] = []
+        self._output = Outgoing()
         self.pid = pid
         self.queue = Queue()
         self.status = tags.IDLE
@@ -47,7 +47,7 @@ class Server:
         self._insistent = False
 
     def take_output(self) -> bytes:
-        return take_joined(self._output)
+        return self._output.take()
 
     def is_synced(self) -> bool:
         return self.batch is Batch.SYNCED
@@ -59,6 +59,11 @@ class Server:
         self.batch = Batch.UNFLUSHED
         self._send(message, expected)
 
+    def expect(self, expected: Expected) -> None:
+        """For a message that `send_part` or `send_sync` is about to send, among others."""
+        self.batch = Batch.UNFLUSHED
+        self._enqueue(expected)
+
     def send_own(self, own: Own) -> Own:
         self.send_extended(own.messages(), own)
         return own
@@ -67,35 +72,38 @@ class Server:
         self.batch = Batch.SYNCED
         self._send(message, run)
 
-    def send_sync(self) -> None:
+    def send_sync(self, ending_in_sync: bytes = _SYNC) -> None:
         self.batch = Batch.SYNCED
-        self._send(_SYNC, _READY)
+        self._send(ending_in_sync, _READY)
 
     def send_part(self, data: bytes, is_unfinished: bool) -> None:
-        """COPY data, or more of a large message."""
-        self._output.append(data)
+        """COPY data, more of a large message, or messages that are expected already."""
+        self._output.put(data)
         self.mid_message = is_unfinished
 
     def flush(self) -> None:
         if self.batch is Batch.UNFLUSHED and not self.mid_message:
             self.batch = Batch.FLUSHED
-            self._output.append(_FLUSH)
+            self._output.put(_FLUSH)
 
     def start_copy(self) -> None:
         self.copying = True
 
     def end_copy(self, message: bytes) -> None:
-        self._output.append(message)
+        self._output.put(message)
         self.copying = False
         if self.batch is not Batch.SYNCED:
-            self._output.append(_FLUSH)
+            self._output.put(_FLUSH)
 
     def terminate(self) -> None:
         if not self.mid_message and not self.copying:
-            self._output.append(_TERMINATE)
+            self._output.put(_TERMINATE)
 
     def _send(self, message: bytes, expected: Expected) -> None:
-        self._output.append(message)
+        self._output.put(message)
+        self._enqueue(expected)
+
+    def _enqueue(self, expected: Expected) -> None:
         if self.queue.head is None:
             self.busy_since = self._clock.now
         self.queue.push(expected)

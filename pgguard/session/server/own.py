@@ -1,6 +1,5 @@
 """Statements of pgguard's own: their messages, and what the server answered."""
 
-from functools import lru_cache
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -11,6 +10,7 @@ from pgguard.wire.errors import Error
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame
 
 MAX_RESULT_BYTES: Final = 64 << 20
+_MAX_TEMPLATES: Final = 256
 
 Row = list[bytes | None]
 Parameters = tuple[bytes | None, ...]
@@ -21,16 +21,17 @@ _NAME: Final = b"pgguard.own"
 _CLOSE_STATEMENT: Final = frontend.Close.build(target=b"S", name=_NAME)
 CLOSE_BOTH: Final = frontend.Close.build(target=b"P", name=_NAME) + _CLOSE_STATEMENT
 EXECUTE: Final = frontend.Execute.build(portal=_NAME, max_rows=0)
-_BOTH_NAMES: Final = (_NAME + b"\0") * 2
 _NO_CODES: Final = b"\0\0"  # an empty list, of formats or of types
+_BIND_HEAD: Final = (_NAME + b"\0") * 2 + _NO_CODES
+_ENDING: Final = EXECUTE + CLOSE_BOTH
 
 
 def _parse(sql: bytes) -> bytes:
-    return frame(tags.PARSE, _NAME + b"\0" + sql + b"\0" + _NO_CODES)
+    return frame(tags.PARSE, b"".join([_NAME, b"\0", sql, b"\0", _NO_CODES]))
 
 
 def _bind(parameters: Parameters) -> bytes:
-    return frame(tags.BIND, _BOTH_NAMES + _NO_CODES + values.pack(parameters) + _NO_CODES)
+    return frame(tags.BIND, _BIND_HEAD + values.pack(parameters) + _NO_CODES)
 
 
 def opening(sql: bytes, parameters: Parameters) -> bytes:
@@ -38,9 +39,24 @@ def opening(sql: bytes, parameters: Parameters) -> bytes:
     return CLOSE_BOTH + _parse(sql) + _bind(parameters)
 
 
-@lru_cache(maxsize=256)
-def _whole(sql: bytes) -> bytes:
-    return opening(sql, ()) + EXECUTE + CLOSE_BOTH
+class Template:
+    """What is the same in every run of a statement."""
+
+    def __init__(self, sql: bytes) -> None:
+        self.head = CLOSE_BOTH + _parse(sql)
+        self.without_parameters = self.head + _bind(()) + _ENDING
+
+
+_TEMPLATES: Final[dict[bytes, Template]] = {}
+
+
+def _template(sql: bytes) -> Template:
+    template = _TEMPLATES.get(sql)
+    if template is None:
+        if len(_TEMPLATES) >= _MAX_TEMPLATES:
+            _TEMPLATES.clear()
+        template = _TEMPLATES[sql] = Template(sql)
+    return template
 
 
 # Fails only in an aborted transaction, and so makes the server skip the Queries behind it.
@@ -91,9 +107,10 @@ class Own(Hidden):
         self._size = 0
 
     def messages(self) -> bytes:
+        template = _template(self.sql)
         if not self.parameters:
-            return _whole(self.sql)
-        return opening(self.sql, self.parameters) + EXECUTE + CLOSE_BOTH
+            return template.without_parameters
+        return b"".join([template.head, _bind(self.parameters), _ENDING])
 
     def add_row(self, message: bytes) -> None:
         self._size += len(message)
@@ -103,3 +120,20 @@ class Own(Hidden):
 
     def value(self) -> bytes:
         return (self.rows[0][0] or b"") if self.rows and self.rows[0] else b""
+
+    def table(self, columns: int) -> list[Row]:
+        """The rows, if any. The statement's text says that each has at least so many values."""
+        for row in self.rows:
+            if len(row) < columns:
+                raise _too_little()
+        return self.rows
+
+    def row(self, columns: int) -> Row:
+        """The first values of a row that the statement's text says is there."""
+        if not self.table(columns):
+            raise _too_little()
+        return self.rows[0][:columns]
+
+
+def _too_little() -> ProtocolError:
+    return ProtocolError("a statement of pgguard's own returned too little")

@@ -35,6 +35,9 @@ class Description(Expected):
         self.signature = signature
 
 
+DESCRIPTION: Final = Description(None)
+
+
 class Replying(Enum):
     """What becomes of a statement's replies."""
 

@@ -1,6 +1,8 @@
 """The server's bytes: each reply is matched to the queue, then forwarded, hidden or replaced."""
 
-from typing import Final
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final
 
 from pgguard.policy.decide import wording
 from pgguard.session.context import Context
@@ -10,6 +12,9 @@ from pgguard.session.transaction import abort, lifecycle
 from pgguard.sql.facts import Kind
 from pgguard.wire import backend, tags
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame_size, row_count, skip_frames
+
+if TYPE_CHECKING:
+    from mypy_extensions import i64
 
 MAX_HELD_BYTES: Final = 64 << 20  # for any message but a row
 
@@ -37,12 +42,12 @@ class Replies:
             self._partial = bytearray()
             self._needed = 0
         s = self._context
-        end = len(data)
-        position = self._row_left
-        start = 0 if self._row_shown else position  # of the bytes to forward as they are
+        end: i64 = len(data)
+        position: i64 = self._row_left
+        start: i64 = 0 if self._row_shown else position  # of the bytes to forward as they are
         try:
             while position + HEADER_BYTES <= end:
-                tag = data[position]
+                tag: i64 = data[position]
                 size = frame_size(data, position)
                 head = s.server.queue.head
                 if (tag == tags.DATA_ROW or tag == tags.COPY_DATA) and isinstance(head, Run):
@@ -58,25 +63,43 @@ class Replies:
                         raise ProtocolError("the server sent an oversized message")
                     self._needed = size
                     break
+                elif isinstance(head, Hidden) and _completes_a_message(tag):
+                    shown = _on_hidden_reply(s, head)
                 else:
                     if tag == tags.ERROR and start < position:
-                        s.outbox.send(data[start:position])
+                        _show(s, data, start, position)
                         start = position
                     shown = _on_message(s, tag, data, position, size)
                 if not shown:
                     if start < position:
-                        s.outbox.send(data[start:position])
+                        _show(s, data, start, position)
                     start = position + size
                 position += size
         finally:
             # What came before a fatal message still reaches the client, and ahead of it.
-            stop = min(position, end)
+            stop = position if position < end else end
             if start < stop:
-                s.outbox.send(data if start == 0 and stop == end else data[start:stop])
+                _show(s, data, start, stop)
             self._row_left = position - stop
         if position < end:
             self._partial += data[position:]
             self._needed = self._needed or HEADER_BYTES
+
+
+def _show(s: Context, data: bytes, start: i64, stop: i64) -> None:
+    if start:
+        s.outbox.send(data[start:stop])
+    else:
+        s.outbox.send_start(data, stop)
+
+
+def _on_hidden_reply(s: Context, head: Hidden) -> bool:
+    if s.server.copying:
+        raise _out_of_step()
+    head.count_reply()
+    if not head.due:
+        s.server.answered()
+    return False
 
 
 def _on_counted_row(s: Context, run: Run, size: int) -> bool:
@@ -98,7 +121,7 @@ def _is_sound(s: Context) -> bool:
     return s.request.failure is None
 
 
-def _on_message(s: Context, tag: int, data: bytes, start: int, size: int) -> bool:
+def _on_message(s: Context, tag: i64, data: bytes, start: i64, size: i64) -> bool:
     """Act on one whole message, and say whether the client is to get it as it is."""
     server = s.server
     head = server.queue.head
@@ -137,15 +160,10 @@ def _on_message(s: Context, tag: int, data: bytes, start: int, size: int) -> boo
     if isinstance(head, Own) and tag == tags.DATA_ROW:
         head.add_row(data[start : start + size])
         return False
-    if isinstance(head, Hidden) and _completes_a_message(tag):
-        head.count_reply()
-        if not head.due:
-            server.answered()
-        return False
     raise _out_of_step()
 
 
-def _completes_a_message(tag: int) -> bool:
+def _completes_a_message(tag: i64) -> bool:
     defines = tag == tags.PARSE_COMPLETE or tag == tags.BIND_COMPLETE
     return defines or tag == tags.CLOSE_COMPLETE or tag == tags.COMMAND_COMPLETE
 
@@ -160,7 +178,7 @@ def _on_parameter(s: Context, message: bytes) -> bool:
     return True
 
 
-def _on_run_message(s: Context, run: Run, tag: int, data: bytes, start: int, size: int) -> bool:
+def _on_run_message(s: Context, run: Run, tag: i64, data: bytes, start: i64, size: i64) -> bool:
     portal = run.portal
     if tag == tags.COMMAND_COMPLETE:
         message = data[start : start + size]
@@ -204,7 +222,7 @@ def _on_complete(s: Context, run: Run, tag: bytes) -> bool:
     return True
 
 
-def _on_definition_message(s: Context, definition: Definition, tag: int) -> bool:
+def _on_definition_message(s: Context, definition: Definition, tag: i64) -> bool:
     prepared = definition.prepared
     if prepared is None and tag == tags.CLOSE_COMPLETE:
         definition.names.forget(definition.name)

@@ -189,8 +189,12 @@ def opens_afresh(s: Context, statement: Statement) -> bool:
     return s.block.is_autocommit() and s.transaction.attempt.statement_count == 0
 
 
+def needs_follow_up(statement: Statement) -> bool:
+    """Whether `after_sending` must run before any other statement is sent."""
+    return statement.copies_in or statement.control is Control.ROLLBACK_TO
+
+
 def after_sending(s: Context, statement: Statement) -> Steps:
-    """For the two statements that something must follow, before any other is sent."""
     if statement.copies_in:
         yield from drain(s)
     elif (depth := s.transaction.find_savepoint(statement.name)) >= 0:

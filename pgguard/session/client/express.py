@@ -17,7 +17,7 @@ from pgguard.session.client.names import Prepared
 from pgguard.session.context import Context
 from pgguard.session.server.queue import DESCRIPTION, Definition, Replying, Run
 from pgguard.session.transaction import lifecycle
-from pgguard.sql.facts import Control, Naming, Script, Statement
+from pgguard.sql.facts import Naming, Script, Statement
 from pgguard.wire import tags
 from pgguard.wire.frames import HEADER_BYTES, end_of_frame, end_of_string
 from pgguard.wire.inbox import STREAMED_HEAD_BYTES
@@ -167,8 +167,8 @@ def _read(s: Context, text: bytes) -> Script | None:
 def _is_forwarded(s: Context, statement: Statement) -> bool:
     if statement.naming is not Naming.NONE or len(statement.setting_parameters):
         return False  # what it will do is not yet known
-    if statement.copies_in or statement.control is Control.ROLLBACK_TO:
-        return False  # something must follow it
+    if admission.needs_follow_up(statement):
+        return False
     return admission.decide(s, statement, False) is FORWARD
 
 

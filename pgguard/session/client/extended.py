@@ -235,7 +235,7 @@ def on_execute(s: Context, message: bytes) -> Steps:
     s.server.send_extended(message, run)
     if s.rules.interrupts:
         s.server.flush()  # so that each statement's end shows when it happens
-    if statement is not None and (statement.copies_in or statement.control is Control.ROLLBACK_TO):
+    if statement is not None and admission.needs_follow_up(statement):
         try:
             yield from admission.after_sending(s, statement)
         except Aborted:

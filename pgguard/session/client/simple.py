@@ -217,7 +217,7 @@ def _send_piece(s: Context, query: Query, plan: Plan, start: int, end: int) -> S
     admission.launch(s, statement, run)
     is_whole = len(query.statements) == 1
     s.server.send_query(query.message if is_whole else frame(tags.QUERY, text + b"\0"), run)
-    if statement.copies_in or statement.control is Control.ROLLBACK_TO:
+    if admission.needs_follow_up(statement):
         yield from admission.after_sending(s, statement)
 
 
@@ -234,6 +234,6 @@ def _send_begin(s: Context, statement: Statement, text: bytes) -> None:
     """By Execute: if it fails, the pieces behind it are skipped, where they would autocommit."""
     run = Run((statement,), Prepared(statement, b""), Replying.AS_THEY_ARE)
     admission.launch(s, statement, run)
-    s.server.send_extended(own.opening(text, ()), Hidden(4))
+    s.server.send_extended(own.opening(text), Hidden(4))
     s.server.send_extended(own.EXECUTE, run)
     s.server.send_extended(own.CLOSE_BOTH, Hidden(2))

@@ -1,5 +1,6 @@
 """Statements of pgguard's own: their messages, and what the server answered."""
 
+from functools import lru_cache
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -10,7 +11,6 @@ from pgguard.wire.errors import Error
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame
 
 MAX_RESULT_BYTES: Final = 64 << 20
-_MAX_TEMPLATES: Final = 256
 
 Row = list[bytes | None]
 Parameters = tuple[bytes | None, ...]
@@ -34,9 +34,9 @@ def _bind(parameters: Parameters) -> bytes:
     return frame(tags.BIND, _BIND_HEAD + values.pack(parameters) + _NO_CODES)
 
 
-def opening(sql: bytes, parameters: Parameters) -> bytes:
+def opening(sql: bytes) -> bytes:
     """The four messages after which `EXECUTE` runs the statement."""
-    return CLOSE_BOTH + _parse(sql) + _bind(parameters)
+    return CLOSE_BOTH + _parse(sql) + _bind(())
 
 
 class Template:
@@ -47,16 +47,9 @@ class Template:
         self.without_parameters = self.head + _bind(()) + _ENDING
 
 
-_TEMPLATES: Final[dict[bytes, Template]] = {}
-
-
+@lru_cache(maxsize=256)
 def _template(sql: bytes) -> Template:
-    template = _TEMPLATES.get(sql)
-    if template is None:
-        if len(_TEMPLATES) >= _MAX_TEMPLATES:
-            _TEMPLATES.clear()
-        template = _TEMPLATES[sql] = Template(sql)
-    return template
+    return Template(sql)
 
 
 # Fails only in an aborted transaction, and so makes the server skip the Queries behind it.

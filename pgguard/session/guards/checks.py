@@ -4,7 +4,7 @@ from typing import ClassVar, Final
 
 from pgguard.ledger import calls, check_sql
 from pgguard.ledger.check_sql import MAX_ROWS, Values, read_values
-from pgguard.ledger.effects import Effect, written_among
+from pgguard.ledger.effects import written_among
 from pgguard.policy.decide.rules import Coverage
 from pgguard.policy.file.model import Check, Profile
 from pgguard.session.guards.base import WAIT, Guard, Refused, Rounds, Work
@@ -41,17 +41,17 @@ class Checks(Guard):
 
     def __init__(self, work: Work) -> None:
         super().__init__(work)
-        self._written: list[Effect] = []
-        self._missed: dict[str, list[str]] = {}  # by check: the tables that `together` misses
+        self._changed: dict[str, list[str]] = {}  # by check: those of its tables that were written
         self._comparing: tuple[Own, Refused] | None = None
         self._left_to_server: list[tuple[Check, Own | None]] = []
 
     def before_commit(self) -> Rounds:
         yield WAIT
         firsts = self.work.peer(FirstValues)
-        self._written = self.work.peer(Effects).written()
-        checks = self.work.profile.checks
-        applying = [check for check in checks if self._applies(check)]
+        written = self.work.peer(Effects).written()
+        checks = [check for check in self.work.profile.checks if not check.conserves]
+        self._changed = {check.name: written_among(check.tables, written) for check in checks}
+        applying = [check for check in checks if self._changed[check.name]]
         # From here to the commit, so that two transactions cannot each pass and together fail.
         turns = sorted([check.name for check in applying if check.after])
         encode = self.work.dialect.encode
@@ -63,7 +63,7 @@ class Checks(Guard):
             return
         lasts: dict[str, Own] = {}
         for check in applying:
-            if check.name in self._missed:
+            if self._missed(check):
                 break
             batch += firsts.fetch(check)
             if check.after or check.unchanged:
@@ -99,7 +99,7 @@ class Checks(Guard):
         """
         if self.work.rules.times_statements or self.work.find(Preview):
             return False
-        return not self._missed and not any(check.before or check.unchanged for check in checks)
+        return not any(check.before or check.unchanged or self._missed(check) for check in checks)
 
     def _leave_to_server(self, checks: list[Check]) -> list[Own]:
         """The receipt is sealed behind these, so each is noted as passed until it fails."""
@@ -122,19 +122,16 @@ class Checks(Guard):
                 self.work.attempt.forget_check(check.name)
                 is_reached = False
 
-    def _changed(self, check: Check) -> list[str]:
-        return written_among(check.tables, self._written)
-
-    def _applies(self, check: Check) -> bool:
-        changed = [] if check.conserves else self._changed(check)
-        if changed and check.together and (missed := [t for t in check.tables if t not in changed]):
-            self._missed[check.name] = missed
-        return bool(changed)
+    def _missed(self, check: Check) -> list[str]:
+        """The tables that `together` wants changed too."""
+        changed = self._changed[check.name]
+        return [table for table in check.tables if table not in changed] if check.together else []
 
     def _judge(self, check: Check, last: Own | None) -> Rounds:
         firsts = self.work.peer(FirstValues)
-        if missing := self._missed.get(check.name):
-            fault = f"it changed {', '.join(self._changed(check))} but not {', '.join(missing)}"
+        if missing := self._missed(check):
+            changed = self._changed[check.name]
+            fault = f"it changed {', '.join(changed)} but not {', '.join(missing)}"
             raise check_failed(check, fault, RESEND)
         if check.before and _within_limit(check, firsts.value(check)) != _TRUE:
             advice = "Do not retry until that condition holds; report it."

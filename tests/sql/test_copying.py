@@ -1,4 +1,6 @@
 import dataclasses
+import re
+from pathlib import Path
 
 from pgguard.sql.analysis import analyze
 from pgguard.sql.copying import replace
@@ -18,6 +20,12 @@ def test_a_copy_has_every_field_of_its_original():
             value = True if field.default is False else "changed"
             original = Statement(Kind.READ, "SELECT", **{field.name: value})
             assert copy_of(original) == original, field.name
+
+
+def test_each_field_is_copied_by_name_whatever_its_type():
+    source = (Path(__file__).parents[2] / "pgguard/sql/facts.py").read_text()
+    copied = re.findall(r"copy\.(\w+) = original\.\1$", source, re.MULTILINE)
+    assert copied == [field.name for field in dataclasses.fields(Statement)]
 
 
 def test_replace_leaves_the_original_alone():

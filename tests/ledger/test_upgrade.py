@@ -21,8 +21,8 @@ def contents(db):
 
 
 def test_a_released_ledger_upgrades_whole_while_the_released_proxy_works(db, guard):
-    assert "version 1" in release.pgguard("ledger", "install", "--dsn", db.admin_dsn).stdout
-    proxy = guard(env=release.env(), duplicate_window="10m")
+    assert "version 1" in release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn).stdout
+    proxy = guard(env=release.FIRST.env(), duplicate_window="10m")
     insert(proxy.connect(), 1)
     working = proxy.connect()
     working.execute("BEGIN /* pgguard key='k2' */; INSERT INTO t VALUES (2)")
@@ -41,8 +41,8 @@ def test_a_released_ledger_upgrades_whole_while_the_released_proxy_works(db, gua
 
 
 def test_todays_proxy_honours_the_keys_of_a_ledger_that_was_not_upgraded(db, guard):
-    release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
-    insert(guard(env=release.env()).connect(), 1)
+    release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    insert(guard(env=release.FIRST.env()).connect(), 1)
     proxy = guard(duplicate_window="10m")
     insert(proxy.connect(), 2)
     for number in (1, 2):
@@ -52,14 +52,14 @@ def test_todays_proxy_honours_the_keys_of_a_ledger_that_was_not_upgraded(db, gua
 
 
 def test_a_released_ledger_can_be_pruned_before_it_is_upgraded(db):
-    release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     db.execute("INSERT INTO pgguard.markers VALUES ('agent', 'k', 'f', 'h', '2001-01-01')")
     assert "1 for keys" in pgguard("ledger", "prune", "--dsn", db.admin_dsn).stdout
     assert db.column("TABLE pgguard.ledger_version") == [1]
 
 
 def test_the_journal_waits_for_the_upgrade_and_a_preview_does_not(db, guard):
-    release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     journaled = dial(guard(journal=True))
     work = "BEGIN; INSERT INTO t VALUES (1); {} COMMIT"
     assert journaled.sql("BEGIN; TABLE t; COMMIT").ok().tags[-1] == "COMMIT"

@@ -162,7 +162,7 @@ def test_observing_logs_every_rule_with_its_table(db, guard, roles):
 
 
 def test_a_log_of_the_release_is_accepted_with_a_word_on_what_it_lacks(roles, observe):
-    log = observe({roles[0]: SUPPORT}, env=release.env())
+    log = observe({roles[0]: SUPPORT}, env=release.FIRST.env())
     assert "facts" not in log.read_text()
     policy = suggested(log)
     (profile,) = tomllib.loads(policy.read_text())["profile"]

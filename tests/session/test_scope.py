@@ -139,7 +139,7 @@ def test_an_explicit_key_holds_in_every_scope(db, guard, connect):
 
 def test_a_window_that_the_release_opened_holds_in_every_scope(db, guard):
     script = "BEGIN | SET LOCAL search_path = {} | " + BUMP + " | COMMIT"
-    assert send(dial(guard(env=release.env(), **WINDOW)), script.format("a")) is None
+    assert send(dial(guard(env=release.FIRST.env(), **WINDOW)), script.format("a")) is None
     client = dial(guard(**WINDOW))
     assert [send(client, script.format(scope)) for scope in "ab"] == ["already_applied"] * 2
     assert counters(db) == [1, 0]
@@ -166,7 +166,7 @@ def test_a_file_runs_once_in_each_scope_but_once_in_all_under_a_key(db, guard, r
 
 
 def test_a_file_that_the_release_ran_counts_as_run_in_every_scope(db, guard, run):
-    assert run(guard(env=release.env()), "a", command=release.pgguard) == "committed"
+    assert run(guard(env=release.FIRST.env()), "a", command=release.FIRST.pgguard) == "committed"
     proxy = guard()
     assert [run(proxy, schema) for schema in "ab"] == ["already_applied"] * 2
     assert counters(db) == [1, 0]

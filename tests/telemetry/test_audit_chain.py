@@ -175,7 +175,7 @@ def test_a_proxys_chain_runs_through_an_upgrade_rotations_a_full_disk_and_restar
     def await_line(number):
         wait_until(lambda: path.exists() and f"n{number}" in path.read_text(), "the line")
 
-    old = guard(flags=["--audit-log", path], env=release.env())
+    old = guard(flags=["--audit-log", path], env=release.FIRST.env())
     attempt(old, 1)
     assert old.stop() == 0
     released = pgguard("audit", "verify", "--audit-key", key, path)

@@ -85,7 +85,7 @@ def test_everything_in_the_releases_document_is_still_there(guard):
         return {(type(value).__name__,)}
 
     documents = []
-    for proxy in guard(env=release.env()), guard(private=True):
+    for proxy in guard(env=release.FIRST.env()), guard(private=True):
         agent = proxy.connect()
         for _ in range(3):
             with suppress(psycopg.Error):

@@ -65,7 +65,7 @@ def test_recording_can_start_before_the_isolation_level_is_chosen(db, agent):
 @pytest.mark.parametrize("released", [False, True])
 def test_starting_fails_recognisably_without_a_journal(db, released):
     if released:
-        release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+        release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     with pytest.raises(psycopg.Error) as caught:
         Journaled(db.connect()).begin()
     assert caught.value.sqlstate in calls.MISSING_SQLSTATES

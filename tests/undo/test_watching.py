@@ -56,7 +56,7 @@ def test_a_busy_table_or_a_strangers_is_skipped_and_named(db, cli):
 
 def test_watching_names_what_is_missing(db, cli):
     assert "has no ledger" in cli("journal", "watch", "t").stderr
-    release.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     for command in (["journal", "watch", "t"], ["undo", "r-1"]):
         assert "`pgguard ledger install` upgrades it" in cli(*command).stderr
     db.install_ledger()

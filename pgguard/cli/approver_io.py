@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, Final
+from typing import Any
 
 import click
 import psycopg
@@ -12,8 +12,7 @@ import psycopg
 from pgguard.cli.options import option
 from pgguard.ledger.admin import LedgerError
 from pgguard.ledger.approvals.text import explain, one_line, visible
-
-CONNECT_SECONDS: Final = 10
+from pgguard.wire import libpq
 
 dsn_option = option("--dsn", required=True, help="The database, directly, as yourself.")
 
@@ -25,13 +24,7 @@ def connected(dsn: str, as_json: bool = False) -> Iterator[psycopg.Connection[An
     except psycopg.ProgrammingError:  # libpq's message would quote the DSN, password and all
         raise click.UsageError("--dsn is not a postgresql:// URL or a key=value string") from None
     try:
-        with psycopg.connect(
-            dsn,
-            autocommit=True,
-            prepare_threshold=None,
-            connect_timeout=CONNECT_SECONDS,
-            client_encoding="UTF8",
-        ) as connection:
+        with libpq.connect(dsn, autocommit=True) as connection:
             yield connection
     except (psycopg.Error, LedgerError) as error:
         if as_json:

@@ -11,8 +11,8 @@ from pgguard.cli.policy_output import fail, json_option, print_json, say
 from pgguard.doctor.examination import Report, examine
 from pgguard.doctor.findings import Grade
 from pgguard.policy.file.loading import PolicyError, load
+from pgguard.wire import libpq
 
-CONNECT_SECONDS = 10
 MAX_SHOWN = 12
 COLOURS = {Grade.CRITICAL: "red", Grade.WARNING: "yellow", Grade.NOTE: None}
 
@@ -38,9 +38,7 @@ def command(dsn: str, policy_file: Path | None, as_json: bool) -> None:
         raise fail("--dsn is not a postgresql:// URL or a key=value string", as_json) from None
     try:
         policy = load(policy_file) if policy_file else None
-        with psycopg.connect(
-            dsn, connect_timeout=CONNECT_SECONDS, client_encoding="UTF8"
-        ) as server:
+        with libpq.connect(dsn) as server:
             report = examine(server, policy)
     except (PolicyError, psycopg.Error) as error:
         raise fail(str(error), as_json) from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Final
+from typing import Any
 
 import click
 import psycopg
@@ -11,8 +11,7 @@ from pgguard.cli.options import option
 from pgguard.ledger import admin
 from pgguard.ledger.journal.pruning import prune_rows
 from pgguard.policy.file.values import format_duration, parse_duration
-
-CONNECT_TIMEOUT: Final = 10
+from pgguard.wire import libpq
 
 dsn_option = option(
     "--dsn", required=True, help="The database, directly, as a role that no agent can use."
@@ -78,13 +77,7 @@ def connected(dsn: str) -> Iterator[psycopg.Connection[Any]]:
         # libpq's message would quote the DSN, password and all.
         raise click.UsageError("--dsn is not a postgresql:// URL or a key=value string") from None
     try:
-        with psycopg.connect(
-            dsn,
-            autocommit=True,
-            prepare_threshold=None,
-            connect_timeout=CONNECT_TIMEOUT,
-            client_encoding="UTF8",
-        ) as connection:
+        with libpq.connect(dsn, autocommit=True) as connection:
             yield connection
     except (psycopg.Error, admin.LedgerError) as error:
         raise click.ClickException(str(error).strip()) from None

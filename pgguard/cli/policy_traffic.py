@@ -18,8 +18,8 @@ from pgguard.policy.review.replay import Replay
 from pgguard.policy.review.suggest import suggest as suggest_policy
 from pgguard.policy.review.traffic import Traffic, UnreadableLogError
 from pgguard.session.profiles import CompiledProfile
+from pgguard.wire import libpq
 
-CONNECT_SECONDS = 10
 MAX_AGENTS_SHOWN = 20
 
 file_argument = click.argument("file", type=click.Path(path_type=Path))
@@ -115,9 +115,7 @@ def grants(file: Path, dsn: str, user: str, revoke_public: bool) -> None:
         raise fail("--dsn is not a postgresql:// URL or a key=value string", False) from None
     try:
         policy = load(file)
-        with psycopg.connect(
-            dsn, connect_timeout=CONNECT_SECONDS, client_encoding="UTF8"
-        ) as server:
+        with libpq.connect(dsn) as server:
             script = align(server, user, profile_for(policy, user, server.info.dbname))
     except (PolicyError, LoginError, GrantsError, psycopg.Error) as error:
         raise fail(str(error), False) from None

@@ -14,6 +14,7 @@ import psycopg
 
 from pgguard.ledger.admin import LedgerError
 from pgguard.ledger.approvals import approvers
+from pgguard.wire import libpq
 
 APPLICATION: Final = "pgguard console"
 LIFETIME: Final = 12 * 3600
@@ -57,7 +58,7 @@ def connect(server: Mapping[str, str], user: str, password: str, database: str) 
     ours = {"application_name": APPLICATION, "client_encoding": "UTF8"}
     conninfo = psycopg.conninfo.make_conninfo(**(CONNECTION | dict(server) | login | ours))
     try:
-        connection = psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
+        connection = libpq.connect(conninfo, autocommit=True)
     except psycopg.Error as error:
         # libpq gives no SQLSTATE for a failed login, only the server's words after its own.
         if reason := str(error).partition("FATAL:")[2].strip().partition("\n")[0]:

@@ -9,7 +9,7 @@ import psycopg
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.host import Host, Unreachable
 from pgguard.proxy.login import CANNOT_CONNECT_NOW, fault_in
-from pgguard.wire import backend, conninfo, frontend
+from pgguard.wire import backend, conninfo, frontend, libpq
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import ProtocolError
 from pgguard.wire.startup import Startup
@@ -84,7 +84,7 @@ def _is_standby(host: Host, login: Mapping[str, str]) -> bool:
     }
     try:
         dsn = psycopg.conninfo.make_conninfo("", **options)
-        with psycopg.connect(dsn, autocommit=True) as connection:
+        with libpq.connect(dsn, autocommit=True) as connection:
             if reported := connection.info.parameter_status("in_hot_standby"):
                 return reported == "on"
             # A pooler may not report it.

@@ -5,11 +5,11 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Final
+from typing import Any
 
 import psycopg
 
-CONNECT_TIMEOUT: Final = 10
+from pgguard.wire import libpq
 
 
 class Connector:
@@ -29,13 +29,8 @@ class Connector:
     def connect(self, seconds: float) -> Iterator[psycopg.Connection[Any]]:
         interruptions = self.interruptions
         self.cut_by = ""
-        connection = psycopg.connect(
-            self._dsn,
-            autocommit=True,
-            prepare_threshold=None,
-            client_encoding="UTF8",
-            connect_timeout=CONNECT_TIMEOUT,
-            fallback_application_name="pgguard run",
+        connection = libpq.connect(
+            self._dsn, autocommit=True, fallback_application_name="pgguard run"
         )
         with closing(connection), socket.socket(fileno=os.dup(connection.fileno())) as self._socket:
             if self.interruptions > interruptions:

@@ -10,6 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from pgguard.session.record.events import Login
 from pgguard.telemetry.webhook import Webhook
+from pgguard.wire import libpq
 
 POLL_SECONDS: Final = 15
 _WAITING: Final = "SELECT requests, oldest_seconds FROM pgguard.approvals_waiting()"
@@ -80,7 +81,7 @@ class Approvals:
 
 
 async def _read(dsn: str) -> Backlog:
-    connecting = psycopg.AsyncConnection.connect(dsn, autocommit=True, application_name="pgguard")
+    connecting = libpq.connect_async(dsn, autocommit=True, application_name="pgguard")
     async with await connecting as connection:
         [(requests, oldest)] = await (await connection.execute(_WAITING)).fetchall()
     return Backlog(requests, float(oldest or 0))

@@ -165,6 +165,41 @@ def test_the_writer_takes_bare_names_in_any_database(db, guard):
     assert db.ids() == [1]
 
 
+@pytest.mark.parametrize("name", WARNINGS)
+def test_no_shipped_policy_pins_a_search_path(name):
+    assert load(CONFIG / f"{name}.toml").profiles[0].search_path is None
+
+
+@pytest.mark.parametrize("extended", [False, True])
+def test_the_writer_leaves_names_and_operators_to_the_logins_own_path(db, guard, extended):
+    db.install_ledger()
+    db.execute(f"""
+        CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions;
+        GRANT USAGE ON SCHEMA extensions TO agent;
+        CREATE SCHEMA crm AUTHORIZATION agent CREATE TABLE users (email extensions.citext UNIQUE);
+        INSERT INTO crm.users VALUES ('Ann@x.test'), ('bob@x.test');
+        ALTER DATABASE {db.name} SET search_path = public, crm, extensions
+    """)
+    with connect(guard(shipped("writer")).dsn, extended=extended) as client:
+        client.each("BEGIN", "DELETE FROM users WHERE email NOT IN ('ann@x.test')", "COMMIT")
+        client.each("SET search_path = crm", "TABLE users", "TABLE public.t")
+        assert client.sql("TABLE pg_stat_activity").rule == "not_allowed"
+    assert db.column("SELECT email::text FROM crm.users") == ["Ann@x.test"]
+
+
+def test_the_writers_commented_table_rules_take_bare_names(db, guard):
+    db.install_ledger()
+    db.execute("CREATE TABLE customers (id int); CREATE TABLE checkpoints (id int)")
+    narrowed = re.sub(r"(?m)^# ((write_)?tables = ..\*)", r"\1", shipped("writer"))
+    with connect(guard(narrowed).dsn) as client:
+        client.each("BEGIN", "DELETE FROM orders WHERE id < 0", "TABLE customers", "COMMIT")
+        assert client.sql("TABLE accounts").rule == "not_allowed"
+        assert client.sql("BEGIN; INSERT INTO customers VALUES (1); COMMIT").rule == "not_allowed"
+    with connect(guard(shipped("writer").replace("# autocommit_t", "autocommit_t")).dsn) as client:
+        client.each("INSERT INTO checkpoints VALUES (1)")
+    assert (db.column("TABLE customers"), db.column("TABLE checkpoints")) == ([], [1])
+
+
 @pytest.mark.parametrize("extended", [False, True])
 def test_the_migration_runner_sends_a_file_whole_with_no_begin(db, guard, extended):
     db.install_ledger()

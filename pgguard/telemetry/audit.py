@@ -1,5 +1,6 @@
 """The audit log: one JSON line for each attempt."""
 
+import errno
 import hashlib
 import json
 import os
@@ -19,7 +20,9 @@ from pgguard.telemetry.spool import Spool
 
 FORMAT_VERSION: Final = 1
 STDOUT: Final = 1
+NOT_OPEN: Final = -1
 CLOSE_SECONDS: Final = 2.0
+_DISK_FAULTS: Final = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 log = structlog.get_logger()
 to_json: Final = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -27,16 +30,24 @@ to_json: Final = json.JSONEncoder(separators=(",", ":"), check_circular=False).e
 
 class AuditLog(Spool):
     def __init__(self, path: str, key: bytes | None = None) -> None:
+        """Raises OSError, unless the fault is one that can clear while the proxy runs."""
         self.path = path
         self.failing = False
         self._reopen_wanted = False
-        opened = Opened(STDOUT, None, False) if path == "-" else open_for_append(path)
-        home = None if opened.was_empty is None else Path(path)
-        self._chain = None if key is None else Chain(key, home)
+        self._key = key
+        self._chain: Chain | None = None
         self._head_failing = False
-        super().__init__(opened.descriptor)
-        for first in self._opening(opened):
-            self.put(first)
+        try:
+            opened = self._open()
+        except OSError as error:
+            if not can_clear(error, path):
+                raise
+            self.write_ended(error)
+            super().__init__(NOT_OPEN)
+        else:
+            super().__init__(opened.descriptor)
+            for first in self._opening(opened):
+                self.put(first)
 
     def is_behind(self) -> bool:
         """Whether a new line would have to wait for a fault to clear, or be lost."""
@@ -50,7 +61,7 @@ class AuditLog(Spool):
 
     def close(self) -> None:
         """Blocks for up to CLOSE_SECONDS."""
-        if self._chain is not None:
+        if self._key is not None:
             self.put(line("chain_closed", {"at": timestamp(time.time())}))
         unwritten = self.flush(CLOSE_SECONDS)
         self.stop()
@@ -66,11 +77,13 @@ class AuditLog(Spool):
         log.error("audit_log_dropping_lines", path=self.path)
 
     def switch_file(self) -> list[bytes] | None:
+        if self.descriptor == NOT_OPEN:
+            return self._open_late()
         if not self._reopen_wanted:
             return None
         self._reopen_wanted = False
         try:
-            opened = None if self._is_in_place() else open_for_append(self.path)
+            opened = None if self._is_in_place() else self._open()
         except OSError as error:
             self.write_errors += 1
             log.error("audit_log_reopen_failed", path=self.path, cause=error.strerror)
@@ -81,6 +94,42 @@ class AuditLog(Spool):
         previous, self.descriptor = self.descriptor, opened.descriptor
         os.close(previous)
         return self._opening(opened)
+
+    def _open(self) -> "Opened":
+        """Raises OSError."""
+        if self.path == "-":
+            self._start_chain(None)
+            return Opened(STDOUT, None, False)
+        # O_NONBLOCK makes a named pipe with no reader an error, where open would wait for ever.
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+        descriptor = os.open(self.path, flags, 0o600)
+        try:
+            status = os.fstat(descriptor)
+            is_file = stat.S_ISREG(status.st_mode)
+            self._start_chain(Path(self.path) if is_file else None)
+            # Last, since a second try would no longer see that the line was torn.
+            if was_torn := ends_in_torn_line(self.path, status):
+                os.write(descriptor, b"\n")
+        except OSError:
+            os.close(descriptor)
+            raise
+        return Opened(descriptor, not status.st_size if is_file else None, was_torn)
+
+    def _start_chain(self, file: Path | None) -> None:
+        if self._key is not None and self._chain is None:
+            self._chain = Chain(self._key, file)
+
+    def _open_late(self) -> list[bytes] | None:
+        try:
+            opened = self._open()
+        except OSError:
+            self.write_errors += 1
+            return None
+        self.descriptor = opened.descriptor
+        opening = self._opening(opened)
+        if not (opening or self._in_hand):  # otherwise their write will tell
+            self.write_ended(None)
+        return opening
 
     def _is_in_place(self) -> bool:
         try:
@@ -131,19 +180,9 @@ class Opened(NamedTuple):
     was_torn: bool
 
 
-def open_for_append(path: str) -> Opened:
-    # O_NONBLOCK makes a named pipe with no reader an error, where open would wait for ever.
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
-    try:
-        status = os.fstat(descriptor)
-        if was_torn := ends_in_torn_line(path, status):
-            os.write(descriptor, b"\n")
-    except OSError:
-        os.close(descriptor)
-        raise
-    return Opened(
-        descriptor, not status.st_size if stat.S_ISREG(status.st_mode) else None, was_torn
-    )
+def can_clear(error: OSError, path: str) -> bool:
+    """A full or failing disk, or a pipe whose reader is away. The rest are mistakes of set-up."""
+    return error.errno in _DISK_FAULTS or (error.errno == errno.ENXIO and Path(path).is_fifo())
 
 
 def ends_in_torn_line(path: str, status: os.stat_result) -> bool:

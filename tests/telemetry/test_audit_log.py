@@ -1,3 +1,4 @@
+import errno
 import fcntl
 import json
 import os
@@ -93,6 +94,74 @@ def test_a_full_disk_stalls_nothing_is_reported_and_loses_nothing_once_it_clears
     assert len({line["id"] for line in lines(path, 21)[1:]}) == 20
     wait_until(lambda: proxy.events("audit_log_resumed"))
     assert len(proxy.events("audit_log_write_failed")) == 1
+
+
+@pytest.mark.parametrize("required", [False, True], ids=["optional", "required"])
+def test_a_restart_on_a_full_disk_serves_and_the_chain_goes_on_once_it_clears(
+    db, guard, path, tmp_path, required
+):
+    key = tmp_path / "key"
+    key.write_text("k" * 32)
+    path.write_text(json.dumps({"padding": "x" * 1_000_000}) + "\n")
+    proxy = guard(flags=["--audit-log", path, "--audit-key", key, *["--audit-required"] * required])
+    lines(path, 2)
+    full = (path.stat().st_size + 100, resource.RLIM_INFINITY)
+    resource.prlimit(proxy.pid, resource.RLIMIT_FSIZE, full)
+    proxy.connect().execute("SELECT 1")
+    wait_until(lambda: proxy.events("audit_log_write_failed"))
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, full)  # for the new process to inherit
+    try:
+        proxy.restart()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert "the audit log cannot be written" in proxy.get("/status.json")[1]
+    wait_until(lambda: proxy.metric("pgguard_audit_write_errors_total"), "the metric")
+    agent = dial(proxy)
+    assert agent.sql("SELECT 2").value == "2"
+    error = agent.sql("BEGIN; INSERT INTO t VALUES (1); COMMIT").error
+    assert (error and error.rule, db.ids()) == (
+        ("audit_unavailable", []) if required else (None, [1])
+    )
+
+    resource.prlimit(proxy.pid, resource.RLIMIT_FSIZE, before)
+    wait_until(lambda: proxy.events("audit_log_resumed"))
+    assert proxy.stop() == 0
+    assert "INSERT INTO t" in path.read_text()
+    verified = pgguard("audit", "verify", "--audit-key", key, path)
+    assert (verified.returncode, "tore this line" in verified.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["audit.jsonl", ".audit.jsonl.head"])
+def test_a_file_for_which_there_is_no_room_is_made_once_there_is(path, monkeypatch, name):
+    real_open = os.open
+
+    def open_on_full_disk(file, *arguments):
+        if os.fspath(file) == str(path.with_name(name)):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real_open(file, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", open_on_full_disk)
+        audit = AuditLog(str(path), b"k" * 32)
+        audit.put(b'{"type":"early"}\n')
+        assert audit.is_behind()
+    wait_until(lambda: not audit.is_behind(), "the log to catch up")
+    audit.close()
+    written = [(line["type"], line["chain"]["number"]) for line in lines(path, 3)]
+    assert written == [("chain_opened", 1), ("early", 2), ("chain_closed", 3)]
+
+
+def test_a_pipe_whose_reader_starts_late_is_failing_until_then(path):
+    os.mkfifo(path)
+    audit = AuditLog(str(path))
+    assert audit.failing
+    with path.open() as reader:
+        wait_until(lambda: not audit.failing, "the log to open")
+        audit.put(b"first\n")
+        assert reader.readline() == "first\n"
+        audit.close()
 
 
 def test_a_blocked_pipe_holds_up_neither_sessions_nor_shutdown_and_is_reported(db, audited, pipe):

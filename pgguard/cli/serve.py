@@ -18,7 +18,7 @@ from pgguard.proxy.upstream import Upstream
 from pgguard.telemetry import logs
 from pgguard.telemetry.approvals import parse_ledger
 from pgguard.telemetry.chain import read_key
-from pgguard.telemetry.webhook import parse_url
+from pgguard.telemetry.webhook import parse_url, read_signing_key
 from pgguard.wire.conninfo import check_host
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -86,7 +86,7 @@ class Seconds(click.FloatRange):
 @option("--audit-required", is_flag=True, help="Refuse writes while it cannot be written.")
 @option("--console-url", type=_web_url, metavar="URL", help="Where people reach pgguard console.")
 @option("--webhook", type=parse_url, metavar="URL", help="Announce each request for approval here.")
-@option("--webhook-key", type=read_key, metavar="FILE", help="Sign under this key, not the URL.")
+@option("--webhook-key", type=read_signing_key, metavar="FILE", help="Sign under this key.")
 @option(
     "--approvals-dsn",
     type=parse_ledger,

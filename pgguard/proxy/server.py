@@ -37,7 +37,7 @@ class Proxy:
         webhook = None
         if settings.webhook:
             key = settings.webhook_key
-            webhook = Webhook(settings.webhook, key, settings.console_url, clock.now)
+            webhook = Webhook(settings.webhook, key, settings.console_url)
         try:
             self._telemetry = Telemetry(
                 settings.audit_log,

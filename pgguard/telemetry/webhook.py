@@ -1,23 +1,34 @@
-"""Announces each new request for approval to a URL. No session waits for that."""
+"""Delivers announcements as Standard Webhooks specifies. No session waits for that."""
 
 import asyncio
 import base64
+import binascii
 import hmac
-import html
-import json
-from collections.abc import Callable
+import time
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from http import HTTPStatus
+from random import uniform
 from typing import Final
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import structlog
 
 from pgguard.session.record.events import Login
+from pgguard.telemetry import announcement
+from pgguard.telemetry.chain import read_key
 
 MAX_IN_FLIGHT: Final = 100
-TIMEOUT_SECONDS: Final = 10
+CONNECT_SECONDS: Final = 5
+TIMEOUT_SECONDS: Final = 15
 PAUSES: Final = (0, 1, 10, 60)  # ahead of each try
+JITTER: Final = 0.2
+MAX_RETRY_AFTER: Final = 3600
 CLOSING_SECONDS: Final = 2
+KEY_PREFIX: Final = b"whsec_"
+_BUSY: Final = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 log = structlog.get_logger()
 
@@ -29,24 +40,37 @@ def parse_url(text: str) -> str:
     return text
 
 
+def read_signing_key(path: str) -> bytes:
+    """The bytes that a whsec_ key encodes, or any other text as it is. Raises ValueError."""
+    key = read_key(path)
+    if not key.startswith(KEY_PREFIX):
+        return key
+    encoded = b"".join(key.removeprefix(KEY_PREFIX).split()).rstrip(b"=")  # openssl wraps its lines
+    try:
+        return base64.b64decode(encoded + b"=" * (-len(encoded) % 4), validate=True)
+    except binascii.Error:
+        raise ValueError(f"in {path}, what follows whsec_ is not base64") from None
+
+
 class Webhook:
     """Such a URL is a secret, so no log line has it."""
 
-    def __init__(
-        self, url: str, key: bytes | None, console_url: str | None, clock: Callable[[], float]
-    ) -> None:
+    def __init__(self, url: str, key: bytes | None, console_url: str | None) -> None:
         self._url = url
+        self._proxy = _proxy_for(url)
         self._key = key or url.encode()
         self._console_url = console_url
-        self._clock = clock
         self._deliveries: set[asyncio.Task[None]] = set()
+        self._quiet_until = 0.0  # a Retry-After speaks for the receiver, not for one message
+        self._is_gone = False
         self.failures = 0
 
     def announce(self, login: Login, request: str, headline: str) -> None:
         if len(self._deliveries) >= MAX_IN_FLIGHT:
             self._give_up(request, f"{MAX_IN_FLIGHT} others are still on their way")
             return
-        delivery = asyncio.create_task(self._deliver(request, self._body(login, request, headline)))
+        body = announcement.body(login, request, headline, self._console_url)
+        delivery = asyncio.create_task(self._deliver(request, body))
         self._deliveries.add(delivery)
         delivery.add_done_callback(self._deliveries.discard)
 
@@ -57,27 +81,8 @@ class Webhook:
                 delivery.cancel()
             await asyncio.gather(*late, return_exceptions=True)
 
-    def _body(self, login: Login, request: str, headline: str) -> bytes:
-        link = None
-        if self._console_url:
-            query = urlencode({"database": login.database})
-            link = f"{self._console_url}/requests/{request}?{query}"
-        # An agent chooses its tables' names, and Slack would take <!channel> for a mention.
-        asking = html.escape(f"{login.user} on {login.database} asks: {headline}.", quote=False)
-        how = f"<{link}|Review {request}>" if link else f"Run: pgguard approvals show {request}"
-        fields = {
-            "text": f"{asking} {how}",
-            "type": "approval.requested",
-            "id": request,
-            "user": login.user,
-            "database": login.database,
-            "summary": headline,
-            "url": link,
-        }
-        return json.dumps(fields).encode()
-
     def _headers(self, request: str, body: bytes) -> dict[str, str]:
-        now = str(int(self._clock()))
+        now = str(int(time.time()))  # the receiver holds it against its own wall clock
         signature = hmac.digest(self._key, f"{request}.{now}.".encode() + body, "sha256")
         return {
             "content-type": "application/json",
@@ -90,7 +95,8 @@ class Webhook:
         cause = "the proxy stopped"
         try:
             for pause in PAUSES:
-                await asyncio.sleep(pause)
+                quiet = self._quiet_until - time.monotonic()
+                await asyncio.sleep(max(pause * uniform(1, 1 + JITTER), quiet))
                 cause, is_worth_repeating = await self._post(request, body)
                 if not is_worth_repeating:
                     break
@@ -99,19 +105,49 @@ class Webhook:
                 self._give_up(request, cause)
 
     async def _post(self, request: str, body: bytes) -> tuple[str, bool]:
-        """Why it failed, if it did. What may have arrived is not repeated."""
-        timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
+        """Why it failed, if it did, and whether another try could go better."""
+        if self._is_gone:
+            return "HTTP 410 earlier, so nothing is sent until the proxy restarts", False
+        timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, connect=CONNECT_SECONDS)
         headers = self._headers(request, body)
         try:
             async with (
-                aiohttp.ClientSession(timeout=timeout, headers=headers) as client,
-                client.post(self._url, data=body, allow_redirects=False) as reply,
+                aiohttp.ClientSession(timeout=timeout) as client,
+                client.post(
+                    self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+                ) as reply,
             ):
-                cause = "" if reply.status < 300 else f"HTTP {reply.status}"
-                return cause, reply.status == 429 or reply.status >= 500
+                return self._judge(reply)
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return type(error).__name__, isinstance(error, aiohttp.ClientConnectorError)
+            return type(error).__name__, not isinstance(error, aiohttp.InvalidURL)
+
+    def _judge(self, reply: aiohttp.ClientResponse) -> tuple[str, bool]:
+        is_worth_repeating = reply.status in _BUSY or reply.status >= 500
+        if is_worth_repeating:
+            wait = min(_seconds_in(reply.headers.get("Retry-After", "")), MAX_RETRY_AFTER)
+            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+        self._is_gone |= reply.status == HTTPStatus.GONE
+        return "" if 200 <= reply.status < 300 else f"HTTP {reply.status}", is_worth_repeating
 
     def _give_up(self, request: str, cause: str) -> None:
         self.failures += 1
         log.error("webhook_failed", request=request, cause=cause)
+
+
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's own `trust_env` would also send the receiver a password from ~/.netrc."""
+    parts = urlsplit(url)
+    proxy = getproxies().get(parts.scheme)
+    if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _seconds_in(retry_after: str) -> float:
+    """It is a number of seconds or a date. Anything else asks for no wait."""
+    if retry_after.isdecimal():
+        return float(retry_after)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(retry_after):
+            return mktime_tz(date) - time.time()
+    return 0

@@ -3,39 +3,30 @@
 import base64
 import hmac
 import json
+import re
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import standardwebhooks
 from session.common import transact
 
 from support import wait_until
 from support.approvals import request_in
+from support.receiver import forget_http_proxies, receiving
 from support.wire import dial
 
 KEY = "k" * 32
 
 
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        self.server.received.append((self.headers, body))
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
+@pytest.fixture(autouse=True)
+def no_http_proxy(monkeypatch):
+    forget_http_proxies(monkeypatch)
 
 
 @pytest.fixture
 def receiver():
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.received, server.statuses = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}/secret-path"
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+    with receiving() as server:
         yield server
-        server.shutdown()
 
 
 def ask(proxy, sql="UPDATE items SET note = 'private' WHERE id <= 15"):
@@ -66,6 +57,37 @@ def test_each_new_request_is_announced_once_signed_and_with_no_literal(
     assert (headers["webhook-id"], headers["webhook-signature"]) == (first, f"v1,{signature}")
     assert json.loads(other)["id"] == second
     assert "<!" not in json.loads(other)["text"]
+
+
+def test_the_standard_library_verifies_an_announcement_and_its_repeat(
+    desk, guard, receiver, tmp_path
+):
+    key = "whsec_" + base64.b64encode(bytes(range(200, 232))).decode()
+    (tmp_path / "key").write_text(f"{key}\n")
+    receiver.statuses = [503]
+    flags = ["--webhook", receiver.url, "--webhook-key", tmp_path / "key"]
+    request = ask(guard(approve_above_rows=10, flags=flags))
+    wait_until(lambda: len(receiver.received) == 2)
+    for headers, body in receiver.received:
+        assert standardwebhooks.Webhook(key).verify(body, dict(headers))["id"] == request
+        assert headers["webhook-id"] == request
+
+
+def test_a_name_makes_no_link_and_the_announcement_goes_through_the_http_proxy(
+    db, desk, guard, receiver
+):
+    name = "https://evil.test/a see evil.test [x](//y)\nme@evil.test"
+    db.execute(f'CREATE TABLE "{name}" (id int)')
+    with receiving() as gateway:
+        env = {"HTTP_PROXY": f"http://127.0.0.1:{gateway.server_port}"}
+        proxy = guard(approve_above_rows=10, flags=["--webhook", receiver.url], env=env)
+        ask(proxy, f'INSERT INTO "{name}" SELECT generate_series(1, 11)')
+        wait_until(lambda: gateway.received or receiver.received)
+    announced = json.loads((gateway.received or receiver.received)[0][1])
+    assert not re.search(r"://|evil\.test|\]\(|@\w|\n", announced["text"])
+    assert name in announced["summary"]
+    assert [b["text"]["type"] for b in announced["blocks"] if "evil" in str(b)] == ["plain_text"]
+    assert (gateway.paths, receiver.paths) == ([receiver.url], [])
 
 
 def test_a_busy_receiver_is_tried_again_and_a_refusal_is_counted(desk, guard, receiver):

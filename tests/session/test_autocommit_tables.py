@@ -84,6 +84,10 @@ def test_it_neither_spends_nor_resets_nor_obeys_the_budget(db, guard, connect):
         client.each(SAVE)
     client.each(SAVED, "BEGIN", SAVE, "COMMIT")
     refused(transact(client, SAVE, insert(1)), "budget_exhausted")
+    client.sql(SAVED, "SELECT * FROM t").ok()
+    for _ in range(2):
+        failed(client.sql("SELECT nope FROM t"), "42703")
+        client.each(SAVED)
     refused(client.sql(SAVED, "SELECT * FROM t"), "budget_exhausted")
     assert (db.value(SAVED), db.ids()) == (3, [])
 

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from session.common import (
     BAD_READ,
     DEBIT,
@@ -60,7 +61,75 @@ def test_a_read_resets_the_budget_only_after_failed_reads(guard, connect):
     failed(transact(client, DUPLICATE), "23505")
     client.each(READ, "BEGIN", insert(1), "ROLLBACK")
     failed(transact(client, DUPLICATE), "23505")
-    refused(client.sql(READ), "budget_exhausted")
+    refused(transact(client, insert(1)), "budget_exhausted")
+
+
+@pytest.mark.parametrize(
+    ("keys", "write"),
+    [
+        ({}, ["CREATE EXTENSION IF NOT EXISTS citext"]),
+        ({"allow": ["read"]}, ["CREATE EXTENSION IF NOT EXISTS citext"]),
+        ({"allow": ["read"]}, ["VACUUM t"]),
+        ({"recovery": "savepoint"}, ["BEGIN", READ, DUPLICATE, "COMMIT"]),
+        ({}, ["INSERT INTO t VALUES (1"]),
+        ({}, ["SELECT spend(1)"]),
+        ({}, ["BEGIN", "SELECT report()", "SELECT spend(1)", "COMMIT"]),
+    ],
+    ids=str,
+)
+def test_failed_writes_pause_that_work_and_no_read(db, guard, connect, keys, write):
+    db.execute(f"CREATE FUNCTION spend(int) RETURNS void LANGUAGE sql AS '{DUPLICATE}'")
+    db.execute(f"CREATE FUNCTION report() RETURNS bigint LANGUAGE sql AS '{READ}'")
+    client = connect(guard(retry_attempts=2, **keys))
+    rules = []
+    for _ in range(3):
+        rules.append(next(each for each in attempt(client, *write, "ROLLBACK") if each.errors).rule)
+        if len(rules) == 1 and "SELECT report()" in write:
+            continue  # a function that fails may only have read, so a good read would forgive it
+        assert client.sql(READ).value == client.sql("SELECT report()").value == "3"
+        client.each("BEGIN", "SET LOCAL work_mem = '8MB'", READ, "COMMIT")
+    assert "budget_exhausted" not in rules[:2]
+    assert rules[2] in ("budget_exhausted", "unparsable")
+    assert "only read" in refused(transact(client, insert(1)), "budget_exhausted").message
+    assert db.ids() == []
+
+
+def test_a_paused_write_cannot_follow_a_read_in(db, guard, connect):
+    client = connect(guard(retry_attempts=1, autocommit_writes="allow"))
+    failed(client.sql(DUPLICATE), "23505")
+    refused(client.sql(READ, insert(1)), "budget_exhausted", "I")
+    refused(client.sql("BEGIN", READ, insert(1), "COMMIT"), "budget_exhausted")
+    client.each("ROLLBACK")
+    refused(transact(client, READ, insert(1)), "budget_exhausted")
+    assert db.ids() == []
+
+
+def test_failed_writes_do_not_bring_a_pause_of_reads_nearer(guard, connect):
+    client = connect(guard(retry_attempts=3))
+    attempt(client, DEBIT, DEBIT, BAD_READ, BAD_READ)
+    client.each(READ)
+    replies = attempt(client, BAD_READ, BAD_READ, BAD_READ, READ)
+    assert [reply.sqlstate for reply in replies] == ["42703", "42703", "42703", "53400"]
+
+
+def test_a_transaction_that_began_before_the_pause_may_finish(db, guard, connect):
+    proxy = guard(retry_attempts=2)
+    under_way = connect(proxy)
+    under_way.each("BEGIN", insert(1))
+    refused(attempt(connect(proxy), DEBIT, DEBIT, DEBIT)[-1], "budget_exhausted")
+    under_way.each(insert(2), "COMMIT")
+    assert db.ids() == [1, 2]
+
+
+def test_a_pause_of_writes_ends_while_the_agent_reads(db):
+    client = clocked(db, retry_attempts=2, retry_cooldown="1m")
+    attempt(client, DEBIT, DEBIT)
+    client.advance(59)
+    client.each(READ)
+    refused(transact(client, insert(1)), "budget_exhausted")
+    client.advance(1)
+    transact(client, insert(2)).ok()
+    assert db.ids() == [2]
 
 
 def test_a_tools_empty_transactions_and_pings_do_not_reset_the_budget(guard, connect):
@@ -77,10 +146,10 @@ def test_failing_reads_behind_the_fence_spend_the_budget(guard, connect):
 def test_rollback_pings_and_show_are_always_allowed(guard, connect):
     proxy = guard(retry_attempts=1)
     client = connect(proxy)
-    attempt(client, "BEGIN", DUPLICATE, "ROLLBACK")
+    attempt(client, "BEGIN", BAD_READ, "ROLLBACK")
     refused(client.sql(READ), "budget_exhausted")
     client.each("ROLLBACK", "", "SHOW pgguard.receipt")
-    assert client.show("history")["attempts"][0]["sqlstate"] == "23505"
+    assert client.show("history")["attempts"][0]["sqlstate"] == "42703"
 
 
 def test_the_cooldown_ends_even_for_an_agent_that_keeps_knocking(db):

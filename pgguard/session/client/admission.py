@@ -63,9 +63,13 @@ def past_limits(s: Context, statement: Statement) -> Refusal | None:
         if control is not Control.NONE or statement.inert or s.rules.is_exempt(statement):
             return None
         starts_attempt = not attempt.has_own_work
+    budget = s.record.budget()
+    if not budget.failures:
+        return None
+    refusal = None
     if starts_attempt or (s.rules.saves_reads and statement.kind is Kind.READ):
-        return s.record.budget().refusal(s.clock.now)
-    return None
+        refusal = budget.refusal(s.clock.now)
+    return refusal or budget.write_refusal(statement, attempt, s.clock.now)
 
 
 def unaudited(s: Context, statements: tuple[Statement, ...]) -> Statement | None:

@@ -119,7 +119,7 @@ def _run_several(s: Context, query: Query) -> Steps:
         while plan.advance():
             if s.clock.turn_is_over():
                 yield
-        for culprit in statements if s.rules.exempts else statements[:1]:
+        for culprit in statements if s.rules.budgeted else statements[:1]:
             if refusal := admission.past_limits(s, culprit):
                 break
         if s.record.requires_audit and (unaudited := admission.unaudited(s, statements)):

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from pgguard.policy.decide.wording import ONE_STATEMENT_A_CALL
 from pgguard.session.record.events import Next
 from pgguard.wire import errors
 from pgguard.wire.errors import Error
@@ -25,6 +26,8 @@ def advise(error: Error, parameters: dict[bytes, bytes], cancelled: bool) -> tup
         return Next.FIX, _SMALLER
     if sqlstate == "0A000" and error.fields.get(errors.ROUTINE) == b"RevalidateCachedQuery":
         return Next.RETRY, _STALE
+    if sqlstate == "42601" and error.fields.get(errors.ROUTINE) == b"exec_parse_message":
+        return Next.FIX, ONE_STATEMENT_A_CALL
     if sqlstate == "25006":
         if on_standby or parameters.get(b"default_transaction_read_only") == b"on":
             return Next.STOP, _READ_ONLY

@@ -15,6 +15,13 @@ EXPLAIN_ANALYZE: Final = "EXPLAIN ANALYZE"
 UNKNOWN_PREPARED: Final = Statement(
     Kind.WRITE, "EXECUTE", "EXECUTE", hides_sql="EXECUTE of an unknown statement", restructures=True
 )
+SEVERAL_IN_PARSE: Final = Statement(
+    Kind.WRITE,
+    "PARSE",
+    "several statements in one Parse",
+    hides_sql="a prepared statement of several commands",
+    restructures=True,
+)
 UNKNOWN_PORTAL: Final = Statement(Kind.READ, "FETCH", "FETCH", plain=True)
 FUNCTION_CALL: Final = Statement(
     Kind.WRITE, "FUNCTION CALL", "FUNCTION CALL", hides_sql="a fast-path function call"

@@ -221,7 +221,7 @@ def test_a_lone_write_cannot_drop_a_scope_set_earlier_in_its_request(db, guard, 
 def test_a_visible_local_setting_is_not_lost_before_begin(db, guard, connect, tenant, routines):
     scope = f"SELECT total(), set_config('role', '{tenant}', true)"
     reply = connect(guard()).sql(scope, "BEGIN", READ, "COMMIT")
-    assert "Send BEGIN first" in refused(reply, "write_outside_transaction", "I").message
+    assert "send BEGIN first" in refused(reply, "write_outside_transaction", "I").message
 
 
 @pytest.mark.parametrize("scope", ["SET LOCAL ROLE {}", "SELECT set_config('role', '{}', true)"])

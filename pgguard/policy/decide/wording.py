@@ -9,13 +9,34 @@ from pgguard.sql.facts import Problem, Statement
 KEY_EXAMPLE: Final = "/* pgguard key='a-unique-name-for-this-work' */"
 RESEND: Final = "Send the whole unit again from its BEGIN."
 
+# This comes first: a COMMIT in the text would end a tool's transaction, or its batch, part way.
+_OWN_TRANSACTION: Final = (
+    "If your tool has a transaction option, run the whole change in one such transaction, and add "
+    "no BEGIN or COMMIT."
+)
+_AS_ONE_STATEMENT: Final = (
+    f"make the whole change one statement (WITH can join several writes) and put {KEY_EXAMPLE} "
+    "before it"
+)
+ONE_STATEMENT_A_CALL: Final = (
+    "this call can hold only one statement, so send reads one by one, and run writes in your "
+    f"tool's own transaction; if it has none, {_AS_ONE_STATEMENT}"
+)
+
+
+def _in_transaction(require_key: bool) -> str:
+    advice = (
+        f"{_OWN_TRANSACTION} Otherwise send the whole change in one call, between one BEGIN and "
+        "one COMMIT: BEGIN; <statements>; COMMIT;"
+    )
+    return (
+        f"{advice} Either way, put {KEY_EXAMPLE} before its first write." if require_key else advice
+    )
+
 
 def _as_unit(require_key: bool) -> str:
-    begin = f"BEGIN {KEY_EXAMPLE}" if require_key else "BEGIN"
-    return (
-        f"Send {begin}, then every statement of the change, then COMMIT; "
-        f"in one call, that is: {begin}; <statements>; COMMIT;"
-    )
+    advice = _in_transaction(require_key)
+    return f"{advice} If a call can hold only one statement, {_AS_ONE_STATEMENT}."
 
 
 def write_outside_transaction(statement: Statement, require_key: bool) -> Refusal:
@@ -54,7 +75,7 @@ def needs_block(statement: Statement) -> Refusal:
     return Refusal(
         Rule.WRITE_OUTSIDE_TRANSACTION,
         f"This {statement.command} works only inside a transaction, and none is open.",
-        _as_unit(False),
+        _in_transaction(False),
     )
 
 
@@ -69,7 +90,8 @@ def setting_before_begin() -> Refusal:
     return Refusal(
         Rule.WRITE_OUTSIDE_TRANSACTION,
         "This request makes a local setting before BEGIN, where the setting would be lost.",
-        "Send BEGIN first, then the setting and the other statements, then COMMIT.",
+        f"{_OWN_TRANSACTION} Otherwise send BEGIN first, then the setting and the other "
+        "statements, then COMMIT.",
     )
 
 
@@ -78,8 +100,8 @@ def phantom_transaction() -> Refusal:
         Rule.PHANTOM_TRANSACTION,
         "Your tool wraps each call in its own BEGIN and COMMIT, so your BEGIN opened nothing: "
         "this call would have committed at once, and each later call alone.",
-        "Send all the statements of the change together in one call, separated by semicolons. "
-        "If that call has a BEGIN, end it with its own COMMIT or ROLLBACK.",
+        "Send all the statements of the change together in one call, with no BEGIN or COMMIT: "
+        "your tool commits them as one. To keep nothing, end that call with ROLLBACK.",
     )
 
 
@@ -144,8 +166,8 @@ def bad_key(problem: str) -> Refusal:
     return Refusal(
         Rule.KEY_REQUIRED,
         f"The key cannot be used: {problem.rstrip('.')}.",
-        f"Send the whole unit again with one key, before any write: BEGIN {KEY_EXAMPLE}; "
-        "<statements>; COMMIT;",
+        "Send the whole unit again with one key for all of it, before its first write: "
+        f"{KEY_EXAMPLE} <statement>",
     )
 
 
@@ -169,7 +191,8 @@ def key_required() -> Refusal:
     return Refusal(
         Rule.KEY_REQUIRED,
         "Every writing transaction of this login needs a key, so that no retry applies it twice.",
-        f"Send: BEGIN {KEY_EXAMPLE}; <statements>; COMMIT; and use the same key for any retry.",
+        f"Send the whole unit again with {KEY_EXAMPLE} before its first write, and use the same "
+        "key for any retry.",
     )
 
 

@@ -22,6 +22,7 @@ from pgguard.session.server.waiting import drain, forward_rest, settle
 from pgguard.session.transaction import abort, pins, read_savepoint
 from pgguard.sql.facts import Control, Kind, Naming, Script, Statement
 from pgguard.sql.prepared import (
+    SEVERAL_IN_PARSE,
     UNKNOWN_PORTAL,
     UNKNOWN_PREPARED,
     before_binding,
@@ -92,7 +93,9 @@ def _statement_of(script: Script) -> Statement | None:
         return None
     # The server rejects several statements in one Parse; this only says what was attempted.
     harmless = bool(statements) and all(each.kind is Kind.READ for each in statements)
-    return statements[0] if harmless else UNKNOWN_PREPARED
+    if harmless:
+        return statements[0]
+    return SEVERAL_IN_PARSE if script.problem is None else UNKNOWN_PREPARED
 
 
 def _verdict_at_parse(
@@ -110,6 +113,8 @@ def _verdict_at_parse(
     if statement.setting_parameters:
         statement = before_binding(statement)
     refusal = admission.past_limits(s, statement)
+    if len(script.statements) > 1:
+        return refusal  # the server rejects them before it looks up any name
     # Parsing looks names up, which must not happen under the wrong role or for a denied table.
     if s.block.phase is Phase.FENCED and not commits(statement):
         return refusal or judge(s.rules, s.block, statement)

@@ -1,5 +1,6 @@
 """A span for each attempt. Only a proxy that is asked for traces imports this."""
 
+import re
 import threading
 from importlib.metadata import entry_points
 from typing import Final
@@ -13,7 +14,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from pgguard import __version__
 from pgguard.session.record.attempt import Attempt, Result
-from pgguard.session.record.events import Vitals
+from pgguard.session.record.events import Login, Vitals
 from pgguard.sql.facts import Kind, Statement
 from pgguard.telemetry.names import shown
 from pgguard.telemetry.tracing import otlp_setting
@@ -21,6 +22,7 @@ from pgguard.telemetry.tracing import otlp_setting
 CLOSE_SECONDS: Final = 2.0
 MAX_SUMMARY_LENGTH: Final = 255
 _OTLP: Final = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_FIRST_SCHEMA: Final = re.compile(r'\s*(?:"((?:[^"]|"")*)"|([^\s,]*))')
 _PROPAGATOR: Final = TraceContextTextMapPropagator()
 
 
@@ -41,8 +43,8 @@ class Spans:
         """Returns the ids, for the audit line."""
         summary = _summary(attempt)
         span = self._tracer.start_span(
-            summary or shown(vitals.login.database),
-            _PROPAGATOR.extract({"traceparent": parent}, Context()) if parent else Context(),
+            summary or _namespace(vitals.login),
+            _context(parent),
             SpanKind.CLIENT,
             _attributes(vitals, attempt, server, summary),
             start_time=int(attempt.started * 1e9),
@@ -70,6 +72,22 @@ def _exporter(name: str) -> SpanExporter:
     raise LookupError(f"the exporter {name} is not installed")
 
 
+def _context(parent: str | None) -> Context:
+    """From what `traceparent_in` gives."""
+    if parent is None:
+        return Context()
+    traceparent, _, tracestate = parent.partition(" ")
+    return _PROPAGATOR.extract({"traceparent": traceparent, "tracestate": tracestate}, Context())
+
+
+def _namespace(login: Login) -> str:
+    """DATABASE|SCHEMA, where the client gave a search path as it connected."""
+    first = _FIRST_SCHEMA.match(login.search_path or "")
+    schema = (first[2] or (first[1] or "").replace('""', '"')) if first else ""
+    schema = login.user if schema == "$user" else schema
+    return "|".join(shown(name) for name in (login.database, schema) if name)
+
+
 def _work(attempt: Attempt) -> list[Statement]:
     work = [each for each in attempt.statements if each.kind is not Kind.TRANSACTION]
     return work or attempt.statements
@@ -80,15 +98,15 @@ def _summary(attempt: Attempt) -> str:
     parts = (
         " ".join([each.command, *map(str, each.targets or each.tables)]) for each in _work(attempt)
     )
-    return " ".join(dict.fromkeys(parts)).strip()[:MAX_SUMMARY_LENGTH]
+    whole = " ".join(dict.fromkeys(parts)).strip()
+    return f"{whole} "[: MAX_SUMMARY_LENGTH + 1].rpartition(" ")[0]  # never half a name
 
 
 def _attributes(
     vitals: Vitals, attempt: Attempt, server: tuple[str, int], summary: str
 ) -> dict[str, str | int]:
-    login, work = vitals.login, _work(attempt)
-    commands = {each.command for each in work}
-    tables = {str(table) for each in work for table in each.tables}
+    """The conventions keep db.operation.name and db.collection.name for what no parser found."""
+    login = vitals.login
     rule = attempt.rule and attempt.rule.value
     error_type = None
     if attempt.result is Result.FAILED:
@@ -97,11 +115,9 @@ def _attributes(
         error_type = f"pgguard.{rule or attempt.result.value}"
     attributes = {
         "db.system.name": "postgresql",
-        "db.namespace": shown(login.database),
+        "db.namespace": _namespace(login),
         "db.query.summary": summary,
         "db.query.text": "; ".join(each.redacted for each in attempt.statements),
-        "db.operation.name": commands.pop() if len(commands) == 1 else None,
-        "db.collection.name": tables.pop() if len(tables) == 1 else None,
         "db.response.status_code": attempt.sqlstate,
         "error.type": error_type,
         "server.address": server[0],

@@ -96,13 +96,13 @@ def test_spans_tell_the_four_results_apart_and_hold_no_literal(db, guard, collec
             "db.system.name": "postgresql",
             "db.namespace": db.name,
             "db.query.text": "BEGIN; INSERT INTO t VALUES (?); COMMIT",
-            "db.operation.name": "INSERT",
-            "db.collection.name": "t",
+            "db.query.summary": "INSERT t",
             "server.port": link.port,
             "pgguard.outcome": "committed",
             "pgguard.rows_changed": 1,
         }.items()
     )
+    assert not done.tags.keys() & {"db.operation.name", "db.collection.name"}
     assert failed.tags["db.response.status_code"] == "22P02"
     assert (done.raw.trace_id.hex(), done.raw.parent_span_id.hex()) == (TRACE, PARENT)
     assert (
@@ -129,6 +129,19 @@ def test_a_comment_is_the_parent_of_its_own_attempts_only(guard, collector):
     spans = collector.spans(6)
     assert [span.raw.trace_id.hex() == TRACE for span in spans] == [1, 0, 1, 1, 0, 1]
     assert spans[0].of["service.name"] == "ours"
+
+
+def test_a_span_keeps_its_parents_tracestate_and_names_the_schema(db, guard, collector):
+    proxy = guard(env=collector.env)
+    agent = proxy.connect(options="-csearch_path=sales,public")
+    for state in "shop%3Dp%3A1%2Cbank%3Dx", "NOT%20VALID":
+        agent.execute(f"SELECT 1 /*traceparent='{HEADER}',tracestate='{state}'*/")
+    agent.execute("SELECT 1")
+    spans = collector.spans(3)
+    assert [span.raw.trace_state for span in spans] == ["shop=p:1,bank=x", "", ""]
+    assert [span.raw.trace_id.hex() == TRACE for span in spans] == [True, True, False]
+    assert spans[0].tags["db.namespace"] == f"{db.name}|sales"
+    assert "VALID" not in proxy.log()
 
 
 def test_a_collector_that_never_answers_holds_up_neither_sessions_nor_shutdown(db, guard):
@@ -180,8 +193,12 @@ def test_tracing_is_off_unless_it_is_given_a_place(monkeypatch, variables, expor
         (f"SELECT $${'x' * 50_000}{COMMENT}$$", None),
         (f"SELECT $${COMMENT}{'x' * 50_000}$$", None),
         (f"SELECT 1 /*traceparent='{HEADER[:-1]}'*/", None),
+        (f"SELECT 1 -- tracestate=a=1,b@c=2 traceparent={HEADER}", f"{HEADER} a=1,b@c=2"),
+        (f"SELECT 1 /*traceparent='{HEADER}',tracestate='a%%3D1'*/", f"{HEADER} a=1"),
+        (f"SELECT 1 /*traceparent='{HEADER}',tracestate='{'a=1,' * 33}'*/", HEADER),
+        (f"SELECT $$tracestate='a=1'$$ {COMMENT}", HEADER),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_only_a_comment_gives_a_parent(sql, found):
     assert traceparent_in(sql.encode()) == found

@@ -4,6 +4,7 @@ The console never connects a second time, so it has no password to keep.
 """
 
 import asyncio
+import re
 import secrets
 import time
 from collections.abc import Mapping
@@ -23,7 +24,7 @@ MAX_LOGINS_PER_ROLE: Final = 5
 MAX_GUESSES: Final = 5
 GUESS_SECONDS: Final = 60
 MAX_GUESSERS: Final = 10_000
-CONNECTION: Final = {"connect_timeout": "5", "keepalives_idle": "30", "tcp_user_timeout": "15000"}
+CONNECTION: Final = {"keepalives_idle": "30", "tcp_user_timeout": "15000"}
 SET_UP: Final = """
     SET statement_timeout = '60s'; SET idle_session_timeout = 0; SET DateStyle = ISO;
     SET default_transaction_read_only = off
@@ -55,7 +56,7 @@ def connect(server: Mapping[str, str], user: str, password: str, database: str) 
     if not (user and password and database):  # libpq would fall back on this process's own
         raise Refused(400, "Give a role, its password and a database.")
     login = {"user": user, "password": password, "dbname": database}
-    ours = {"application_name": APPLICATION, "client_encoding": "UTF8"}
+    ours = {"application_name": APPLICATION}
     conninfo = psycopg.conninfo.make_conninfo(**(CONNECTION | dict(server) | login | ours))
     try:
         connection = libpq.connect(conninfo, autocommit=True)
@@ -63,6 +64,10 @@ def connect(server: Mapping[str, str], user: str, password: str, database: str) 
         # libpq gives no SQLSTATE for a failed login, only the server's words after its own.
         if reason := str(error).partition("FATAL:")[2].strip().partition("\n")[0]:
             raise Refused(403, f"Postgres refused the sign-in: {reason}.") from None
+        if re.search("certificate|revocation list|sslmode|SSL (error|was required)", str(error)):
+            raise Refused(
+                503, "The console cannot set up TLS with Postgres. Its log has the cause."
+            ) from error
         raise Refused(
             503, "Postgres does not answer. Try again in a moment, or check that it is running."
         ) from error

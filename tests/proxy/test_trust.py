@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from pgguard.proxy.host import Unreachable
 from pgguard.proxy.trust import names_address
 from pgguard.proxy.upstream import Upstream
+from pgguard.wire import libpq
 from support import program, run
 from support.postgres import start_server
 
@@ -58,8 +59,8 @@ def home(monkeypatch, tmp_path):
     return tmp_path / ".postgresql"
 
 
-async def verdicts(site, query="", host="127.0.0.1"):
-    """Whether pgguard connects, and whether libpq does."""
+async def verdicts(site, query="", host="127.0.0.1", connect=psycopg.connect):
+    """Whether the proxy connects, and whether libpq does."""
     url = f"postgresql://{host}:{site.server.port}?{query.format(site.folder)}"
     (server,) = Upstream(url).hosts
     ours = theirs = True
@@ -70,7 +71,7 @@ async def verdicts(site, query="", host="127.0.0.1"):
         ours = False
     try:
         password = site.server.password("agent")
-        psycopg.connect(url, user="agent", password=password, dbname="postgres").close()
+        connect(url, user="agent", password=password, dbname="postgres").close()
     except psycopg.OperationalError:
         theirs = False
     return ours, theirs
@@ -96,6 +97,16 @@ async def test_options_and_their_variables_mean_what_they_mean_to_libpq(
         monkeypatch.setenv("PG" + name.replace("_", "").upper(), value)
     assert await verdicts(site) == (connects, connects)
     assert await verdicts(site, "sslmode=disable") == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("query", "connects"),
+    [("", True), ("&sslcrl={0}/clean", True), ("&sslcrl={0}/revoking", False)],
+)
+async def test_a_revocation_list_holds_beside_the_systems_roots(site, monkeypatch, query, connects):
+    monkeypatch.setenv("SSL_CERT_FILE", str(site.folder / "ca"))
+    found = await verdicts(site, f"sslrootcert=system{query}", connect=libpq.connect)
+    assert found == (connects, connects)
 
 
 async def test_the_revocation_list_at_home_is_used(site, home):
@@ -126,11 +137,15 @@ def test_the_common_name_counts_only_where_no_address_is_listed():
         ("sslrootcert={0}/ca&sslcrl={0}/key", "cannot read the revocation list"),
         ("sslrootcert={0}/ca&sslcrldir={0}/missing", "not a folder"),
         ("sslcrl={0}/revoking", "needs a root certificate"),
+        ("sslmode=require&sslrootcert={0}/missing", "cannot read the root certificate"),
     ],
 )
-def test_a_revocation_list_that_would_go_unused_is_an_error(site, query, complaint):
+def test_a_file_that_would_go_unused_is_an_error(site, query, complaint):
+    url = f"{site.server.url}?{query.format(site.folder)}"
     with pytest.raises(ValueError, match=complaint):
-        Upstream(f"{site.server.url}?{query.format(site.folder)}")
+        Upstream(url)
+    with pytest.raises(psycopg.OperationalError, match=complaint):
+        libpq.connect(url)
 
 
 def test_a_bad_variable_is_named_and_an_ignored_one_is_logged(guard, monkeypatch):

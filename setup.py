@@ -23,8 +23,8 @@ HOT_MODULES = {
     " keys markers read_only scope survey writes",
     "session/record": "agents attempt events recorder usage",
     "session/server": "connection own queue replies waiting",
-    "session/transaction": "commit fence in_flight lifecycle pins read_savepoint runner state"
-    " wrappers",
+    "session/transaction": "bare_names commit fence in_flight lifecycle pins read_savepoint runner"
+    " state wrappers",
     "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
     " reader settings shape statement_types versions",
     "wire": "frames inbox outgoing tags values",

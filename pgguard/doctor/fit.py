@@ -22,6 +22,7 @@ from pgguard.doctor.findings import (
 )
 from pgguard.doctor.journal import unsummable
 from pgguard.policy.decide.name_rules import NameRules
+from pgguard.policy.decide.own_path import OWN_PATH_QUERY, hidden_schemas, line_to_write, own_path
 from pgguard.policy.file.model import Profile
 from pgguard.policy.file.patterns import QualifiedGlobs, denying
 from pgguard.sql.facts import Name
@@ -151,7 +152,21 @@ def examine_fit(connection: Connection, role: str, profile: Profile) -> list[Fin
         POLICY_ONLY: _privileged_past(profile, relations.values()),
         EXPOSED: _exposing(connection, profile, relations),
     }
-    return [found for ailment, names in evidence.items() for found in ailment.among(names, role)]
+    findings = [found for each, names in evidence.items() for found in each.among(names, role)]
+    return findings + _hiding(connection, profile.search_path or ())
+
+
+def _hiding(connection: Connection, pinned: tuple[str, ...]) -> list[Finding]:
+    with connection.transaction(force_rollback=True):  # the query resets search_path
+        own = own_path([each.encode() for each in column(connection, OWN_PATH_QUERY)])
+    if not pinned or not (hidden := hidden_schemas(pinned, own)):
+        return []
+    problem = (
+        "The profile's search_path hides these schemas of the login's own path, so pgguard "
+        "refuses the login wherever it enforces the profile."
+    )
+    fix = f"Remove that key, or write: {line_to_write(pinned, own)}"
+    return [Finding(Grade.CRITICAL, "search_path_hides", problem, hidden, fix)]
 
 
 def _broken_checks(connection: Connection, profile: Profile) -> Iterator[str]:

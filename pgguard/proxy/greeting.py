@@ -4,6 +4,7 @@ import re
 import ssl
 from dataclasses import dataclass
 
+from pgguard.policy.decide.own_path import hiding
 from pgguard.policy.decide.pins import other_search_path
 from pgguard.policy.decide.refusal import SQLSTATES, Rule
 from pgguard.policy.decide.scope import settings_in
@@ -111,11 +112,13 @@ def _unescape(word: bytes) -> bytes:
     return re.sub(rb"\\(.)", rb"\1", word, flags=re.DOTALL)
 
 
-def require_pinned_path(greeting: Greeting, pinned: tuple[str, ...]) -> None:
+def require_pinned_path(greeting: Greeting, pinned: tuple[str, ...], own: list[str]) -> None:
     asked = greeting.search_path
     if refusal := other_search_path(pinned, () if asked is None else (asked,)):
         advice = "Connect again without search_path in the DSN."
         raise _refused("search_path", refusal.rule, refusal.happened, advice)
+    if problem := hiding(pinned, own):
+        raise _refused("search_path", Rule.NOT_ALLOWED, *problem)
 
 
 def _refused(reason: str, rule: Rule, happened: str, advice: str) -> Rejected:

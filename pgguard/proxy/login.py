@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from pgguard.policy.decide.own_path import OWN_PATH_QUERY, own_path
 from pgguard.proxy.authentication import Authenticator, turned_away
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.greeting import Greeting, Rejected, reject
@@ -17,9 +18,8 @@ MAX_FAULT_LENGTH = 200
 CANNOT_CONNECT_NOW = "57P03"
 _NO_HBA_ENTRY = "28000"
 _READ_ONLY = b"default_transaction_read_only"
-_ASK_ROLE = frame(
-    tags.QUERY,
-    b"SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')\0",
+_ROLE_QUERY = (
+    "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')"
 )
 
 
@@ -191,16 +191,33 @@ def _note(welcome: Welcome, tag: bytes, message: bytes) -> None:
 
 async def _ask_role(server: Channel) -> Role:
     """As libpq does behind a pooler that does not report it."""
-    await server.write(_ASK_ROLE)
-    row: list[bytes | None] = []
-    while (message := await server.read_message())[:1] != b"Z":
-        if message[:1] == b"E":
-            raise turned_away(message)
-        if message[:1] == b"D":
-            row = values.unpack(message, HEADER_BYTES)
+    row = await _ask(server, _ROLE_QUERY)
     if len(row) != 2:
         raise ProtocolError("the server did not say whether it is a standby")
     return Role(row[0] == b"t", row[1] == b"on")
+
+
+async def ask_own_path(welcome: Welcome) -> list[str]:
+    """The schemas in which this login would look names up without pgguard. Raises Rejected."""
+    try:
+        return own_path(await _ask(welcome.server, OWN_PATH_QUERY))
+    except Disconnected as error:
+        raise _unreachable(f"{welcome.host}: {error}") from None
+
+
+async def _ask(server: Channel, query: str) -> list[bytes | None]:
+    """The values of all its rows."""
+    await server.write(frame(tags.QUERY, query.encode() + b"\0"))
+    found: list[bytes | None] = []
+    for _ in range(MAX_LOGIN_MESSAGES):
+        message = await server.read_message()
+        if message[:1] == b"Z":
+            return found
+        if message[:1] == b"E":
+            raise turned_away(message)
+        if message[:1] == b"D":
+            found += values.unpack(message, HEADER_BYTES)
+    raise ProtocolError("the answer to a query at login did not end")
 
 
 def _unreachable(causes: str) -> Rejected:

@@ -24,7 +24,7 @@ from pgguard.proxy.greeting import (
     require_pinned_path,
     understand,
 )
-from pgguard.proxy.login import LoginExchange, Welcome
+from pgguard.proxy.login import LoginExchange, Welcome, ask_own_path
 from pgguard.proxy.relay import Errands, Relay
 from pgguard.proxy.room import Room
 from pgguard.proxy.settings import Settings
@@ -156,10 +156,15 @@ class Reception:
         try:
             if generation != self._services.generation:
                 rules = self._rules_for(login)
+            own_path: list[str] = []
+            # A path in the DSN is the login's own, and must equal the pin.
+            if rules.enforcing and rules.profile.search_path and greeting.search_path is None:
+                own_path = await ask_own_path(welcome)
+                rules = self._rules_for(login)
             self._require_room()
             if rules.enforcing and rules.profile.search_path:
-                require_pinned_path(greeting, rules.profile.search_path)
-        except Rejected:
+                require_pinned_path(greeting, rules.profile.search_path, own_path)
+        except BaseException:
             welcome.server.close()
             raise
         login.take_cancel_key(welcome.cancel_key)

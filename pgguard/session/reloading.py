@@ -2,6 +2,7 @@
 
 from pgguard.policy.decide.block import Phase, Wrapper
 from pgguard.policy.decide.pins import other_search_path
+from pgguard.policy.decide.rules import Rules
 from pgguard.session import closing
 from pgguard.session.context import Context
 from pgguard.sql.facts import Control
@@ -24,14 +25,24 @@ def follow_policy(s: Context, mid_query: bool) -> None:
         raise closing.path_pinned(s)
     # Observing would let the rest of a failed unit, or of a Query in pieces, commit by itself.
     if rules.enforcing or not (is_fenced or mid_query):
+        pinned = _pin_of(rules)
+        if pinned != _pin_of(s.rules):
+            s.settings.set_pin_unchecked(pinned is not None and _chosen_path(s) is None)
         s.adopt(rules)
+
+
+def _pin_of(rules: Rules) -> tuple[str, ...] | None:
+    return rules.profile.search_path if rules.enforcing else None
+
+
+def _chosen_path(s: Context) -> str | None:
+    chosen = s.settings.search_path
+    return s.record.vitals.login.search_path if chosen is None else chosen
 
 
 def _contradicts(s: Context, pinned: tuple[str, ...] | None) -> bool:
     """Whether bare names would silently stop meaning what the client asked for."""
-    chosen = s.settings.search_path
-    if chosen is None:
-        chosen = s.record.vitals.login.search_path
+    chosen = _chosen_path(s)
     return bool(pinned and chosen is not None and other_search_path(pinned, (chosen,)))
 
 

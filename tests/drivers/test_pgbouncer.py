@@ -232,14 +232,15 @@ def test_pinned_settings_follow_the_client_and_stay_on_no_server(
     db, pooled, session, pgbouncer_port
 ):
     db.execute("CREATE SCHEMA shop AUTHORIZATION agent CREATE TABLE t (id int)")
-    send = session(pooled(search_path=["shop"], lock_timeout="7s", autocommit_writes="allow"))
+    path = ["shop", "public"]
+    send = session(pooled(search_path=path, lock_timeout="7s", autocommit_writes="allow"))
     for number in range(SERVER_CONNECTIONS):
         send(f"INSERT INTO t VALUES ({number})")
         in_transaction(send, "RESET ALL", f"INSERT INTO t VALUES ({number})")
         send(f"DO $$ BEGIN COMMIT; INSERT INTO t VALUES ({number}); END $$")
         send("CREATE INDEX CONCURRENTLY ON t (id)")
         with pytest.raises(psycopg.errors.UndefinedTable):
-            send("VACUUM accounts")
+            send("VACUUM missing")
         assert send("SHOW lock_timeout") == [("7s",)]
     assert (db.value("SELECT count(*) FROM shop.t"), db.ids()) == (3 * SERVER_CONNECTIONS, [])
     assert (

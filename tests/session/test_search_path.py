@@ -12,7 +12,7 @@ WHERE = "SELECT place FROM items"
 
 @pytest.fixture(autouse=True)
 def schemas(db):
-    """The role's own path leads to `hr`."""
+    """The role's own path leads nowhere."""
     for schema in "shop", "hr":
         db.execute(f"""
             CREATE SCHEMA {schema};
@@ -24,7 +24,7 @@ def schemas(db):
     db.execute("GRANT ALL ON SCHEMA shop, hr TO agent")
     for table in "shop.items", "shop.only_here", "hr.items":
         db.execute(f"ALTER TABLE {table} OWNER TO agent")
-    db.execute(f"ALTER DATABASE {db.name} SET search_path = hr")
+    db.execute(f"ALTER DATABASE {db.name} SET search_path = nowhere")
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_temporary_table_takes_no_permanent_ones_name(db, guard, connect):
     assert client.sql(WHERE).value == "shop"
 
 
-def test_a_bare_name_must_pass_in_every_schema_of_the_path(guard):
+def test_a_bare_name_is_judged_in_the_first_schema_that_holds_it(guard):
     client = dial(guard(search_path=["hr", "shop"], tables=["shop.*", "hr.notes"]))
     assert "shop.items" in refused(client.sql(WHERE), "not_allowed").message
 

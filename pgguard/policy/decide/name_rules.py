@@ -1,26 +1,38 @@
 """Which tables and functions a statement may name.
 
-A name with no schema passes only if it would pass in every schema where it could be: those of the
-profile's search_path, or without one all of them, since roles, DSNs and functions can change it.
+With no search_path in the profile, a name with no schema passes only if it would pass in every
+schema, since roles, DSNs and functions can change the path. With one, it may pass in only some of
+its schemas. The others are then `Suspect`s, which the server rules out ahead of the statement.
 The exceptions are the names of built-in functions and of catalogs: those are taken for
 Postgres's own.
 """
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Final
 
 from pgguard.policy.decide.catalogs import describes_structure, holds_other_tables_data
 from pgguard.policy.decide.pins import identifier
 from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.temporary import as_judged
 from pgguard.policy.file.model import Profile
 from pgguard.policy.file.patterns import Globs, QualifiedGlobs, denying, is_exact, spelled_names
-from pgguard.sql.facts import Name, Statement
+from pgguard.sql.facts import Kind, Name, Statement
 from pgguard.sql.functions import is_builtin
 from pgguard.sql.temporary import TEMPORARY_SCHEMA
 
 MAX_LISTED: Final = 10
 _REMEMBERED_TABLES: Final = 1024
 STOP: Final = "If the task needs it, stop and tell the user; do not look for a way round."
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A forbidden table that a bare name might stand for."""
+
+    table: Name
+    changed: bool
+    may_be_new: bool  # the statement may create it
 
 
 class NameRules:
@@ -38,6 +50,9 @@ class NameRules:
         self._known_key_against = lru_cache(maxsize=_REMEMBERED_TABLES)(self._key_against)
         self.active = bool(profile.tables or profile.deny_tables or profile.deny_functions) or (
             profile.write_tables is not None
+        )
+        self.has_suspects: bool = len(self._path) > 1 and (
+            bool(profile.tables) or profile.write_tables is not None
         )
 
     def refusal(self, statement: Statement) -> Refusal | None:
@@ -66,6 +81,66 @@ class NameRules:
                 return key
         return ""
 
+    def suspects(self, statement: Statement) -> list[Suspect]:
+        """For a statement that has passed, and for the statements inside it."""
+        if self._admits_temporary:
+            statement = as_judged(statement, frozenset())
+        bare = [
+            (table.name, changed)
+            for table, changed in self._uses(statement)
+            if not table.schema and not table.name.startswith("pg_")
+        ]
+        found = [
+            Suspect(Name(schema, name), changed, _may_create(statement))
+            for name, changed in dict.fromkeys(bare)
+            for schema in self._path
+            if self._known_key_against(schema, name, changed)
+        ]
+        if statement.command.startswith("ALTER"):  # a new name is in the schema of the old one
+            schemas = dict.fromkeys([each.table.schema for each in found])
+            found += [Suspect(Name(at, name), True, True) for at in schemas for name, _ in bare]
+        inner = [] if statement.body is None else [statement.body]
+        if statement.temporary is not None:
+            inner += statement.temporary.body or ()
+        for each in inner:
+            found += self.suspects(each)
+        return list(dict.fromkeys(found))
+
+    def refusal_of(self, suspect: Suspect) -> Refusal:
+        """Once the server has found that the bare name does stand for it."""
+        table = suspect.table
+        key = self.key_against(table, suspect.changed)
+        options = " or ".join(self._spellings(table.name, suspect.changed))
+        if not key:
+            return _no_schema([identifier(table.name)], [options])
+        refusal = self._forbidden(table, key)
+        return Refusal(
+            refusal.rule,
+            f"{refusal.happened} That is what {identifier(table.name)} means with no schema.",
+            f"If you mean {options}, write that. " * bool(options) + refusal.advice,
+            key=key,
+            table=str(table),
+        )
+
+    def _uses(self, statement: Statement) -> list[tuple[Name, bool]]:
+        """Each table, and whether the statement changes it."""
+        targets = {(each.schema, each.name) for each in statement.targets}  # a Name hashes slowly
+        # A new name, a partition and a parent are changed as much as the table that ALTER names.
+        alters_all = self._write_tables is not None and statement.command.startswith("ALTER")
+        return [
+            (table, alters_all or (table.schema, table.name) in targets)
+            for table in statement.tables
+        ]
+
+    def _is_left_to_server(self, statement: Statement, table: Name, changed: bool) -> bool:
+        """Nothing can be sent just ahead of a statement that runs outside any transaction."""
+        if table.schema or table.name.startswith("pg_") or statement.standalone:
+            return False
+        keys = [self._known_key_against(schema, table.name, changed) for schema in self._path]
+        # A new table goes to the first schema. LOCK gets a shorter path in place of a check.
+        is_first_needed = _may_create(statement) or statement.inert
+        return "deny_tables" not in keys and "" in (keys[:1] if is_first_needed else keys)
+
     def _key_against(self, schema: str, name: str, changed: bool) -> str:
         if schema == TEMPORARY_SCHEMA and self._admits_temporary:
             return ""
@@ -84,15 +159,11 @@ class NameRules:
         return ""
 
     def _table_refusal(self, statement: Statement) -> Refusal | None:
-        targets = {(each.schema, each.name) for each in statement.targets}  # a Name hashes slowly
-        # A new name, a partition and a parent are changed as much as the table that ALTER names.
-        alters_all = self._write_tables is not None and statement.command.startswith("ALTER")
         unqualified: list[str] = []
         spellings: list[str] = []
-        for table in statement.tables:
-            changed = alters_all or (table.schema, table.name) in targets
+        for table, changed in self._uses(statement):
             key = self.key_against(table, changed)
-            if not key:
+            if not key or self._is_left_to_server(statement, table, changed):
                 continue
             options = [] if table.schema else self._spellings(table.name, changed)
             if not options:
@@ -103,14 +174,7 @@ class NameRules:
             spellings.append(" or ".join(options))
             if len(unqualified) == MAX_LISTED:
                 break
-        if not unqualified:
-            return None
-        return _refuse(
-            "The policy limits tables by schema, and no schema is given for "
-            f"{', '.join(unqualified)}.",
-            f"Send the statement again with every table's schema: {', '.join(spellings)}.",
-            "search_path",
-        )
+        return _no_schema(unqualified, spellings) if unqualified else None
 
     def _spellings(self, name: str, changed: bool) -> list[str]:
         """The qualified forms of a name that would pass."""
@@ -167,6 +231,18 @@ class NameRules:
 
 def _refuse(happened: str, advice: str, key: str = "") -> Refusal:
     return Refusal(Rule.NOT_ALLOWED, happened, advice, key=key)
+
+
+def _no_schema(names: list[str], spellings: list[str]) -> Refusal:
+    return _refuse(
+        f"The policy limits tables by schema, and no schema is given for {', '.join(names)}.",
+        f"Send the statement again with every table's schema: {', '.join(spellings)}.",
+        "search_path",
+    )
+
+
+def _may_create(statement: Statement) -> bool:
+    return statement.kind is not Kind.READ and statement.kind is not Kind.WRITE
 
 
 def _some_of(patterns: tuple[str, ...]) -> str:

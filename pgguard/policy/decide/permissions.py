@@ -26,7 +26,7 @@ class Permissions:
     def __init__(self, profile: Profile, guards_writes: bool, guards_all: bool) -> None:
         self._forbidden = frozenset(Kind(kind) for kind in ALL_KINDS if kind not in profile.allow)
         self._allowed_words = ", ".join([KIND_WORDS[kind] for kind in profile.allow])
-        self._names = NameRules(profile)
+        self.names: NameRules = NameRules(profile)
         self._routines = QualifiedGlobs(profile.routines)
         self._require_where = profile.require_where
         self._destroys_freely = profile.destructive == "allow"
@@ -40,7 +40,7 @@ class Permissions:
         # When true, refusal() never refuses.
         self.unrestricted: bool = not (
             self._forbidden
-            or self._names.active
+            or self.names.active
             or self._require_where
             or self._guards_commit
             or self._search_path
@@ -62,8 +62,8 @@ class Permissions:
         refusal = self._by_kind(statement)
         if refusal is None and statement.search_paths and self._search_path:
             refusal = other_search_path(self._search_path, statement.search_paths)
-        if refusal is None and self._names.active:
-            refusal = self._names.refusal(statement)
+        if refusal is None and self.names.active:
+            refusal = self.names.refusal(statement)
         if refusal is None:
             refusal = self._by_effect(statement)
         if refusal is None and statement.body is not None:
@@ -76,7 +76,7 @@ class Permissions:
         """By each aspect, where `refusal` stops at the first."""
         if self._admits_temporary:
             statement = as_judged(statement, temporary)
-        by_names = self._names.refusal(statement) if self._names.active else None
+        by_names = self.names.refusal(statement) if self.names.active else None
         return [self._by_kind(statement), by_names, self._by_effect(statement)]
 
     def _by_body(self, body: tuple[Statement, ...]) -> Refusal | None:

@@ -88,15 +88,14 @@ def _out_of_reach(profile: Profile) -> Iterator[tuple[str, str]]:
             if is_exact(entry) and not rules.permits_table(Name(schema, name), changed=True):
                 yield key, f"{entry} cannot be written: tables or write_tables leaves it out."
     path = profile.search_path or ()
-    for key in ("tables", "write_tables", "autocommit_tables"):
-        globs = QualifiedGlobs(getattr(profile, key) or ())
-        for schema, name in globs.parts:
-            if schema in path and not all(globs.surely(each, name) for each in path):
-                yield (
-                    key,
-                    f"{schema}.{name} does not cover a name with no schema, which could be in any "
-                    "of search_path's. List it for each of them.",
-                )
+    globs = QualifiedGlobs(profile.autocommit_tables)
+    for schema, name in globs.parts:
+        if schema in path and not all(globs.surely(each, name) for each in path):
+            yield (
+                "autocommit_tables",
+                f"{schema}.{name} does not cover a name with no schema, which could be in any "
+                "of search_path's. List it for each of them.",
+            )
 
 
 def _idle(profile: Profile) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,11 @@ class CustomSettings:
         self.overflowed = False
         self.changes = 0  # counts the statements that may have changed any setting
         self.search_path: str | None = None  # the latest that it set for the session
+        self.pin_is_unchecked = False  # a reload has pinned a path that may hide the login's own
         self._add(at_login)
+
+    def set_pin_unchecked(self, is_unchecked: bool) -> None:
+        self.pin_is_unchecked = is_unchecked
 
     def note_statement(self, statement: Statement) -> None:
         if statement.setting is not Setting.NONE:

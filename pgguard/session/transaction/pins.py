@@ -7,13 +7,18 @@ from functools import lru_cache
 from typing import Final
 
 from pgguard.policy.decide.block import Phase, commits
+from pgguard.policy.decide.name_rules import Suspect
+from pgguard.policy.decide.own_path import OWN_PATH_QUERY, hiding, own_path
 from pgguard.policy.decide.pins import Pinning, as_setting, may_wait_for_locks, pinning_for
+from pgguard.session import errors
 from pgguard.session.context import Context
-from pgguard.session.flow import Steps
+from pgguard.session.flow import Closing, Steps
 from pgguard.session.server.own import Own
 from pgguard.session.server.waiting import settle
+from pgguard.session.transaction import bare_names
 from pgguard.session.transaction.in_flight import running
 from pgguard.sql.facts import Control, Statement
+from pgguard.wire.errors import Error
 
 _MAX_MILLISECONDS: Final = 2**31 - 1
 _UNITS: Final = {"": 1, "ms": 1, "s": 1000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -41,13 +46,16 @@ def before(s: Context, statement: Statement) -> Steps:
             return
         # Behind other work it cannot end the transaction, and neither must the loan.
         if s.transaction.attempt.statement_count == 0 and not s.portals.any_unstarted():
-            _lend(s, statement)
-        else:
-            _pin(s, statement)
-    elif pinning is Pinning.LOCAL:
+            yield from _lend(s, statement)
+            return
+    if pinning is Pinning.QUIET:
+        suspects = _suspects(s, statement)
+        if suspects or _needs_pin(s):
+            yield from _pin_quietly(s, statement, suspects)
+    elif pinning is not Pinning.NONE:
+        if s.settings.pin_is_unchecked and s.block.phase is not Phase.FAILED:
+            yield from _require_nothing_hidden(s)
         _pin(s, statement)
-    elif pinning is Pinning.QUIET and _needs_pin(s):
-        yield from _pin_quietly(s, statement)
 
 
 def before_look_up(s: Context, statement: Statement) -> None:
@@ -82,11 +90,36 @@ def _pin(s: Context, statement: Statement) -> None:
         limits_waits = not may_wait_for_locks(statement)
         _set(s, limits_waits, True)
         s.transaction.set_pinned(limits_waits)
+    if s.rules.permissions.names.has_suspects:
+        bare_names.check(s, _suspects(s, statement))
 
 
-def _lend(s: Context, statement: Statement) -> None:
+def _suspects(s: Context, statement: Statement) -> list[Suspect]:
+    names = s.rules.permissions.names
+    is_needed = names.has_suspects and s.block.phase is not Phase.FAILED
+    return names.suspects(statement) if is_needed else []
+
+
+def _require_nothing_hidden(s: Context) -> Steps:
+    """What a login is asked, for a session that a reload has given a new pin."""
+    asked = s.server.send_own(Own(OWN_PATH_QUERY.encode()))
+    s.transaction.set_pinned(False)
+    yield from settle(s)
+    own = own_path([row[0] for row in asked.table(1)])
+    problem = hiding(s.rules.profile.search_path or (), own)
+    if problem is not None:
+        happened, advice = problem
+        text = f"pgguard: the policy has changed. {happened} {errors.now_true(s, None)} {advice}"
+        raise Closing("search_path pinned", Error.new("42501", s.dialect.encode(text), fatal=True))
+    s.settings.set_pin_unchecked(False)
+
+
+def _lend(s: Context, statement: Statement) -> Steps:
     """COMMIT ends the server's implicit transaction with no ReadyForQuery, as Sync would not."""
-    for sql in (b"BEGIN", b"COMMIT AND CHAIN", _PUT_BACK, _PUT_ASIDE):
+    s.server.send_own(Own(b"BEGIN"))
+    if s.settings.pin_is_unchecked:
+        yield from _require_nothing_hidden(s)
+    for sql in (b"COMMIT AND CHAIN", _PUT_BACK, _PUT_ASIDE):
         s.server.send_own(Own(sql))
     _set(s, not may_wait_for_locks(statement), False)
     s.server.send_own(Own(b"COMMIT"))
@@ -100,9 +133,12 @@ def _set(s: Context, limits_waits: bool, is_local: bool) -> None:
         s.server.send_own(Own(s.dialect.encode(sql)))
 
 
-def _pin_quietly(s: Context, statement: Statement) -> Steps:
+def _pin_quietly(s: Context, statement: Statement, suspects: list[Suspect]) -> Steps:
     path = s.rules.profile.search_path
     if path:
+        if suspects:  # no query may rule them out, so the path ends short of them
+            path = path[: min([path.index(each.table.schema) for each in suspects])]
+            s.transaction.set_pinned(False)
         schemas = ", ".join([_literal(each) for each in (*path, "pg_temp")])
         s.server.send_own(Own(s.dialect.encode(f"SET LOCAL search_path = {schemas}")))
     limit = _milliseconds(s)

@@ -104,8 +104,9 @@ def _print_groups(played: Replay) -> None:
 @option("--dsn", required=True, help="The database, straight to Postgres, as any role.")
 @option("--user", required=True, help="The agent's role.")
 @option("--revoke-public", is_flag=True, help="Also revoke from PUBLIC, and so from other roles.")
-def grants(file: Path, dsn: str, user: str, revoke_public: bool) -> None:
-    """Print the GRANT and REVOKE statements that fit a role's privileges to its profile.
+@option("--widen", is_flag=True, help="Also grant what `tables` lists and the role lacks.")
+def grants(file: Path, dsn: str, user: str, revoke_public: bool, widen: bool) -> None:
+    """Print the statements that narrow a role's privileges to its profile.
 
     It changes nothing: read the statements, then run them as the tables' owner.
     """
@@ -116,7 +117,7 @@ def grants(file: Path, dsn: str, user: str, revoke_public: bool) -> None:
     try:
         policy = load(file)
         with libpq.connect(dsn) as server:
-            script = align(server, user, profile_for(policy, user, server.info.dbname))
+            script = align(server, user, profile_for(policy, user, server.info.dbname), widen)
     except (PolicyError, LoginError, GrantsError, psycopg.Error) as error:
         raise fail(str(error), False) from None
     statements = [*script.memberships, *script.revokes, *script.grants]

@@ -176,7 +176,8 @@ def _broken_checks(connection: Connection, profile: Profile) -> Iterator[str]:
             continue
         test = "IS NULL" if check.unchanged else "IS TRUE"
         try:
-            with connection.transaction():
+            with connection.transaction(force_rollback=True):
+                connection.execute("SET LOCAL search_path = pg_catalog, public")  # as checks run
                 connection.execute(f"EXPLAIN SELECT ({query}) {test}")
         except (psycopg.ProgrammingError, psycopg.DataError) as error:
             yield f"{check.name}: {error.diag.message_primary}"

@@ -1,48 +1,24 @@
-"""The GRANT and REVOKE statements that bring a role's privileges into line with its profile."""
+"""The statements that narrow a role's privileges to its profile.
 
-from collections import defaultdict
+Unless asked to widen, a GRANT only gives back what the role inherited through a membership that is
+revoked, column for column. A membership on which row security may rest is never revoked, so the
+same row policies apply afterwards.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
-from pgguard.doctor.findings import IS_TABLE, RELATIONS, USER_SCHEMA, Connection
+from pgguard.doctor.findings import Connection, column
+from pgguard.doctor.memberships import Memberships
+from pgguard.doctor.privileges import PUBLIC, WHOLE, WRITES, Privileges, Table, read_tables
 from pgguard.policy.decide.name_rules import NameRules
 from pgguard.policy.file.model import Profile
-from pgguard.sql.facts import Name
 
-PUBLIC: Final = "PUBLIC"
-_WRITES: Final = ("INSERT", "UPDATE", "DELETE")
-_JUDGED: Final = ("SELECT", *_WRITES, "TRUNCATE")
-_EVERYWHERE: Final = {"pg_read_all_data": {"SELECT"}, "pg_write_all_data": set(_WRITES)}
-
-_ROLE: Final = "SELECT oid, quote_ident(rolname) FROM pg_roles WHERE rolname = %s"
-# Each role that it can become, by the direct membership that leads there.
-_REACH: Final = """
-    SELECT quote_ident(reached.rolname), quote_ident(direct.rolname), reached.rolsuper
-    FROM pg_roles reached, pg_roles direct
-    WHERE pg_has_role(direct.oid, reached.oid, 'MEMBER')
-        AND direct.oid IN (SELECT roleid FROM pg_auth_members WHERE member = %(role)s)
-    UNION SELECT quote_ident(rolname), quote_ident(rolname), rolsuper
-    FROM pg_roles WHERE oid = %(role)s
-"""
-_TABLES: Final = f"""
-    SELECT n.nspname, c.relname, format('%%I.%%I', n.nspname, c.relname), quote_ident(n.nspname),
-        c.relowner = %(role)s,
-        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal
-            AND NOT starts_with(tgname, 'pgguard')),
-        ARRAY(
-            SELECT ARRAY[coalesce(quote_ident(rolname), 'PUBLIC'), privilege_type, source.is_whole]
-            FROM (
-                SELECT coalesce(c.relacl, acldefault('r', c.relowner)), 'table'
-                UNION ALL SELECT attacl, '' FROM pg_attribute
-                WHERE attrelid = c.oid AND attacl IS NOT NULL AND NOT attisdropped
-            ) source (acl, is_whole), aclexplode(acl) LEFT JOIN pg_roles r ON r.oid = grantee),
-        ARRAY(
-            SELECT d.refobjid::regclass::text FROM pg_attrdef a JOIN pg_depend d ON d.objid = a.oid
-            JOIN pg_class s ON s.oid = d.refobjid AND s.relkind = 'S'
-            WHERE a.adrelid = c.oid AND d.classid = 'pg_attrdef'::regclass
-                AND d.refclassid = 'pg_class'::regclass)
-    FROM {RELATIONS} WHERE {USER_SCHEMA} AND {IS_TABLE} ORDER BY 1, 2
-"""
+MAX_NAMED: Final = 20
+_JUDGED: Final = ("SELECT", *WRITES, "TRUNCATE")
+_ROLE: Final = "SELECT quote_ident(rolname) FROM pg_roles WHERE rolname = %s"
+_SUPERUSERS: Final = "SELECT quote_ident(rolname) FROM pg_roles WHERE rolsuper"
 
 
 class GrantsError(Exception):
@@ -60,111 +36,188 @@ class Script:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass
-class _Table:
-    sql_name: str
-    sql_schema: str
-    is_owned: bool
-    has_triggers: bool
-    sequences: list[str]
-    permitted: set[str]
-    held: dict[str, set[str]]  # by grantee, on the table or on any column
-    held_whole: dict[str, set[str]]
-
-
-def align(connection: Connection, user: str, profile: Profile) -> Script:
+def align(connection: Connection, user: str, profile: Profile, widen: bool = False) -> Script:
     connection.read_only = True
+    connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     connection.execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off")
-    connection.execute("SET LOCAL statement_timeout = '60s'")
-    found = connection.execute(_ROLE, [user]).fetchone()
-    if found is None:
+    connection.execute("SET LOCAL statement_timeout = '60s'; SET LOCAL quote_all_identifiers = off")
+    found = column(connection, _ROLE, user)
+    if not found:
         raise GrantsError(f"the server has no role {user!r}")
-    oid, role = found
-    reach = connection.execute(_REACH, {"role": oid}).fetchall()
-    if any(is_superuser and name == role for name, _, is_superuser in reach):
+    (role,) = found
+    superusers = set(column(connection, _SUPERUSERS))
+    if role in superusers:
         raise GrantsError(f"{role} is a superuser, whom no privilege limits: use another role")
-    tables = [_table(profile, *row) for row in connection.execute(_TABLES, {"role": oid})]
-
-    script = Script()
-    too_wide = {
-        direct
-        for name, direct, is_superuser in reach
-        if name != role
-        and (is_superuser or any(each.held[name] - each.permitted for each in tables))
-    }
-    script.memberships = [f"REVOKE {group} FROM {role};" for group in sorted(too_wide)]
-    before = {PUBLIC, *(name for name, _, _ in reach)}
-    kept = {name for name, direct, _ in reach if direct not in too_wide}
-    schemas: dict[str, None] = {}
-    for table in tables:
-        for grantee, statements in (role, script.revokes), (PUBLIC, script.from_public):
-            if excess := table.held[grantee] - table.permitted:
-                statements.append(f"REVOKE {_list(excess)} ON {table.sql_name} FROM {grantee};")
-        if missing := _missing(table, profile, before, kept):
-            schemas[table.sql_schema] = None
-            script.grants.append(f"GRANT {_list(missing)} ON {table.sql_name} TO {role};")
-            for sequence in table.sequences if "INSERT" in missing else ():
-                script.grants.append(f"GRANT USAGE ON SEQUENCE {sequence} TO {role};")
-    script.grants[:0] = [f"GRANT USAGE ON SCHEMA {schema} TO {role};" for schema in schemas]
-    script.notes = _notes(script, tables)
-    return script
+    return _Alignment(connection, role, profile, superusers).script(widen)
 
 
-def _table(
-    profile: Profile,
-    schema: str,
-    name: str,
-    sql_name: str,
-    sql_schema: str,
-    is_owned: bool,
-    has_triggers: bool,
-    acl: list[list[str]],
-    sequences: list[str],
-) -> _Table:
-    rules = NameRules(profile)
-    permitted = set()
-    if rules.permits_table(Name(schema, name), changed=False):
-        permitted.add("SELECT")
-        if "write" in profile.allow and rules.permits_table(Name(schema, name), changed=True):
-            permitted |= {*_WRITES, *["TRUNCATE"] * ("ddl" in profile.allow)}
-    held = defaultdict(set, {role: set(each) for role, each in _EVERYWHERE.items()})
-    held_whole = defaultdict(set, {role: set(each) for role, each in _EVERYWHERE.items()})
-    for grantee, privilege, is_whole in acl:
-        if privilege in _JUDGED:
-            held[grantee].add(privilege)
-            held_whole[grantee] |= {privilege} if is_whole else set()
-    return _Table(
-        sql_name, sql_schema, is_owned, has_triggers, sequences, permitted, held, held_whole
+class _Alignment:
+    def __init__(
+        self, connection: Connection, role: str, profile: Profile, superusers: set[str]
+    ) -> None:
+        self._role = role
+        self._lists_tables = bool(profile.tables)
+        self._tables = read_tables(connection)
+        self._privileges = Privileges(connection)
+        self._memberships = groups = Memberships(connection, role)
+        rules = NameRules(profile)
+        self._permitted = {t.sql_name: _permitted(profile, rules, t) for t in self._tables}
+        self._too_wide = [
+            group
+            for group in groups.direct
+            if (reach := groups.reach(group)) & superusers or self._with_excess(reach)
+        ]
+        self._left = [group for group in self._too_wide if not groups.bearing_on_rows(group)]
+        # What only SET ROLE gave came with that role's row policies, so it is not given back.
+        self._before = {PUBLIC, *groups.inherited()}
+        self._after = {PUBLIC, *groups.inherited(without=self._left)}
+        self._ever = {PUBLIC, *groups.reach(role)}
+
+    def script(self, widen: bool) -> Script:
+        script = Script(
+            memberships=[sql for group in self._left for sql in self._memberships.revokes(group)],
+            revokes=list(self._revokes(self._role)),
+            from_public=list(self._revokes(PUBLIC)),
+        )
+        grants = [sql for table in self._tables for sql in self._grants(table, widen)]
+        script.grants = list(dict.fromkeys([*self._schema_grants(widen), *grants]))
+        script.notes = [*self._membership_notes(), *self._table_notes(script, widen)]
+        return script
+
+    def _excess(self, table: Table, roles: Iterable[str]) -> list[str]:
+        held = self._privileges.held(table.sql_name, roles)
+        return [p for p in _JUDGED if p in held and p not in self._permitted[table.sql_name]]
+
+    def _with_excess(self, roles: set[str]) -> list[Table]:
+        return [table for table in self._tables if self._excess(table, roles)]
+
+    def _revokes(self, grantee: str) -> Iterator[str]:
+        for table in self._tables:
+            if excess := self._excess(table, [grantee]):
+                yield f"REVOKE {', '.join(excess)} ON {table.sql_name} FROM {grantee};"
+
+    def _schema_grants(self, widen: bool) -> Iterator[str]:
+        """Also those with no table: Postgres silently skips the operators of a closed schema."""
+        can_enter = self._privileges.can_enter
+        opened = {table.sql_schema for table in self._tables if widen and self._is_listed(table)}
+        for schema in self._privileges.schemas:
+            is_due = schema in opened or can_enter(schema, self._before)
+            if is_due and not can_enter(schema, self._after):
+                yield f"GRANT USAGE ON SCHEMA {schema} TO {self._role};"
+
+    def _grants(self, table: Table, widen: bool) -> Iterator[str]:
+        """A partition has none of its parent's row policies or column limits, so it gets none."""
+        if table.is_partition:
+            return
+        privileges, role = self._privileges, self._role
+        new = self._lacking(table) if widen else []
+        if clauses := _clauses(self._lost(table) | {each: {WHOLE} for each in new}):
+            yield f"GRANT {clauses} ON {table.sql_name} TO {role};"
+        for sequence in table.sequences if "INSERT" in (*self._had(table), *new) else ():
+            is_due = (widen and self._is_listed(table)) or privileges.can_advance(
+                sequence, self._before
+            )
+            if is_due and not privileges.can_advance(sequence, self._after):
+                yield f"GRANT USAGE ON SEQUENCE {sequence} TO {role};"
+
+    def _is_listed(self, table: Table) -> bool:
+        """Whether widening applies to it. A child is used through its parent."""
+        return self._lists_tables and bool(self._permitted[table.sql_name]) and not table.has_parent
+
+    def _had(self, table: Table) -> dict[str, set[str]]:
+        """Of what the profile permits."""
+        held = self._privileges.held(table.sql_name, self._before)
+        return {each: held[each] for each in self._permitted[table.sql_name] & held.keys()}
+
+    def _lost(self, table: Table) -> dict[str, set[str]]:
+        """What the profile permits, and goes with the revoked memberships."""
+        kept = self._privileges.held(table.sql_name, self._after)
+        return {
+            privilege: lost
+            for privilege, columns in self._had(table).items()
+            if WHOLE not in (remaining := kept.get(privilege, set()))
+            and (lost := columns - remaining)
+        }
+
+    def _lacking(self, table: Table) -> list[str]:
+        """What `tables` lists, and the role holds on no column by any route."""
+        if not self._is_listed(table):
+            return []
+        held = self._privileges.held(table.sql_name, self._ever)
+        permitted = self._permitted[table.sql_name]
+        return [each for each in ("SELECT", *WRITES) if each in permitted and each not in held]
+
+    def _membership_notes(self) -> Iterator[str]:
+        groups = self._memberships
+        for group in self._too_wide:
+            if group not in self._left:
+                tables = self._with_excess(groups.reach(group))
+                yield (
+                    f"The membership of {group} stays, because {groups.bearing_on_rows(group)}. "
+                    f"It gives more than the profile allows on {_some(tables) or 'every table'}. "
+                    "Revoke that from the group, or give the agent a group of its own."
+                )
+        if self._left:
+            yield (
+                "A membership may also carry functions, SET ROLE and privileges in other "
+                "databases, none of which is given back."
+            )
+
+    def _table_notes(self, script: Script, widen: bool) -> Iterator[str]:
+        tables, role = self._tables, self._role
+        if not widen and (lacking := [each for each in tables if self._lacking(each)]):
+            yield (
+                "The profile allows more than the role's privileges do on these, which only "
+                f"--widen changes: {_some(lacking)}."
+            )
+        if partitions := [each for each in tables if each.is_partition and self._lost(each)]:
+            yield f"Use these partitions through their parents from now on: {_some(partitions)}."
+        if owned := sum(table.owner == role for table in tables):
+            yield (
+                f"The role owns {owned} of the tables, and can grant itself anything on them. "
+                "Unless it runs migrations, use REASSIGN OWNED, and run this command again."
+            )
+        if passed_on := [each for each in tables if self._has_other_grantor(each)]:
+            yield (
+                "A role other than the owner granted a privilege on these, and its REVOKE must be "
+                f"run as that role: {_some(passed_on)}."
+            )
+        narrowed = self._with_excess(self._before)
+        unread = {t.sql_name for t in narrowed if "SELECT" not in self._permitted[t.sql_name]}
+        if needy := [t for t in tables if self._had(t) and unread.intersection(t.policies_read)]:
+            yield (
+                "The row policies of these read a table that the profile forbids, and fail once "
+                f"the role cannot read it: {_some(needy)}."
+            )
+        firing = [t for t in tables if t.has_triggers and "INSERT" in self._permitted[t.sql_name]]
+        if firing and (script.revokes or script.memberships or script.from_public):
+            yield (
+                "A trigger runs with the role's privileges, unless it is SECURITY DEFINER. See "
+                f"that those on these tables need none that is revoked: {_some(firing)}."
+            )
+
+    def _has_other_grantor(self, table: Table) -> bool:
+        grants = self._privileges.grants(table.sql_name, [self._role])
+        excess = self._excess(table, [self._role])
+        return any(each.grantor != table.owner and each.privilege in excess for each in grants)
+
+
+def _permitted(profile: Profile, rules: NameRules, table: Table) -> set[str]:
+    if not rules.permits_table(table.name, changed=False):
+        return set()
+    if "write" in profile.allow and rules.permits_table(table.name, changed=True):
+        return {"SELECT", *WRITES, *["TRUNCATE"] * ("ddl" in profile.allow)}
+    return {"SELECT"}
+
+
+def _clauses(privileges: dict[str, set[str]]) -> str:
+    return ", ".join(
+        each if WHOLE in columns else f"{each} ({', '.join(sorted(columns))})"
+        for each in _JUDGED
+        if (columns := privileges.get(each))
     )
 
 
-def _missing(table: _Table, profile: Profile, before: set[str], kept: set[str]) -> set[str]:
-    """What the profile lists, or else what the role had. A grant on columns is never widened."""
-    had = set().union(*(table.held[name] for name in before))
-    had_whole = set().union(*(table.held_whole[name] for name in before))
-    wanted = set(had_whole)
-    if profile.tables:
-        wanted |= {"SELECT", *_WRITES} - had
-    return (wanted & table.permitted).difference(*(table.held[name] for name in (PUBLIC, *kept)))
-
-
-def _notes(script: Script, tables: list[_Table]) -> list[str]:
-    notes = []
-    if script.memberships:
-        notes.append("A membership may also carry functions, schemas and row security policies.")
-    if owned := sum(table.is_owned for table in tables):
-        notes.append(
-            f"The role owns {owned} of the tables, and can grant itself anything on them. Unless "
-            "it runs migrations, use REASSIGN OWNED, and run this command again."
-        )
-    firing = [t.sql_name for t in tables if t.has_triggers and "INSERT" in t.permitted]
-    if firing and (script.revokes or script.memberships or script.from_public):
-        notes.append(
-            "A trigger runs with the role's privileges, unless it is SECURITY DEFINER. See that "
-            f"those on these tables need none that is revoked: {', '.join(firing[:20])}."
-        )
-    return notes
-
-
-def _list(privileges: set[str]) -> str:
-    return ", ".join(each for each in _JUDGED if each in privileges)
+def _some(tables: list[Table]) -> str:
+    more = f" and {len(tables) - MAX_NAMED} more" * (len(tables) > MAX_NAMED)
+    return ", ".join(each.sql_name for each in tables[:MAX_NAMED]) + more

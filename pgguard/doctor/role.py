@@ -1,5 +1,6 @@
 """What a role's privileges let it do, whatever the policy says."""
 
+from pgguard.doctor.children import CHILD_MORE_OPEN, CHILD_QUERY
 from pgguard.doctor.findings import (
     CALLABLE,
     FUNCTIONS,
@@ -74,6 +75,7 @@ EXAMINATIONS = {
         SELECT c.oid::regclass::text FROM {RELATIONS} WHERE n.nspname = 'pgguard' AND {IS_TABLE}
             AND ({WRITABLE} OR EXISTS (SELECT FROM me WHERE me.oid IN (c.relowner, n.nspowner)))
     """,
+    CHILD_MORE_OPEN: CHILD_QUERY,
     Ailment(
         Grade.WARNING,
         "replication",

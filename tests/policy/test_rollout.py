@@ -217,23 +217,3 @@ def test_memory_does_not_grow_with_the_log(roles, observe):
         return most
 
     assert peak(1000) < peak(10) + 200_000
-
-
-def test_grants_reach_through_memberships_and_spare_other_roles(db, roles, tmp_path):
-    group, member = roles[0], db.create_role(f"IN ROLE {roles[0]}")
-    db.execute("GRANT SELECT ON help.salaries TO PUBLIC")
-    db.execute(f"REVOKE ALL ON help.customers FROM {group}")
-    db.execute(f"GRANT SELECT (id) ON help.customers TO {member}")
-    policy = tmp_path / "policy.toml"
-    tables = ["help.notes", "help.customers"]
-    policy.write_text(policy_toml(allow=["read", "write"], tables=tables, write_tables=tables[:1]))
-
-    db.execute(grants(db, member, policy))
-    client = dial(db, member)
-    client.each("INSERT INTO help.notes (body) VALUES ('')", "SELECT id FROM help.customers")
-    for sql in "TABLE help.tickets", "TABLE help.customers", "TRUNCATE help.notes":
-        assert client.sql(sql).sqlstate == "42501", sql
-    dial(db, group).each("TABLE help.tickets")
-    assert "guarded_by_policy_only" in findings(db, member, policy)
-    db.execute(grants(db, member, policy, "--revoke-public"))
-    assert "guarded_by_policy_only" not in findings(db, member, policy)

@@ -70,7 +70,7 @@ def _tables(habits: Habits, writes: bool) -> Iterator[str]:
     else:
         if any(pattern.startswith("*.") for pattern in tables):
             yield from _comment(
-                '"*." is a name sent with no schema. With search_path, you can say which.'
+                '"*." is a name sent with no schema, which the login\'s search_path decides.'
             )
         yield from keys
     if habits.temporary_objects:

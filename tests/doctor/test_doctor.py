@@ -120,6 +120,7 @@ def test_a_missing_ledger_is_as_grave_as_the_profile_makes_it(db, doctor):
 def test_checks_that_guard_nothing_or_cannot_run_are_critical(db, role, doctor):
     db.execute(
         f"""CREATE VIEW v AS TABLE t; GRANT SELECT ON t TO {role};
+        CREATE FUNCTION is_fine() RETURNS bool STABLE RETURN true;
         ALTER ROLE {role} SET track_counts = off"""
     )
     findings = doctor(
@@ -127,6 +128,7 @@ def test_checks_that_guard_nothing_or_cannot_run_are_critical(db, role, doctor):
             {"name": "typo", "tables": ["public.acounts", "public.v"], "together": True},
             {"name": "shut", "tables": ["public.t"], "unchanged": "SELECT 1 FROM public.orders"},
             {"name": "number", "tables": ["public.t"], "after": "SELECT count(*) FROM public.t"},
+            {"name": "call", "tables": ["public.t"], "after": "SELECT is_fine() FROM public.t"},
             {"name": "fine", "tables": ["public.t"], "after": "SELECT '%' = '%' FROM public.t"},
         ]
     )
@@ -149,6 +151,57 @@ def test_other_ways_to_a_denied_table_are_found(db, role, doctor):
         "guarded_by_policy_only": ("warning", ["public.secrets"]),
         "matches_nothing": ("warning", ["deny_tables: public.secrest"]),
     }
+
+
+@pytest.mark.parametrize(
+    ("set_up", "is_open"),
+    [
+        ("GRANT SELECT ON events TO {role}", False),
+        ("GRANT ALL ON events, middle, leaf TO {role}", False),
+        ("GRANT SELECT (id) ON events, middle, leaf TO {role}", False),
+        ("GRANT SELECT (id) ON events, middle TO {role}; GRANT SELECT ON leaf TO {role}", True),
+        ("GRANT SELECT ON events, middle, leaf TO {role}; GRANT DELETE ON leaf TO PUBLIC", True),
+        ("{secure events}; GRANT SELECT ON events, leaf TO {role}", True),
+        ("{secure events}; {secure middle}; GRANT SELECT ON events, middle, leaf TO {role};"
+         "ALTER TABLE leaf ENABLE ROW LEVEL SECURITY", False),
+        ("{secure middle}; {secure leaf}; GRANT SELECT ON events, leaf TO {role};"
+         "GRANT SELECT ON middle TO {role}; ALTER TABLE leaf OWNER TO {role}", True),
+        ("{secure events}; {secure middle}; {secure leaf}; CREATE POLICY b ON leaf USING (true);"
+         "GRANT SELECT ON events, middle, leaf TO {role}", True),
+    ],
+)  # fmt: skip
+def test_a_partition_that_is_more_open_than_its_parent_is_critical(
+    db, role, doctor, set_up, is_open
+):
+    db.execute("""
+        CREATE TABLE events (gone int, id int, secret text) PARTITION BY LIST (id);
+        ALTER TABLE events DROP gone; CREATE INDEX ON events ((id + 1));
+        CREATE TABLE middle PARTITION OF events DEFAULT PARTITION BY LIST (id);
+        CREATE TABLE leaf PARTITION OF middle DEFAULT
+    """)
+    secure = {
+        f"secure {table}": f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY; CREATE POLICY a ON "
+        f"{table} USING (EXISTS (SELECT FROM t WHERE t.id = {table}.id))"
+        for table in ("events", "middle", "leaf")
+    }
+    db.execute(set_up.format(role=role, **secure))
+    assert doctor().get("child_more_open") == (("critical", ["public.leaf"]) if is_open else None)
+
+
+def test_a_childs_own_columns_do_not_make_it_more_open(db, role, doctor):
+    db.execute(f"""
+        CREATE TABLE parent (id int, secret text); CREATE TABLE child (own text) INHERITS (parent);
+        GRANT SELECT (id) ON parent TO {role}; GRANT SELECT (id, own) ON child TO {role}
+    """)
+    assert doctor() == {}
+    db.execute(f"GRANT SELECT (secret) ON child TO {role}")
+    assert doctor() == {"child_more_open": ("critical", ["public.child"])}
+
+
+def test_a_pin_that_hides_a_schema_of_the_logins_own_path_is_critical(db, role, doctor):
+    db.execute(f"CREATE SCHEMA {role} AUTHORIZATION {role}")
+    assert doctor(search_path=["public"])["search_path_hides"] == ("critical", [role])
+    assert "search_path_hides" not in doctor(search_path=[role, "public"])
 
 
 def test_a_profile_that_holds_nothing_back_is_reported(db, role, doctor):

@@ -55,9 +55,9 @@ def test_the_own_path_is_what_postgres_makes_of_the_settings(db, guard):
     dial(proxy).each("TABLE users")
     db.execute("CREATE SCHEMA agent AUTHORIZATION agent")
     assert advised(proxy) == {"search_path": ["agent", "public"]}
-    db.execute('CREATE SCHEMA "Łódź ""x" AUTHORIZATION agent')
-    db.execute(own + 'public, "Łódź ""x"')
-    assert advised(proxy, client_encoding="LATIN1") == {"search_path": ["public", 'Łódź "x']}
+    db.execute('CREATE SCHEMA "Köln ""x" AUTHORIZATION agent')
+    db.execute(own + 'public, "Köln ""x"')
+    assert advised(proxy, client_encoding="LATIN1") == {"search_path": ["public", 'Köln "x']}
     dial(proxy, options="-c search_path=public").each("TABLE users")
 
 

@@ -85,17 +85,21 @@ def _change(
     with connected(dsn) as connection:
         tables = _matching(watching.status(connection)[0], patterns)
         pending = [table for table in tables if statements(table)]
-        if only_print:
-            click.echo("".join(f"{s};\n" for table in pending for s in statements(table)), nl=False)
-            return
+        barred = watching.exposures(connection, pending) if statements is Table.to_watch else {}
         failures = 0
         for table in pending:
-            if problem := watching.change(connection, statements(table), lock_timeout):
+            problem = barred.get(table.oid)
+            if not problem and not only_print:
+                problem = watching.change(connection, statements(table), lock_timeout)
+            if problem:
                 failures += 1
                 click.echo(printable(f"Skipped {table.name}: {problem}."), err=True)
+            elif only_print:
+                click.echo("".join(f"{each};\n" for each in statements(table)), nl=False)
             else:
                 click.echo(printable(f"Now {goal}: {table.name}"))
-    click.echo(f"{len(tables) - failures} of {len(tables)} matching tables are {goal}.")
+    if not only_print:
+        click.echo(f"{len(tables) - failures} of {len(tables)} matching tables are {goal}.")
     raise SystemExit(int(failures > 0))
 
 

@@ -25,15 +25,47 @@ def command() -> None:
 
 @command.command()
 @dsn_option
-def install(dsn: str) -> None:
+@click.option(
+    "--publish",
+    is_flag=True,
+    help="Go ahead though a publication takes the ledger's tables. Install on subscribers first.",
+)
+@click.option(
+    "--backup-role",
+    "backup_roles",
+    multiple=True,
+    metavar="ROLE",
+    help="Let this role dump the ledger, though it also writes to tables. It can be repeated.",
+)
+@click.option(
+    "--private",
+    is_flag=True,
+    help="Where the ledger cannot be both dumped and kept secret, go ahead and keep it secret.",
+)
+def install(dsn: str, publish: bool, backup_roles: tuple[str, ...], private: bool) -> None:
     """Create or upgrade the ledger. It is safe to repeat, also while agents work."""
     with connected(dsn) as connection:
-        found = admin.install(connection)
-        state = {0: "Installed", admin.VERSION: "Up to date:"}.get(found, "Upgraded to")
-        click.echo(f"{state} ledger version {admin.VERSION} in database {connection.info.dbname}.")
-        if connection.info.parameter_status("is_superuser") != "on":
-            owner = connection.info.user
-            click.echo(f"Its owner, {owner}, can change markers: no agent may use that role.")
+        try:
+            found = admin.install(
+                connection, publish=publish, backup_roles=backup_roles, private=private, tell=warn
+            )
+        except admin.TablesBusyError as error:
+            if error.found < admin.VERSION:
+                _report_install(connection, error.found)
+            raise
+        _report_install(connection, found)
+
+
+def warn(notice: str) -> None:
+    click.echo(notice, err=True)
+
+
+def _report_install(connection: psycopg.Connection[Any], found: int) -> None:
+    state = {0: "Installed", admin.VERSION: "Up to date:"}.get(found, "Upgraded to")
+    click.echo(f"{state} ledger version {admin.VERSION} in database {connection.info.dbname}.")
+    if connection.info.parameter_status("is_superuser") != "on":
+        owner = connection.info.user
+        click.echo(f"Its owner, {owner}, can change markers: no agent may use that role.")
 
 
 @command.command()

@@ -14,6 +14,7 @@ from pgguard.doctor.findings import (
     Grade,
     column,
 )
+from pgguard.ledger import readers
 from pgguard.ledger.journal.watching import State, list_tables
 from pgguard.policy.file.model import Profile
 
@@ -37,6 +38,13 @@ BROKEN = Ailment(
     "The journal's trigger on these tables is disabled or has been altered, so they count as "
     "unwatched.",
     "Run `pgguard journal watch --dsn DSN PATTERN` again.",
+)
+EXPOSED = Ailment(
+    Grade.CRITICAL,
+    "ledger_exposes_tables",
+    "A role can read the ledger but not all of these watched tables. It can see what the journal "
+    "holds of them, and journaled changes to them will be refused.",
+    "Run `pgguard ledger install --dsn DSN` again.",
 )
 INSTALLED: Final = """
     SELECT has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(oid, 'EXECUTE')
@@ -80,7 +88,11 @@ def examine_journal(
     changeable = set(column(connection, CHANGEABLE))
     unwatched = [t.name for t in tables if t.state is State.UNWATCHED and t.oid in changeable]
     broken = [table.name for table in tables if table.state is State.BROKEN]
-    return UNWATCHED.among(unwatched, role) + BROKEN.among(broken, role)
+    watched = {table.oid: table.name for table in tables if table.state is not State.UNWATCHED}
+    exposed = [watched[oid] for oid in readers.exposed(connection, watched)]
+    return (
+        UNWATCHED.among(unwatched, role) + BROKEN.among(broken, role) + EXPOSED.among(exposed, role)
+    )
 
 
 def unsummable(connection: Connection, profile: Profile) -> Iterator[str]:

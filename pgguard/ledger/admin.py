@@ -7,15 +7,20 @@ The ledger is made of parts, each a folder that may hold these files:
     grants.sql     runs after every grant has been taken back.
     prune.sql      one statement that deletes up to %(batch)s rows older than %(cutoff)s. It is
                    repeated, a transaction at a time, until it deletes none.
+
+Whatever tables those leave in the schema are then protected, and opened to backups, all alike.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
-from psycopg import Connection, sql
+from psycopg import Connection, errors, sql
+
+from pgguard.ledger import protection, publications, readers
+from pgguard.ledger.errors import LedgerError as LedgerError
 
 VERSION: Final = 2
 HERE: Final = Path(__file__).parent
@@ -26,6 +31,9 @@ PARTS: Final = (
 )
 INSTALL_LOCK: Final = int.from_bytes(b"pgguard")
 PRUNE_BATCH: Final = 5000
+# Agents queue behind a wait for a table's lock, so there are several short ones.
+LOCK_TIMEOUT: Final = "250ms"
+LOCK_TRIES: Final = 8
 NO_LEDGER: Final = "this database has no ledger: `pgguard ledger install` creates one"
 
 # The schema and everything in it, each with its owner if that is neither we nor a superuser.
@@ -35,7 +43,7 @@ CONTENTS: Final = """
         UNION ALL
         SELECT classid, objid FROM pg_depend
         WHERE refclassid = 'pg_namespace'::regclass AND refobjid = to_regnamespace('pgguard')
-            AND classid <> 'pg_default_acl'::regclass
+            AND classid::regclass::text NOT IN ('pg_default_acl', 'pg_publication_namespace')
     )
     SELECT pg_describe_object(classid, objid, 0), (
         SELECT rolname FROM pg_shdepend AS s JOIN pg_roles AS r ON r.oid = s.refobjid
@@ -54,29 +62,82 @@ DELETE_BATCH: Final = sql.SQL("""
 """)
 
 
-class LedgerError(Exception):
-    """The database is in a state that pgguard must not change. The message is for the user."""
+class TablesBusyError(LedgerError):
+    """The install is done, but for some tables that were there before and are in use."""
+
+    def __init__(self, found: int, tables: Collection[str]) -> None:
+        super().__init__(
+            f"open transactions are using {', '.join(tables)}, whose triggers and row security are"
+            " therefore as they were. Run `pgguard ledger install` again"
+        )
+        self.found = found
 
 
-def install(connection: Connection[Any]) -> int:
+def install(
+    connection: Connection[Any],
+    *,
+    publish: bool = False,
+    backup_roles: Collection[str] = (),
+    private: bool = False,
+    tell: Callable[[str], object] = lambda notice: None,
+) -> int:
     """Create the ledger or bring it up to date. Returns the format that it had, or 0 for none.
 
-    It locks no table that agents use, so it is safe while they work.
+    It is safe while agents work. `tell` hears of any dump that the ledger stops, before it commits.
     """
-    with transaction(connection):
-        connection.execute("SELECT pg_advisory_xact_lock(%s)", [INSTALL_LOCK])
+    with _installing(connection):
         contents = _trusted_contents(connection)
         found = _version(connection, contents)
+        was_published, had_access = publications.published(connection), readers.current(connection)
+        old_tables = protection.tables(connection)
         if not contents:
             connection.execute("CREATE SCHEMA pgguard")
         formats = [f"format_{version}.sql" for version in range(found + 1, VERSION + 1)]
-        for pattern in [*formats, "functions*.sql", "privileges.sql", "grants.sql"]:
+        for pattern in [
+            *formats,
+            "functions*.sql",
+            "protection.sql",
+            "privileges.sql",
+            "grants.sql",
+        ]:
             for script in _scripts(pattern):
                 connection.execute(script.read_text(encoding="utf-8"))
+        if not publish:
+            publications.refuse_additions(was_published, publications.published(connection))
+        access = readers.choose(connection, had_access, backup_roles, private)
+        readers.grant(connection, access)
+        pending = protection.pending(connection, access)
+        for table in pending.keys() - old_tables:
+            connection.execute(";".join(pending.pop(table)))
         if formats:
             connection.execute("DELETE FROM pgguard.ledger_version")
             connection.execute("INSERT INTO pgguard.ledger_version VALUES (%s)", [VERSION])
+        for notice in access.notices:
+            tell(notice)
+    if busy := _alter_in_turn(connection, pending):
+        raise TablesBusyError(found, busy)
     return found
+
+
+def _alter_in_turn(connection: Connection[Any], pending: dict[str, list[str]]) -> list[str]:
+    """One table at a time, so that no agent can deadlock with us. Returns those still in use."""
+    busy = list(pending)
+    for _ in range(LOCK_TRIES):
+        for table in busy.copy():
+            with suppress(errors.LockNotAvailable):
+                with _installing(connection):
+                    connection.execute(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
+                    connection.execute(";".join(pending[table]))
+                busy.remove(table)
+    return busy
+
+
+@contextmanager
+def _installing(connection: Connection[Any]) -> Iterator[None]:
+    with transaction(connection):
+        connection.execute("SET LOCAL quote_all_identifiers = off; SET LOCAL jit = off")
+        connection.execute("SELECT pg_advisory_xact_lock(%s)", [INSTALL_LOCK])
+        yield
 
 
 def prune(connection: Connection[Any], age: float, batch: int = PRUNE_BATCH) -> dict[str, int]:
@@ -84,7 +145,7 @@ def prune(connection: Connection[Any], age: float, batch: int = PRUNE_BATCH) -> 
 
     Each batch commits by itself, so that no agent waits long and an interrupted run is not lost.
     """
-    version, cutoff = begin_pruning(connection, age)
+    cutoff = begin_pruning(connection, age)
 
     def empty(statement: sql.Composed | bytes) -> int:
         return repeat(connection, statement, {"cutoff": cutoff, "batch": batch})
@@ -94,22 +155,28 @@ def prune(connection: Connection[Any], age: float, batch: int = PRUNE_BATCH) -> 
 
     empty_table("latest_digests")  # first, so that none points at a marker that is gone
     counts = {"keys": empty_table("markers"), "digests": empty_table("digest_markers")}
-    if version == VERSION:
-        counts |= {each.parent.name: empty(each.read_bytes()) for each in _scripts("prune.sql")}
+    counts |= {each.parent.name: empty(each.read_bytes()) for each in _scripts("prune.sql")}
     return counts
 
 
-def begin_pruning(connection: Connection[Any], age: float) -> tuple[int, datetime]:
-    """The ledger's format and the time `age` seconds ago, if this role can prune."""
+def begin_pruning(connection: Connection[Any], age: float) -> datetime:
+    """The time `age` seconds ago, if this role can prune."""
     with transaction(connection):
-        version = _version(connection, _trusted_contents(connection))
-        if not version:
-            raise LedgerError(NO_LEDGER)
-        [(hidden,)] = connection.execute("SELECT row_security_active('pgguard.markers')")
-        if hidden:
-            raise LedgerError("this role cannot see the markers: connect as the ledger's owner")
+        _trusted_contents(connection)
+        require_current(connection)
+        if not is_owner(connection):
+            raise LedgerError("this role cannot remove markers: connect as the ledger's owner")
         [(cutoff,)] = connection.execute("SELECT now() - make_interval(secs => %s)", [age])
-    return version, cutoff
+    return cast(datetime, cutoff)
+
+
+def is_owner(connection: Connection[Any]) -> bool:
+    """Whether this role has the privileges of the ledger's owner, as a superuser does."""
+    [(owner,)] = connection.execute(
+        "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class"
+        " WHERE oid = 'pgguard.markers'::regclass"
+    )
+    return bool(owner)
 
 
 def repeat(

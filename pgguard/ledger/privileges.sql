@@ -1,5 +1,6 @@
 -- ALTER DEFAULT PRIVILEGES, or a later GRANT ... ON ALL TABLES, may have opened the ledger to
--- anyone. Take every grant back; each part's grants.sql then gives what is needed.
+-- anyone. Take every grant back; each part's grants.sql then gives what is needed, and readers.py
+-- what backups need.
 DO $$
 DECLARE
     revocation text;

@@ -51,11 +51,12 @@ def test_todays_proxy_honours_the_keys_of_a_ledger_that_was_not_upgraded(db, gua
     assert db.ids() == [1, 2]
 
 
-def test_a_released_ledger_can_be_pruned_before_it_is_upgraded(db):
+def test_a_released_ledger_is_pruned_once_it_is_upgraded(db):
     release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     db.execute("INSERT INTO pgguard.markers VALUES ('agent', 'k', 'f', 'h', '2001-01-01')")
+    assert "`pgguard ledger install`" in pgguard("ledger", "prune", "--dsn", db.admin_dsn).stderr
+    db.install_ledger()
     assert "1 for keys" in pgguard("ledger", "prune", "--dsn", db.admin_dsn).stdout
-    assert db.column("TABLE pgguard.ledger_version") == [1]
 
 
 def test_the_journal_waits_for_the_upgrade_and_a_preview_does_not(db, guard):

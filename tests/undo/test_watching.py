@@ -108,3 +108,22 @@ def test_the_doctor_lists_what_a_role_can_change_unrecorded(db, cli):
     db.execute("ALTER TABLE t DISABLE TRIGGER USER")
     assert findings(True)["journal_trigger_broken"] == ["public.t"]
     assert "unwatched_tables" in cli("doctor", user=role).stdout
+
+
+@pytest.mark.parametrize("tag", ["ALTER TABLE", "CREATE TRIGGER"])
+@pytest.mark.parametrize("code", ["feature_not_supported", "insufficient_privilege", "TS101"])
+def test_a_table_that_rejects_the_trigger_is_named_and_the_rest_are_watched(db, cli, tag, code):
+    db.install_ledger()
+    db.execute(f"""
+        CREATE TABLE hyper ();
+        CREATE FUNCTION reject() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF current_query() ~ 'hyper' THEN
+                RAISE 'not on a hypertable' USING ERRCODE = '{code}';
+            END IF;
+        END $$;
+        CREATE EVENT TRIGGER reject ON ddl_command_start WHEN TAG IN ('{tag}')
+            EXECUTE FUNCTION reject()
+    """)
+    result = cli("journal", "watch", "hyper", "t")
+    assert (result.exit_code, result.stderr) == (1, "Skipped public.hyper: not on a hypertable.\n")
+    assert states(cli) == {"public.t": "watched"}

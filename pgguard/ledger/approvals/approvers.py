@@ -6,7 +6,7 @@ from typing import Any
 
 from psycopg import Connection
 
-from pgguard.ledger.admin import LedgerError
+from pgguard.ledger.admin import LedgerError, is_owner
 from pgguard.ledger.approvals.requests import in_ledger
 
 
@@ -50,6 +50,5 @@ def is_approver(connection: Connection[Any]) -> bool:
 
 
 def _require_owner(connection: Connection[Any]) -> None:
-    [(hidden,)] = connection.execute("SELECT row_security_active('pgguard.approvers')")
-    if hidden:
+    if not is_owner(connection):
         raise LedgerError("this role cannot change who approves: connect as the ledger's owner")

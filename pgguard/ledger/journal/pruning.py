@@ -37,9 +37,7 @@ def prune_rows(
 
     Work is marked first, so whenever this is interrupted, no undo finds part of its rows.
     """
-    version, cutoff = admin.begin_pruning(connection, age)
-    if version < 2:
-        return 0, 0
+    cutoff = admin.begin_pruning(connection, age)
     limits: dict[str, object] = {"cutoff": cutoff, "batch": batch}
     transactions, start = 0, datetime.min.replace(tzinfo=UTC)
     while start:

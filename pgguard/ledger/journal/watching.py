@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Final
 
-from psycopg import Connection, errors
+from psycopg import Connection, DatabaseError, errors
 
-from pgguard.ledger import admin
+from pgguard.ledger import admin, readers
 
 LOCK_TIMEOUT: Final = 2.0
 TRIGGER: Final = "pgguard_journal"
@@ -94,6 +94,17 @@ def status(connection: Connection[Any]) -> tuple[list[Table], int]:
         return list_tables(connection), size
 
 
+def exposures(connection: Connection[Any], tables: Iterable[Table]) -> dict[int, str]:
+    """By oid, why a table must not be watched yet."""
+    with admin.transaction(connection):
+        exposed = readers.exposed(connection, [table.oid for table in tables])
+    return {
+        oid: f'the role "{role}" can read the journal but not all of this table; run'
+        " `pgguard ledger install` again first"
+        for oid, role in exposed.items()
+    }
+
+
 def change(
     connection: Connection[Any], statements: Iterable[str], lock_timeout: float = LOCK_TIMEOUT
 ) -> str | None:
@@ -109,8 +120,10 @@ def change(
                 connection.execute(statement)
     except errors.LockNotAvailable:
         return "another transaction is using it; run this again"
-    except errors.InsufficientPrivilege:
-        return "only its owner can do that"
-    except (errors.DuplicateObject, errors.UndefinedTable) as error:
-        return error.diag.message_primary
+    except DatabaseError as error:  # an extension or an event trigger can refuse with any error
+        if connection.broken or error.sqlstate is None:
+            raise
+        if isinstance(error, errors.InsufficientPrivilege) and not error.diag.context:
+            return f"only its owner can do that ({error.diag.message_primary})"
+        return error.diag.message_primary or error.sqlstate
     return None

@@ -32,6 +32,7 @@ def _address(text: str) -> tuple[str, int]:
     help="Postgres itself, as a libpq URL with no login. Its database is offered at sign-in.",
 )
 @click.option("--listen", default="127.0.0.1:9434", type=_address, metavar="HOST:PORT")
+@click.option("--url", metavar="URL", help="Where people reach it, if that is under a path.")
 @click.option("--tls-cert", type=FILE, help="The certificate shown to browsers, in PEM.")
 @click.option("--tls-key", type=FILE, help="Its private key, in PEM.")
 @click.option(

@@ -1,6 +1,7 @@
 """Routes, signing in, and running each page under its visitor's login."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from pgguard.console import logins
+from pgguard.console import logins, paths
 from pgguard.console.logins import Login, Logins, Refused
 from pgguard.console.pages import changes, requests, sessions
 from pgguard.console.rendering import render
@@ -45,6 +46,7 @@ log = structlog.get_logger()
 class Console:
     def __init__(self, settings: Settings) -> None:
         self._server = settings.server()
+        self._prefix = settings.prefix()
         self._logins = Logins(settings.idle_timeout)
         # Apart, so that strangers at the sign-in form cannot keep an approver waiting.
         self._pages = ThreadPoolExecutor(logins.MAX_LOGINS)
@@ -54,15 +56,21 @@ class Console:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[protect], client_max_size=MAX_FORM_BYTES)
         app.cleanup_ctx.append(self._lifetime)
-        app.router.add_get("/healthz", _fixed(b"ok\n", "text/plain"))
+        app[paths.PREFIX] = self._prefix
+        routes: list[tuple[str, str, Handler]] = [
+            ("GET", "/healthz", _fixed(b"ok\n", "text/plain")),
+            ("GET", "/sign-in", self._offer_sign_in),
+            ("POST", "/sign-in", self._sign_in),
+            ("POST", "/sign-out", self._sign_out),
+        ]
         for name, kind in STATIC.items():
             content = files("pgguard.console").joinpath("static", name).read_bytes()
-            app.router.add_get(f"/static/{name}", _fixed(content, kind))
-        app.router.add_get("/sign-in", self._offer_sign_in)
-        app.router.add_post("/sign-in", self._sign_in)
-        app.router.add_post("/sign-out", self._sign_out)
+            routes.append(("GET", f"/static/{name}", _fixed(content, kind)))
         for method, path, page in [*requests.ROUTES, *changes.ROUTES, *sessions.ROUTES]:
-            app.router.add_route(method, path, self._signed_in(page))
+            routes.append((method, path, self._signed_in(page)))
+        for method, path, handler in routes:
+            spellings = {path, self._prefix + path, (self._prefix + path).rstrip("/") or "/"}
+            app.add_routes(web.route(method, each, handler) for each in spellings)
         return app
 
     async def _lifetime(self, _: web.Application) -> AsyncIterator[None]:
@@ -79,15 +87,17 @@ class Console:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _login_of(self, request: web.Request) -> Login | None:
-        return self._logins.find(request.cookies.get(COOKIE, ""))
+        return next(filter(None, map(self._logins.find, _cookies(request))), None)
 
-    def _form(self, status: int, then: str, message: str = "", **given: str) -> web.Response:
+    def _form(
+        self, request: web.Request, status: int, then: str, message: str = "", **given: str
+    ) -> web.Response:
         database = given.get("database") or self._server.get("dbname", "")
         values = {"user": given.get("user", ""), "database": database, "then": local_path(then)}
-        return render("sign_in.html", status, message=message, **values)
+        return render(paths.root(request), "sign_in.html", status, message=message, **values)
 
     async def _offer_sign_in(self, request: web.Request) -> web.Response:
-        return self._form(200, "/")
+        return self._form(request, 200, "/")
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         fields = await read_fields(request)
@@ -110,7 +120,7 @@ class Console:
                 log.warning("postgres_unreachable", error=str(error.__cause__ or error))
             else:
                 log.warning("sign_in_refused", address=address)  # the name may be a password
-            return self._form(status, then, explain(error), user=user, database=database)
+            return self._form(request, status, then, explain(error), user=user, database=database)
         self._logins.forgive(address, user)
         if earlier := self._login_of(request):
             self._logins.end(earlier)
@@ -119,7 +129,11 @@ class Console:
         response = redirect(local_path(then))
         # Behind an ingress that ends TLS, only the browser knows that it is in use.
         secure = request.secure or request.headers.get("Origin", "").startswith("https:")
-        response.set_cookie(COOKIE, login.cookie, httponly=True, samesite="Lax", secure=secure)
+        # With no path, a browser keeps it to the folder in which it sees this page.
+        path = paths.known_prefix(request)
+        response.set_cookie(
+            COOKIE, login.cookie, path=path, httponly=True, samesite="Lax", secure=secure
+        )
         return response
 
     async def _sign_out(self, request: web.Request) -> web.Response:
@@ -127,22 +141,25 @@ class Console:
             check_token(login, await read_fields(request))
             self._logins.end(login)
         response = redirect("/sign-in")
-        response.del_cookie(COOKIE)
+        response.del_cookie(COOKIE, path=paths.known_prefix(request))
         return response
 
     def _signed_in(self, page: Page) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             fields, acting = await read_fields(request), request.method == "POST"
-            then, login = request.raw_path, self._login_of(request)
+            path = paths.without_prefix(request, request.path)
+            then, login = paths.without_prefix(request, request.raw_path), self._login_of(request)
             database = fields.get("database", "")
             if login is None:
-                return self._form(403, then, EXPIRED * acting, database=database)
+                # The front page refuses a newcomer nothing, and load balancers check it.
+                status = 200 if path == "/" and not _cookies(request) else 403
+                return self._form(request, status, then, EXPIRED * acting, database=database)
             if database not in ("", login.database):
                 message = f"This link is for the database {database}. Sign in to it."
-                return self._form(403, then, message, user=login.user, database=database)
+                return self._form(request, 403, then, message, user=login.user, database=database)
             if acting:
                 check_token(login, fields)
-            visit = Visit(login, request.path, fields, LIVE_HEADER in request.headers)
+            visit = Visit(login, paths.root(request), path, fields, LIVE_HEADER in request.headers)
             if not visit.live:
                 login.active = time.monotonic()
             try:
@@ -152,10 +169,18 @@ class Console:
             except FAILURES as error:
                 if not login.connection.closed:
                     advice = f"The cause: {explain(error)}. Reload to try again."
-                    return render("problem.html", 503, title="That did not work", advice=advice)
+                    return render(
+                        paths.root(request),
+                        "problem.html",
+                        503,
+                        title="That did not work",
+                        advice=advice,
+                    )
                 status, message = 503, LOST + UNSURE * acting
             self._logins.end(login)
-            return self._form(status, then, message, user=login.user, database=login.database)
+            return self._form(
+                request, status, then, message, user=login.user, database=login.database
+            )
 
         return handle
 
@@ -167,6 +192,12 @@ class Console:
         running = asyncio.get_running_loop().run_in_executor(self._pages, work)
         running.add_done_callback(lambda _: login.turn.release())
         return await asyncio.shield(running)
+
+
+def _cookies(request: web.Request) -> list[str]:
+    """Each of that name: another console on the same host may have set one."""
+    header = ";".join(request.headers.getall("Cookie", []))
+    return re.findall(rf"(?:^|;) *{COOKIE}=([\w-]+)", header)
 
 
 def _show(page: Page, visit: Visit) -> web.Response:

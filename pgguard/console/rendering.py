@@ -52,6 +52,8 @@ TEMPLATES.filters.update(
 )
 
 
-def render(template: str, status: int = 200, **values: object) -> web.Response:
-    text = TEMPLATES.get_template(template).render({"visit": None, "notice": None} | values)
+def render(root: str, template: str, status: int = 200, **values: object) -> web.Response:
+    text = TEMPLATES.get_template(template).render(
+        {"root": root, "visit": None, "notice": None} | values
+    )
     return web.Response(text=text, status=status, content_type="text/html")

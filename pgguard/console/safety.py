@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from pgguard.console.logins import Login
+from pgguard.console.paths import root
 from pgguard.console.rendering import render
 
 LOCAL_PATH: Final = re.compile(r"/(?!/)[\w/.~%?=&+@:-]*", re.ASCII)
@@ -33,11 +34,17 @@ async def protect(request: web.Request, handler: Handler) -> web.StreamResponse:
         response = await handler(request)
     except web.HTTPError as error:
         advice = "Nothing was done. Go back, reload the page, and try again."
-        response = render("problem.html", error.status, title=error.reason, advice=advice)
+        response = render(
+            root(request), "problem.html", error.status, title=error.reason, advice=advice
+        )
     except Exception:
         log.exception("page_failed")
         advice = "Its log has the details. The pgguard command can do all that the console does."
-        response = render("problem.html", 500, title="The console failed", advice=advice)
+        response = render(
+            root(request), "problem.html", 500, title="The console failed", advice=advice
+        )
+    if location := response.headers.get("Location"):
+        response.headers["Location"] = root(request) + location
     response.headers.update(HEADERS)
     return response
 

@@ -16,6 +16,7 @@ from pgguard.console.app import Console
 from pgguard.console.settings import SettingError, Settings
 
 SHUTDOWN_SECONDS: Final = 10
+MAX_HEADER_BYTES: Final = 64 * 1024  # a browser also sends the cookies of the domain's other sites
 
 log = structlog.get_logger()
 
@@ -24,7 +25,9 @@ log = structlog.get_logger()
 async def listening(settings: Settings, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
     """Gives the console's URL."""
     app = Console(settings).application()
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS, max_field_size=MAX_HEADER_BYTES
+    )
     await runner.setup()
     try:
         try:

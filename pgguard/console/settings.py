@@ -1,11 +1,15 @@
 """How one console is set up."""
 
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+
+from pgguard.console.paths import VALID_PREFIX
 
 
 class SettingError(Exception):
@@ -21,6 +25,19 @@ class Settings:
     tls_key: Path | None = None
     allow_plaintext_clients: bool = False
     idle_timeout: float = 3600
+    url: str | None = None  # where people reach it
+
+    def prefix(self) -> str:
+        if not self.url:
+            return ""
+        with suppress(ValueError):
+            parts = urlsplit(self.url)
+            prefix = parts.path.rstrip("/")
+            if parts.scheme in ("http", "https") and VALID_PREFIX.fullmatch(prefix):
+                return prefix
+        raise SettingError(
+            "write --url as https://HOST/PATH, with only letters, digits and . _ ~ - in its path"
+        )
 
     def server(self) -> dict[str, str]:
         """Its errors never quote the URL, which might hold a password."""

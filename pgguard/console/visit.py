@@ -21,6 +21,7 @@ FAILURES: Final = (psycopg.Error, LedgerError, UndoError)
 @dataclass(frozen=True)
 class Visit:
     login: Login
+    root: str  # goes ahead of each link
     path: str
     fields: Mapping[str, str]  # from the path, the query and the form
     live: bool  # the page is refreshing itself, and needs only its parts that can change
@@ -37,7 +38,9 @@ class Visit:
         if not self.live:
             notice, self.login.notice = self.login.notice, None
         waiting = requests.count_waiting(self.connection)
-        return render(template, status, visit=self, notice=notice, waiting=waiting, **values)
+        return render(
+            self.root, template, status, visit=self, notice=notice, waiting=waiting, **values
+        )
 
     def missing(self, title: str, advice: str) -> web.Response:
         return self.page("problem.html", 404, title=title, advice=advice)
@@ -60,4 +63,5 @@ Page = Callable[[Visit], web.Response]
 
 
 def redirect(location: str) -> web.Response:
+    """To a path of the console's own. `protect` puts the root ahead of it."""
     return web.Response(status=303, headers={"Location": location})

@@ -10,6 +10,7 @@ from pgguard.ledger.approvals import requests
 from pgguard.ledger.approvals.work import Ignored
 from support import program, wait_until
 from support.approvals import Asker, work_of
+from support.ingress import ingress
 
 HTML = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>&lt;"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -252,3 +253,19 @@ def test_a_page_says_when_postgres_goes_away_and_works_once_it_is_back(
     press(page, "Sign in")
     press(page, "Approve")
     assert Asker(db.connect()).status(request)[0] == "approved"
+
+
+def test_it_works_under_a_path_that_an_ingress_strips(page, site):
+    request, failures = site.agent.request(), []
+    page.on("response", lambda reply: reply.status >= 400 and failures.append(reply.url))
+    with ingress(site.url, "/tools/pgguard") as site.url:
+        sign_in(page, site)
+        page.context.add_cookies(
+            [{"name": f"sso{n}", "value": "x" * 4000, "url": site.url} for n in range(3)]
+        )
+        press(page, "Update 2,500 rows", "link")
+        press(page, "Approve")
+        assert page.url == f"{site.url}/requests/{request}"
+        expect(page.get_by_role("status")).to_contain_text(f"Approved by {site.role}")
+        press(page, "Sign out")
+    assert failures == []

@@ -31,8 +31,8 @@ def test_a_page_of_ten_thousand_past_requests_reads_few_of_them(db, site):
     visitor, path, seen = site.visitor(), "/?status=denied", []
     for _ in range(3):
         text = visitor.get(path).text
-        seen += re.findall(r'href="/requests/(\w+)"', text)
-        path = html.unescape(re.search(r'href="([^"]*)">Older', text)[1])
+        seen += re.findall(r'href="\./requests/(\w+)"', text)
+        path = html.unescape(re.search(r'href="\.([^"]*)">Older', text)[1])
     denied = "SELECT id FROM pgguard.approval_requests WHERE NOT approved"
     denied += " ORDER BY created_at DESC, id DESC"
     assert seen == [waiting, *db.column(denied)[:75]]
@@ -99,7 +99,7 @@ def test_an_undo_leaves_the_columns_that_its_plan_left(db, site):
     visitor = site.visitor()
     assert "2 conflicts" in visitor.post("/changes/r-1").text
     plan = visitor.post("/changes/r-1", keep=" touched,").text
-    visitor.post(html.unescape(re.search(r'action="(/changes/[^"]*)"', plan)[1]), confirm="yes")
+    visitor.post(html.unescape(re.search(r'action="\.\.(/changes/[^"]*)"', plan)[1]), confirm="yes")
     assert db.rows("SELECT balance, touched FROM accounts ORDER BY id") == [(500, 2), (0, 2)]
 
 

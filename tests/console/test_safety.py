@@ -102,6 +102,7 @@ def test_one_role_holds_few_connections(db, site):
         (["--tls-cert", "a.pem"], "go together"),
         (["--tls-cert", "a.pem", "--tls-key", "b.pem"], "cannot load the certificate a.pem"),
         (["--upstream", "postgresql://me:secret@127.0.0.1"], "leave the login out"),
+        (["--url", "tools.test/{x}"], "write --url as"),
         (["--upstream", "secret"], "postgresql://HOST:PORT"),
     ],
 )

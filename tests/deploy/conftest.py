@@ -27,8 +27,10 @@ def start(tmp_path):
 def console(start):
     """Runs `pgguard console` as a deployment does, but on loopback, and gives its URL."""
 
-    def console(*arguments):
-        child, log = start(*PGGUARD, *[a.replace("0.0.0.0:9434", "127.0.0.1:0") for a in arguments])
+    def console(*arguments, **settings):
+        child, log = start(
+            *PGGUARD, *[a.replace("0.0.0.0:9434", "127.0.0.1:0") for a in arguments], **settings
+        )
 
         def listening():
             assert child.running, log.read_text()

@@ -143,12 +143,14 @@ def test_a_pod_links_to_the_console_and_counts_waiting_requests(db, run_pod, tmp
     objects = render(
         upstream={"host": "127.0.0.1", "port": db.port},
         approvalsSecret="approvals",
+        webhookKeySecret="signing",
         console={"url": "https://console.test"},
     )
     secret = {"webhook": tmp_path / "webhook", "dsn": tmp_path / "dsn"}
     secret["webhook"].write_text(f"http://127.0.0.1:{free_port()}/")
     secret["dsn"].write_text(db.admin_dsn)
-    proxy = run_pod(objects, {"approvals": secret})
+    (tmp_path / "key").write_text("whsec_" + "k" * 32)
+    proxy = run_pod(objects, {"approvals": secret, "signing": {"key": tmp_path / "key"}})
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def page(path):
@@ -245,6 +247,35 @@ def test_the_console_pod_signs_in_with_tls_on_both_sides(
     assert 'value="my shop"' in visitor.get("/").text
     assert visitor.sign_in("postgres", db.server.password("postgres"), db.name).status == 200
     assert [cookie.secure for cookie in visitor.cookies] == [True]
+
+
+def test_the_console_pod_takes_the_charts_environment_and_path(
+    new_db, tls_postgres, certificates, console
+):
+    db = new_db(tls_postgres)
+    db.install_ledger()
+    variables = {"PGSSLROOTCERT": "system", "SSL_CERT_FILE": str(certificates.ca)}
+    objects = render(
+        upstream={"host": "127.0.0.1", "port": db.port, "sslmode": "verify-full"},
+        extraEnv=[{"name": name, "value": value} for name, value in variables.items()],
+        # A null takes a value away, as if the release were older than it.
+        console={
+            "enabled": True,
+            "allowPlaintext": True,
+            "tlsSecret": None,
+            "url": "https://a.test/b",
+        },
+    )
+    (container,) = objects["Deployment", "pgguard-console"]["spec"]["template"]["spec"][
+        "containers"
+    ]
+    env = os.environ | {each["name"]: each["value"] for each in container["env"]}
+    visitor = Visitor(console(*container["args"], env=env))
+    for kind in "startupProbe", "livenessProbe", "readinessProbe":
+        probe = container[kind]["httpGet"]
+        assert (probe["scheme"], visitor.get(probe["path"]).status) == ("HTTP", 200)
+    visitor.url += "/b"
+    assert "Sign out" in visitor.sign_in("postgres", db.server.password("postgres"), db.name).text
 
 
 def test_the_console_reaches_postgres_and_is_no_replica_of_the_proxy():

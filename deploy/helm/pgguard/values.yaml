@@ -34,7 +34,8 @@ auditKeySecret: ""  # a Secret with key, under which the audit log's lines are c
 auditRequired: false  # refuse writes while the audit log cannot be written
 maxSessions: 2000  # for each replica
 extraArgs: []
-extraEnv: []  # such as {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector:4318"}
+# For the proxy and the console, such as {name: PGSSLROOTCERT, value: system}.
+extraEnv: []
 
 drain:
   delaySeconds: 5  # goes on accepting clients while the Service drops the pod
@@ -48,12 +49,13 @@ service:
 # A Secret with either or both of: webhook, the URL that hears of each request for approval, and
 # dsn, a pg_monitor login with which to count those that wait.
 approvalsSecret: ""
+webhookKeySecret: ""  # a Secret with key, such as whsec_..., which signs each announcement
 
 # The approvers' web console. It is one pod, since each sign-in is a connection of that pod's.
 console:
   enabled: false
   database: ""  # offered at sign-in
-  url: ""  # where people reach it, for the links in announcements and on the status page
+  url: ""  # where people reach it, with any path; announcements and the status page link to it
   # It takes passwords, so it needs one of these two.
   tlsSecret: ""  # a kubernetes.io/tls Secret
   allowPlaintext: false  # for an ingress that ends TLS, or for kubectl port-forward

@@ -7,7 +7,7 @@
 {{- with $console.database }}
 {{- $upstream = printf "%s&dbname=%s" $upstream (urlquery . | replace "+" "%20") }}
 {{- end }}
-{{- $scheme := ternary "HTTPS" "HTTP" (ne $console.tlsSecret "") }}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty $console.tlsSecret) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -48,9 +48,15 @@ spec:
             {{- else }}
             - --allow-plaintext-clients
             {{- end }}
+            {{- with $console.url }}
+            - {{ printf "--url=%s" . | quote }}
+            {{- end }}
             {{- range $console.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with .Values.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
           ports:
             - {name: web, containerPort: 9434}
           startupProbe:
@@ -60,7 +66,12 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: web, scheme: {{ $scheme }}}
             timeoutSeconds: 5
-          resources: {{ toJson $console.resources }}
+          # It stays ready while Postgres is down, so that it can say so.
+          readinessProbe:
+            httpGet: {path: /healthz, port: web, scheme: {{ $scheme }}}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson ($console.resources | default dict) }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -92,6 +103,11 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "pgguard.console.metadata" . | nindent 2 }}
+  {{- if $console.tlsSecret }}
+  annotations:
+    # Without this, GKE's Ingress and its health check speak plain HTTP to the pod.
+    cloud.google.com/app-protocols: '{"https":"HTTPS"}'
+  {{- end }}
 spec:
   selector:
     {{- include "pgguard.console.selector" . | nindent 4 }}

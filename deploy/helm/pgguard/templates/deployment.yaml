@@ -59,6 +59,9 @@ spec:
             {{- if .Values.auditKeySecret }}
             - --audit-key=/etc/pgguard/audit/key
             {{- end }}
+            {{- if .Values.webhookKeySecret }}
+            - --webhook-key=/etc/pgguard/webhook/key
+            {{- end }}
             {{- if .Values.auditRequired }}
             - --audit-required
             {{- end }}
@@ -122,6 +125,9 @@ spec:
             {{- if .Values.auditKeySecret }}
             - {name: audit, mountPath: /etc/pgguard/audit, readOnly: true}
             {{- end }}
+            {{- if .Values.webhookKeySecret }}
+            - {name: webhook, mountPath: /etc/pgguard/webhook, readOnly: true}
+            {{- end }}
       volumes:
         - name: policy
           configMap:
@@ -134,6 +140,12 @@ spec:
         {{- end }}
         {{- with .Values.auditKeySecret }}
         - name: audit
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 0440
+        {{- end }}
+        {{- with .Values.webhookKeySecret }}
+        - name: webhook
           secret:
             secretName: {{ quote . }}
             defaultMode: 0440

@@ -94,6 +94,13 @@ def test_failed_writes_pause_that_work_and_no_read(db, guard, connect, keys, wri
     assert db.ids() == []
 
 
+def test_a_built_in_that_writes_is_no_failed_read_under_a_read_only_profile(guard, connect):
+    client = connect(guard(retry_attempts=2, allow=["read"]))
+    replies = attempt(client, *["SELECT pg_notify('started', '')"] * 3)
+    assert [reply.rule for reply in replies] == ["not_allowed", "not_allowed", "budget_exhausted"]
+    assert client.sql(READ).value == "3"
+
+
 def test_a_paused_write_cannot_follow_a_read_in(db, guard, connect):
     client = connect(guard(retry_attempts=1, autocommit_writes="allow"))
     failed(client.sql(DUPLICATE), "23505")

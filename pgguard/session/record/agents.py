@@ -46,7 +46,7 @@ class _Streak:
         self.failures += 1
         self._latest = [*self._latest[1 - MAX_FAILURES_LISTED :], attempt]
         self.has_write = self.has_write or was_write
-        if attempt.writing and not any(_is_plainly_write(each) for each in attempt.statements):
+        if _tried_to_write(attempt) and not any(map(_is_plainly_write, attempt.statements)):
             calls = [each.redacted for each in attempt.statements if each.may_write]
             self.hidden_writes.extend(calls[-1:])
         too_many = 0 < rules.retry_attempts <= self.failures
@@ -94,7 +94,7 @@ class Budget:
         if not _costs_a_retry(attempt):
             return
         self._all.add(rules, attempt, was_write)
-        if not attempt.writing:
+        if not _tried_to_write(attempt):
             self._reads.add(rules, attempt, False)
         self.failures = max(self._all.failures, self._reads.failures)
 
@@ -120,6 +120,13 @@ class Budget:
         if _is_plainly_write(statement) or statement.redacted in streak.hidden_writes:
             return streak.refusal(now, "may only read for now")
         return None
+
+
+def _tried_to_write(attempt: Attempt) -> bool:
+    """A read-only profile refuses the likes of nextval() before they count as writing."""
+    return attempt.writing or any(
+        each.may_write and each.escapes_read_only != "" for each in attempt.statements
+    )
 
 
 def _is_plainly_write(statement: Statement) -> bool:

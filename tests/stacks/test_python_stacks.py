@@ -54,7 +54,7 @@ def test_pandas_replaces_its_own_tables_and_no_others(db, guard, python):
 
 
 def test_pandas_appends_as_a_writer_and_is_told_why_it_cannot_create(db, guard, python):
-    proxy = guard(recipe("pandas", allow=["read", "write"], write_tables=["public.*"]))
+    proxy = guard(recipe("pandas", allow=["read", "write"], write_tables=["*.customers"]))
     appended, created = python("frames.py", proxy.dsn, "customers:append", "report_a:fail")
     assert appended == db.column(CREDITS) == [10, 20, 11, 21]
     assert 'CREATE TABLE: allow lacks "ddl"' in created

@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from pgguard.console import logins, paths
-from pgguard.console.logins import Login, Logins, Refused
+from pgguard.console.logins import Refused, SignIn, SignIns
 from pgguard.console.pages import changes, requests, sessions
 from pgguard.console.rendering import render
 from pgguard.console.safety import check_token, local_path, protect, read_fields
@@ -47,7 +47,7 @@ class Console:
     def __init__(self, settings: Settings) -> None:
         self._server = settings.server()
         self._prefix = settings.prefix()
-        self._logins = Logins(settings.idle_timeout)
+        self._logins = SignIns(settings.idle_timeout)
         # Apart, so that strangers at the sign-in form cannot keep an approver waiting.
         self._pages = ThreadPoolExecutor(logins.MAX_LOGINS)
         self._sign_ins = ThreadPoolExecutor(SIGN_INS_AT_ONCE)
@@ -86,7 +86,7 @@ class Console:
         for threads in (self._pages, self._sign_ins):
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _login_of(self, request: web.Request) -> Login | None:
+    def _login_of(self, request: web.Request) -> SignIn | None:
         return next(filter(None, map(self._logins.find, _cookies(request))), None)
 
     def _form(
@@ -184,7 +184,7 @@ class Console:
 
         return handle
 
-    async def _in_turn(self, login: Login, work: Callable[[], web.Response]) -> web.Response:
+    async def _in_turn(self, login: SignIn, work: Callable[[], web.Response]) -> web.Response:
         try:
             await asyncio.wait_for(login.turn.acquire(), TURN_SECONDS)
         except TimeoutError:

@@ -40,7 +40,7 @@ class Refused(Exception):
 
 
 @dataclass
-class Login:
+class SignIn:
     connection: psycopg.Connection[Any]
     user: str
     database: str
@@ -52,7 +52,7 @@ class Login:
     notice: tuple[str, str] | None = None  # its tone and its text, for the next page
 
 
-def connect(server: Mapping[str, str], user: str, password: str, database: str) -> Login:
+def connect(server: Mapping[str, str], user: str, password: str, database: str) -> SignIn:
     if not (user and password and database):  # libpq would fall back on this process's own
         raise Refused(400, "Give a role, its password and a database.")
     login = {"user": user, "password": password, "dbname": database}
@@ -83,7 +83,7 @@ def connect(server: Mapping[str, str], user: str, password: str, database: str) 
     except BaseException:
         connection.close()
         raise
-    return Login(connection, user, database)
+    return SignIn(connection, user, database)
 
 
 def admit(connection: psycopg.Connection[Any]) -> None:
@@ -104,18 +104,18 @@ def admit(connection: psycopg.Connection[Any]) -> None:
         raise Refused(403, f"{user} may no longer log in to Postgres.")
 
 
-class Logins:
+class SignIns:
     def __init__(self, idle_timeout: float) -> None:
         self._idle_timeout = idle_timeout
-        self._by_cookie: dict[str, Login] = {}
-        self._leaving: list[Login] = []
+        self._by_cookie: dict[str, SignIn] = {}
+        self._leaving: list[SignIn] = []
         self._guesses: dict[tuple[str, str], list[float]] = {}
 
-    def find(self, cookie: str) -> Login | None:
+    def find(self, cookie: str) -> SignIn | None:
         self.sweep()
         return self._by_cookie.get(cookie)
 
-    def add(self, login: Login) -> None:
+    def add(self, login: SignIn) -> None:
         """Past a limit, whoever has been idle longest makes room."""
         everyone = sorted(self._by_cookie.values(), key=lambda each: each.active)
         same = [each for each in everyone if each.user == login.user]
@@ -125,7 +125,7 @@ class Logins:
             self.end(everyone[0])
         self._by_cookie[login.cookie] = login
 
-    def end(self, login: Login) -> None:
+    def end(self, login: SignIn) -> None:
         if self._by_cookie.pop(login.cookie, None):
             self._leaving.append(login)
         self._close_unused()

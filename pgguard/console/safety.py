@@ -9,7 +9,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from pgguard.console.logins import Login
+from pgguard.console.logins import SignIn
 from pgguard.console.paths import root
 from pgguard.console.rendering import render
 
@@ -57,7 +57,7 @@ def _is_cross_site(request: web.Request) -> bool:
     return origin is not None and urlsplit(origin).netloc != request.host
 
 
-def check_token(login: Login, fields: dict[str, str]) -> None:
+def check_token(login: SignIn, fields: dict[str, str]) -> None:
     if not secrets.compare_digest(fields.get("token", "").encode(), login.form_token.encode()):
         raise web.HTTPForbidden(reason="This form is out of date")
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 import psycopg
 from aiohttp import web
 
-from pgguard.console.logins import Login
+from pgguard.console.logins import SignIn
 from pgguard.console.rendering import render
 from pgguard.ledger.admin import LedgerError
 from pgguard.ledger.approvals import requests
@@ -20,7 +20,7 @@ FAILURES: Final = (psycopg.Error, LedgerError, UndoError)
 
 @dataclass(frozen=True)
 class Visit:
-    login: Login
+    login: SignIn
     root: str  # goes ahead of each link
     path: str
     fields: Mapping[str, str]  # from the path, the query and the form

@@ -7,8 +7,8 @@ from scramp import ScramException
 
 from pgguard.proxy import scram
 from pgguard.proxy.channel import Channel
-from pgguard.proxy.gate import Ticket
-from pgguard.proxy.greeting import Rejected, reject
+from pgguard.proxy.login_queue import LoginSlot
+from pgguard.proxy.startup import Rejected, reject
 from pgguard.wire import backend, frontend
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError
@@ -19,10 +19,10 @@ _DATA_AT = HEADER_BYTES + 4
 class Authenticator:
     """One client's side of a login, with one server after another."""
 
-    def __init__(self, client: Channel, ticket: Ticket, is_local: bool, needs_password: bool):
+    def __init__(self, client: Channel, slot: LoginSlot, is_local: bool, needs_password: bool):
         self.unsent = b""  # what the client is to get ahead of the next message
         self._client = client
-        self._ticket = ticket
+        self._slot = slot
         self._is_private = is_local or client.tls is not None
         self._needs_password = needs_password
         self._password: bytes | None = None
@@ -80,7 +80,7 @@ class Authenticator:
         """Nothing marks the last token, to which the client has no answer."""
         await self._tell(request)
         if await server.speaks_before(self._client):
-            self._ticket.heard_client()
+            self._slot.heard_client()
         else:
             await server.write(await self._hear())
 
@@ -89,13 +89,13 @@ class Authenticator:
         return await self._hear()
 
     async def _tell(self, request: bytes) -> None:
-        self._ticket.await_client()
+        self._slot.await_client()
         unsent, self.unsent = self.unsent, b""
         await self._client.write(unsent + request)
 
     async def _hear(self) -> bytes:
         answer = await self._client.read_message()
-        self._ticket.heard_client()
+        self._slot.heard_client()
         if answer[:1] != b"p":
             raise ProtocolError("a password was expected")
         return answer

@@ -8,7 +8,7 @@ import psycopg
 
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.host import Host, Unreachable
-from pgguard.proxy.login import CANNOT_CONNECT_NOW, fault_in
+from pgguard.proxy.server_login import CANNOT_CONNECT_NOW, fault_in
 from pgguard.wire import backend, conninfo, frontend, libpq
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import ProtocolError

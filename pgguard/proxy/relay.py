@@ -7,7 +7,7 @@ from typing import Final
 
 from pgguard.proxy import clock
 from pgguard.proxy.link import HIGH_WATER_BYTES, Link
-from pgguard.proxy.room import Claim, Room
+from pgguard.proxy.message_memory import MessageMemory, Reservation
 from pgguard.session.machine import Session
 from pgguard.session.timers import NEVER
 from pgguard.sql.facts import Dialect, Script
@@ -15,7 +15,7 @@ from pgguard.sql.facts import Dialect, Script
 _SHORTEST_WAIT: Final = 0.001  # uvloop runs anything shorter at once, before it is due
 
 
-class Errands:
+class RelayCallbacks:
     """What a relay has done elsewhere. Each calls back when it has finished."""
 
     def __init__(
@@ -36,26 +36,26 @@ class Relay:
         session: Session,
         client: socket.socket,
         server: socket.socket,
-        errands: Errands,
-        room: Room,
+        callbacks: RelayCallbacks,
+        memory: MessageMemory,
     ) -> None:
         self.session = session
         self._loop = loop
-        self._errands = errands
+        self._callbacks = callbacks
         self._client = Link(loop, client, self._on_client_readable, self._on_drained)
         self._server = Link(loop, server, self._on_server_readable, self._on_drained)
         self._alarm: TimerHandle | None = None
         self._alarm_at = NEVER
-        self._room = room
-        self._claim: Claim | None = None
+        self._memory = memory
+        self._reservation: Reservation | None = None
         self._has_room = False
         self._analysing = False
         self._turn_booked = False
         self._finished = False
 
-    def start(self, welcome: bytes, from_client: bytes, from_server: bytes) -> None:
+    def start(self, login_tail: bytes, from_client: bytes, from_server: bytes) -> None:
         """Begin with the login's last messages, and the bytes that it read but did not use."""
-        self._client.write(welcome + self.session.take_for_client())
+        self._client.write(login_tail + self.session.take_for_client())
         self.session.from_server(from_server, clock.now())
         self.session.from_client(from_client, clock.now())
         self._pump()
@@ -110,7 +110,7 @@ class Relay:
         self._pump()
 
     def _is_calm(self) -> bool:
-        return self._client.is_flowing() and self._server.is_flowing() and self._claim is None
+        return self._client.is_flowing() and self._server.is_flowing() and self._reservation is None
 
     def _on_drained(self) -> None:
         self.session.buffer_drained(clock.now())
@@ -137,7 +137,7 @@ class Relay:
     def _on_room(self, given: bool) -> None:
         self._has_room = given
         if not given:
-            self._claim = None
+            self._reservation = None
         self.session.room_given(given, clock.now())
         self._pump()
 
@@ -160,18 +160,18 @@ class Relay:
             session.client_lost(clock.now())
         server.write(session.take_for_server())
         if session.take_cancel():
-            self._errands.cancel(self._on_cancel_sent)
+            self._callbacks.cancel(self._on_cancel_sent)
         if session.closed:
             self._finish()
             return
         text = session.take_long_text()
         if text is not None:
             self._analysing = True
-            self._errands.analyse(text, session.dialect(), self._on_analysed)
+            self._callbacks.analyse(text, session.dialect(), self._on_analysed)
         client_is_full = client.is_full()
         paused = client_is_full or server.is_full()
         wanted = session.wants_room()
-        if wanted or self._claim is not None:
+        if wanted or self._reservation is not None:
             self._follow_room(wanted)
         session.set_paused(paused or wanted > 0)
         if session.wants_turn() and not paused and not self._turn_booked:
@@ -189,20 +189,22 @@ class Relay:
             self._set_alarm(deadline)
 
     def _follow_room(self, wanted: int) -> None:
-        claim = self._claim
-        if claim is not None and self._has_room:
-            claim.note_missing(self.session.unread_of_large())
+        reservation = self._reservation
+        if reservation is not None and self._has_room:
+            reservation.note_missing(self.session.unread_of_large())
             if not self._server.backlog_bytes and not self.session.needs_its_room():
                 self._give_up_room()
-        if wanted and self._claim is None:
+        if wanted and self._reservation is None:
             began = self.session.transaction_began(clock.now())
-            self._claim = claim = Claim(wanted, began, self._on_room, self._on_too_slow)
-            self._room.ask(claim)
+            self._reservation = reservation = Reservation(
+                wanted, began, self._on_room, self._on_too_slow
+            )
+            self._memory.ask(reservation)
 
     def _give_up_room(self) -> None:
-        if self._claim is not None:
-            self._room.leave(self._claim)
-        self._claim = None
+        if self._reservation is not None:
+            self._memory.leave(self._reservation)
+        self._reservation = None
         self._has_room = False
 
     def _set_alarm(self, deadline: float) -> None:
@@ -222,4 +224,4 @@ class Relay:
             self._give_up_room()
         self._server.close(False)
         self._client.close(True)
-        self._errands.closed(self)
+        self._callbacks.closed(self)

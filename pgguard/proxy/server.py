@@ -13,8 +13,8 @@ from pgguard import __version__
 from pgguard.policy.file.loading import PolicyError, load
 from pgguard.proxy import clock
 from pgguard.proxy.allocator import return_large_blocks
+from pgguard.proxy.clients import Clients
 from pgguard.proxy.listener import Listener
-from pgguard.proxy.reception import Reception
 from pgguard.proxy.resets import keep_sweeping
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import ignored_variables
@@ -53,7 +53,7 @@ class Proxy:
         self._services = Services(self._policy, self._telemetry)
         self._upstreams = Upstreams(settings.upstream, settings.probe_dsn, self._telemetry)
         self._upstreams.adopt(self._policy)
-        self._reception = Reception(settings, self._services, self._telemetry, self._upstreams)
+        self._clients = Clients(settings, self._services, self._telemetry, self._upstreams)
         self._stopping = asyncio.Event()
         self._hurried = False
 
@@ -74,9 +74,9 @@ class Proxy:
             # A full collection would otherwise walk every imported module, and stall all sessions.
             gc.freeze()
             # Last, since on a shared port a start that then failed would drop its share of clients.
-            listener = Listener(settings.listen, settings.reuse_port, self._reception.on_client)
+            listener = Listener(settings.listen, settings.reuse_port, self._clients.on_client)
             listener.start()
-            keep_sweeping(self._reception.relays)
+            keep_sweeping(self._clients.relays)
             log.info(
                 "listening",
                 listen=str(listener.address),
@@ -89,7 +89,7 @@ class Proxy:
             probing.cancel()
             await self._drain(listener)
         finally:
-            self._reception.analyst.close()
+            self._clients.parsers.close()
             await self._telemetry.close()
         log.info("stopped")
 
@@ -107,7 +107,7 @@ class Proxy:
         self._telemetry.reopen()
         faults = []
         try:
-            self._reception.tls = settings.load_certificate()
+            self._clients.tls = settings.load_certificate()
         except SettingError as error:
             faults.append(str(error))
         faults += self._upstreams.reload_trust()
@@ -120,7 +120,7 @@ class Proxy:
             self._policy = policy
             self._upstreams.report()
             self._services.adopt(self._policy)
-            self._reception.policy_changed()
+            self._clients.policy_changed()
             self._telemetry.policy_loaded(self._policy)
         if faults:
             self._telemetry.reload_failed("; ".join(faults))
@@ -130,18 +130,18 @@ class Proxy:
         self._stopping.set()
 
     async def _drain(self, listener: Listener) -> None:
-        reception = self._reception
+        clients = self._clients
         self._telemetry.draining = True
-        log.info("draining", sessions=len(reception.relays))
+        log.info("draining", sessions=len(clients.relays))
         await _wait_until(lambda: self._hurried, self._settings.drain_delay)
         listener.close()
-        reception.drain()
-        await _wait_until(lambda: self._hurried or reception.is_empty(), self._settings.drain_grace)
-        for task in reception.tasks:
+        clients.drain()
+        await _wait_until(lambda: self._hurried or clients.is_empty(), self._settings.drain_grace)
+        for task in clients.tasks:
             task.cancel()
-        for relay in list(reception.relays):
+        for relay in list(clients.relays):
             relay.terminate()
-        await _wait_until(reception.is_empty, CONFIRM_SECONDS + 1)
+        await _wait_until(clients.is_empty, CONFIRM_SECONDS + 1)
 
 
 async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:

@@ -28,7 +28,7 @@ _UNFIT_STATE = {"read-write": "standby", "primary": "standby", "standby": "prima
 Who = tuple[str, str]  # a user and a database
 
 
-class Role(NamedTuple):
+class ServerKind(NamedTuple):
     """What a login found. A role or a database can be read-only by default on a primary."""
 
     standby: bool
@@ -60,7 +60,7 @@ class Upstream:
         for host, context in [(host, host.load_trust()) for host in self.hosts]:
             host.tls = context
 
-    def suits(self, role: Role) -> bool:
+    def suits(self, role: ServerKind) -> bool:
         match self.target:
             case "read-write":
                 return not role.read_only
@@ -72,7 +72,7 @@ class Upstream:
                 return role.standby
         return True
 
-    def learn(self, host: Host, who: Who | None, role: Role) -> None:
+    def learn(self, host: Host, who: Who | None, role: ServerKind) -> None:
         """`who` is None where the client chose its own default, which says nothing of the host."""
         host.found_up(role.standby)
         if who is not None and self.target in ("read-write", "read-only"):
@@ -96,7 +96,7 @@ class Upstream:
         if host.standby is None:
             return 1, 0
         read_only_at = self._read_only_at.get((host, who), 0.0)
-        if self.suits(Role(host.standby, host.standby or bool(read_only_at))):
+        if self.suits(ServerKind(host.standby, host.standby or bool(read_only_at))):
             return 0, 0
         return 2, read_only_at or host.role_seen  # the oldest news first
 

@@ -1,8 +1,8 @@
-"""A connection's first packet, as far as the greeting that the server is sent."""
+"""A connection's first packet, as far as the packet that the server is sent."""
 
 from contextlib import suppress
 
-from pgguard.proxy.greeting import NAME_BYTES, Rejected, understand
+from pgguard.proxy.startup import NAME_BYTES, Rejected, parse_startup
 from pgguard.sql.keys import key_problem
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import ProtocolError
@@ -37,21 +37,21 @@ def test_one(data):
         assert packet.build() == raw
     elif isinstance(packet, Startup):
         assert parse_packet(packet.build()) == packet
-        check_greeting(packet)
+        check_request(packet)
 
 
-def check_greeting(packet):
+def check_request(packet):
     try:
-        greeting = understand(packet)
+        request = parse_startup(packet)
     except Rejected as rejection:
-        greeting, refusal = None, rejection.error.build()
-    if greeting is None:
+        request, refusal = None, rejection.error.build()
+    if request is None:
         assert Error.parse(refusal).fatal
         return
-    assert 0 < len(greeting.user) <= NAME_BYTES
-    assert 0 < len(greeting.database) <= NAME_BYTES
-    assert not (greeting.key and key_problem(greeting.key))
+    assert 0 < len(request.user) <= NAME_BYTES
+    assert 0 < len(request.database) <= NAME_BYTES
+    assert not (request.key and key_problem(request.key))
     # The server must see the login that chose the profile, and no key.
-    forwarded = understand(parse_packet(greeting.startup.build()))
-    assert (forwarded.user, forwarded.database) == (greeting.user, greeting.database)
+    forwarded = parse_startup(parse_packet(request.packet.build()))
+    assert (forwarded.user, forwarded.database) == (request.user, request.database)
     assert not forwarded.key

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from proxy.common import fall_asleep, knock, rejections, turned_away
 
-from pgguard.proxy import gate
-from pgguard.proxy.gate import Gate
+from pgguard.proxy import login_queue
+from pgguard.proxy.login_queue import LoginQueue
 from support import wait_until, wire
 from support.wire import dial
 
@@ -65,7 +65,9 @@ def test_a_thousand_silent_connections_and_a_thousand_stalled_keep_nobody_out(
     for client in stalled:
         client.send(startup)
     assert earlier.sql("SELECT 1").value == "1"
-    wait_until(lambda: sum(not each.is_silent(0) for each in stalled) >= gate.MAX_SERVER_LOGINS)
+    wait_until(
+        lambda: sum(not each.is_silent(0) for each in stalled) >= login_queue.MAX_SERVER_LOGINS
+    )
     db.connect().execute("SELECT 1")  # the server still has room
     assert proxy.connect().execute("SELECT 1").fetchone() == (1,)
     assert sum(each.is_silent(0) for each in stalled) > CROWD / 2
@@ -94,11 +96,11 @@ def test_running_out_of_descriptors_harms_no_session_and_passes(db, guard):
 
 
 async def test_the_oldest_login_makes_way_when_there_are_too_many(monkeypatch):
-    monkeypatch.setattr(gate, "MAX_LOGINS", 2)
-    entrance, finish = Gate(), asyncio.Event()
+    monkeypatch.setattr(login_queue, "MAX_LOGINS", 2)
+    queue, finish = LoginQueue(), asyncio.Event()
 
     async def log_in():
-        async with entrance.login(60):
+        async with queue.login(60):
             await finish.wait()
 
     oldest, *others = (asyncio.create_task(log_in()) for _ in range(3))
@@ -109,13 +111,15 @@ async def test_the_oldest_login_makes_way_when_there_are_too_many(monkeypatch):
 
 
 async def test_a_slow_server_is_not_held_against_the_client(monkeypatch):
-    monkeypatch.setattr(gate, "MAX_SERVER_LOGINS", 1)
-    entrance = Gate()
-    async with entrance.login(60) as slow, entrance.login(60) as waiting:
-        await entrance.await_turn(slow)
-        turn = asyncio.create_task(entrance.await_turn(waiting))
+    monkeypatch.setattr(login_queue, "MAX_SERVER_LOGINS", 1)
+    queue = LoginQueue()
+    async with queue.login(60) as slow, queue.login(60) as waiting:
+        await queue.await_turn(slow)
+        turn = asyncio.create_task(queue.await_turn(waiting))
         loop = asyncio.get_running_loop()
-        monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + 2 * gate.STALL_SECONDS)
+        monkeypatch.setattr(
+            loop, "time", lambda real=loop.time: real() + 2 * login_queue.STALL_SECONDS
+        )
         slow.await_client()
         await asyncio.sleep(0.3)  # a sweep passes
         slow.heard_client()

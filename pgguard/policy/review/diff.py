@@ -9,7 +9,7 @@ from typing import Any, Final
 from pgguard.policy.file.model import CHECK_FORMS, Check, Policy, Profile, file_key
 from pgguard.policy.file.patterns import spelled_names
 from pgguard.policy.file.values import spell
-from pgguard.policy.review.overlap import Login, TooIntricateError, logins, reaching_beyond
+from pgguard.policy.review.overlap import ExampleLogin, TooIntricateError, logins, reaching_beyond
 
 
 class Direction(StrEnum):
@@ -31,7 +31,7 @@ class Difference:
 
     old_profile: str | None
     new_profile: str | None
-    example: Login | None
+    example: ExampleLogin | None
     changes: list[Change]
 
 
@@ -50,7 +50,7 @@ def compare(old: Policy, new: Policy) -> list[Difference]:
         return [Difference(None, None, None, [Change(Direction.LOOSER, "login", UNSURE)])]
 
     boundary, nobody = len(old.profiles), len(profiles)
-    moves: dict[tuple[int, int], Login] = {}
+    moves: dict[tuple[int, int], ExampleLogin] = {}
     for login, matched in kinds:
         before = next((index for index in matched if index < boundary), nobody)
         after = next((index for index in matched if index >= boundary), nobody)

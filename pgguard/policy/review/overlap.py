@@ -75,20 +75,20 @@ def reaching_beyond(patterns: Iterable[str], others: Iterable[str]) -> list[str]
 
 
 @dataclass(frozen=True)
-class Login:
+class ExampleLogin:
     user: str
     database: str
 
 
-def logins(profiles: Sequence[Profile]) -> list[tuple[Login, list[int]]]:
+def logins(profiles: Sequence[Profile]) -> list[tuple[ExampleLogin, list[int]]]:
     """An example of every kind of login, with the indexes of the profiles that it matches."""
     users = cases([profile.users for profile in profiles])
     databases = cases([profile.databases for profile in profiles])
     if len(users) * len(databases) > MAX_STEPS:
         raise TooIntricateError
-    found: dict[frozenset[int], Login] = {}
+    found: dict[frozenset[int], ExampleLogin] = {}
     for by_user, user in users.items():
         for by_database, database in databases.items():
             if (matched := by_user & by_database) not in found:
-                found[matched] = Login(user, database)
+                found[matched] = ExampleLogin(user, database)
     return [(login, sorted(matched)) for matched, login in found.items()]

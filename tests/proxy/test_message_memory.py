@@ -2,8 +2,8 @@
 
 import pytest
 
-from pgguard.proxy import room as limits
-from pgguard.proxy.room import Claim, Room
+from pgguard.proxy import message_memory as limits
+from pgguard.proxy.message_memory import MessageMemory, Reservation
 
 MB = 1_000_000
 
@@ -11,26 +11,26 @@ MB = 1_000_000
 class Queue:
     def __init__(self):
         self.now = 1_000.0
-        self.room = Room(lambda: self.now)
-        self.claims = {}
+        self.memory = MessageMemory(lambda: self.now)
+        self.reservations = {}
         self.events = []
 
     def ask(self, name, size=15 * MB, began=None, missing=0):
-        claim = self.claims[name] = Claim(
+        reservation = self.reservations[name] = Reservation(
             size,
             began or self.now,
             lambda given: self.events.append(name if given else f"no {name}"),
             lambda: self.events.append(f"evict {name}"),
         )
-        claim.note_missing(missing)
-        self.room.ask(claim)
+        reservation.note_missing(missing)
+        self.memory.ask(reservation)
 
     def leave(self, name):
-        self.room.leave(self.claims[name])
+        self.memory.leave(self.reservations[name])
 
     def after(self, seconds):
         self.now += seconds
-        self.room.review()
+        self.memory.review()
         events, self.events = self.events, []
         return events
 

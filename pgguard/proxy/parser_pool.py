@@ -79,7 +79,7 @@ class Worker:
             running[0].join()
 
 
-class Analyst:
+class ParserPool:
     """Two workers, so that a text that is merely long never queues behind a huge one."""
 
     def __init__(self) -> None:

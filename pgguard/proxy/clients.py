@@ -11,23 +11,23 @@ from weakref import WeakSet
 import structlog
 
 from pgguard.proxy import clock
-from pgguard.proxy.analyst import Analyst
 from pgguard.proxy.authentication import Authenticator
 from pgguard.proxy.cancels import Cancels
 from pgguard.proxy.channel import Channel, Disconnected
-from pgguard.proxy.gate import Gate, Ticket
-from pgguard.proxy.greeting import (
-    Greeting,
+from pgguard.proxy.login_queue import LoginQueue, LoginSlot
+from pgguard.proxy.message_memory import MessageMemory
+from pgguard.proxy.parser_pool import ParserPool
+from pgguard.proxy.relay import Relay, RelayCallbacks
+from pgguard.proxy.server_login import ServerConnection, ServerLogin, ask_own_path
+from pgguard.proxy.settings import Settings
+from pgguard.proxy.startup import (
     Rejected,
+    StartupRequest,
+    parse_startup,
     read_first_packet,
     reject,
     require_pinned_path,
-    understand,
 )
-from pgguard.proxy.login import LoginExchange, Welcome, ask_own_path
-from pgguard.proxy.relay import Errands, Relay
-from pgguard.proxy.room import Room
-from pgguard.proxy.settings import Settings
 from pgguard.proxy.upstream import Upstream
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.machine import Session
@@ -46,14 +46,14 @@ DRAIN_LOGIN_SECONDS = 5.0  # so that a silent connection does not use up the who
 log = structlog.get_logger()
 
 
-class Reception:
+class Clients:
     def __init__(
         self, settings: Settings, services: Services, telemetry: Telemetry, upstreams: Upstreams
     ) -> None:
         self.tls = settings.load_certificate()
         self.relays: set[Relay] = set()
         self.tasks: set[asyncio.Task[None]] = set()  # logins, cancels and analyses
-        self.analyst = Analyst()
+        self.parsers = ParserPool()
         self._settings = settings
         self._services = services
         self._telemetry = telemetry
@@ -61,8 +61,8 @@ class Reception:
         self._cancels = Cancels(upstreams)
         self._by_cancel_key: dict[bytes, Relay] = {}
         self._upstream_of: dict[Relay, Upstream] = {}
-        self._gate = Gate()
-        self._room = Room()
+        self._login_queue = LoginQueue()
+        self._memory = MessageMemory()
         self._draining = False
         # A closed session's socket stays open while the last of its replies go out.
         self._client_sockets: WeakSet[socket.socket] = WeakSet()
@@ -72,7 +72,7 @@ class Reception:
 
     def drain(self) -> None:
         self._draining = True
-        self._gate.close_in(DRAIN_LOGIN_SECONDS)
+        self._login_queue.close_in(DRAIN_LOGIN_SECONDS)
         for relay in self.relays:
             _drain_when_grown(relay)
 
@@ -100,17 +100,17 @@ class Reception:
     async def _receive(self, client: Channel, address: str) -> None:
         login = None
         try:
-            async with self._gate.login(self._settings.login_timeout) as ticket:
+            async with self._login_queue.login(self._settings.login_timeout) as slot:
                 packet = await read_first_packet(client, self.tls)
                 if isinstance(packet, Startup):
-                    greeting = self._understand(client, packet)
-                    login = _login_of(greeting, address)
-                    await self._log_in(client, greeting, login, ticket)
+                    startup = self._parse_startup(client, packet)
+                    login = _login_of(startup, address)
+                    await self._log_in(client, startup, login, slot)
                     return
                 if relay := self._by_cancel_key.get(packet.key):
                     relay.cancel()  # which also stops what the session is still holding
                 else:
-                    await self._gate.await_turn(ticket)
+                    await self._login_queue.await_turn(slot)
                     await self._cancels.sender(packet)
             client.close()
         except asyncio.CancelledError:
@@ -135,43 +135,43 @@ class Reception:
         log.error("session_crashed", exc_info=error)
         return reject("internal_error", "XX000", "an internal error closed this connection")
 
-    def _understand(self, client: Channel, startup: Startup) -> Greeting:
+    def _parse_startup(self, client: Channel, startup: Startup) -> StartupRequest:
         needs_tls = self.tls is not None and not self._settings.allow_plaintext_clients
         if needs_tls and client.tls is None:
             raise reject("plaintext", "28000", "this proxy requires TLS; use sslmode=require")
-        return understand(startup)
+        return parse_startup(startup)
 
     async def _log_in(
-        self, client: Channel, greeting: Greeting, login: Login, ticket: Ticket
+        self, client: Channel, startup: StartupRequest, login: Login, slot: LoginSlot
     ) -> None:
         # Both answers are needed before the server is troubled, and can change during its login.
         rules, generation = self._rules_for(login), self._services.generation
-        self._require_room()
+        self._check_max_sessions()
         upstream = self._upstreams.of(rules.name)
-        await self._gate.await_turn(ticket)
+        await self._login_queue.await_turn(slot)
         is_local = _is_loopback(login.address)
         needs_password = not self._settings.allow_passwordless_clients and not is_local
-        authenticator = Authenticator(client, ticket, is_local, needs_password)
-        welcome = await LoginExchange(client, greeting, authenticator).run(upstream)
+        authenticator = Authenticator(client, slot, is_local, needs_password)
+        connection = await ServerLogin(client, startup, authenticator).run(upstream)
         try:
             if generation != self._services.generation:
                 rules = self._rules_for(login)
             own_path: list[str] = []
             # A path in the DSN is the login's own, and must equal the pin.
-            if rules.enforcing and rules.profile.search_path and greeting.search_path is None:
-                own_path = await ask_own_path(welcome)
+            if rules.enforcing and rules.profile.search_path and startup.search_path is None:
+                own_path = await ask_own_path(connection)
                 rules = self._rules_for(login)
-            self._require_room()
+            self._check_max_sessions()
             if rules.enforcing and rules.profile.search_path:
-                require_pinned_path(greeting, rules.profile.search_path, own_path)
+                require_pinned_path(startup, rules.profile.search_path, own_path)
         except BaseException:
-            welcome.server.close()
+            connection.server.close()
             raise
-        login.take_cancel_key(welcome.cancel_key)
+        login.take_cancel_key(connection.cancel_key)
         session = Session(
-            self._services, login, rules, welcome.parameters, greeting.key, clock.now()
+            self._services, login, rules, connection.parameters, startup.key, clock.now()
         )
-        self._open(session, client, welcome, upstream)
+        self._open(session, client, connection, upstream)
 
     def _rules_for(self, login: Login) -> CompiledProfile:
         rules = self._services.rules_for(login)
@@ -180,37 +180,37 @@ class Reception:
             raise reject("no_profile", "28000", text)
         return rules
 
-    def _require_room(self) -> None:
+    def _check_max_sessions(self) -> None:
         if len(self.relays) >= self._settings.max_sessions:
             text = f"too many sessions: the limit is {self._settings.max_sessions} (--max-sessions)"
             raise reject("too_many_sessions", "53300", text)
 
     def _open(
-        self, session: Session, client: Channel, welcome: Welcome, upstream: Upstream
+        self, session: Session, client: Channel, connection: ServerConnection, upstream: Upstream
     ) -> None:
-        server = welcome.server
-        self._cancels.issued(welcome.cancel_key, welcome.host, server.route)
-        errands = Errands(
+        server = connection.server
+        self._cancels.issued(connection.cancel_key, connection.host, server.route)
+        callbacks = RelayCallbacks(
             self._start_analysis,
-            partial(self._start_cancel, Cancel(welcome.cancel_key)),
-            partial(self._on_closed, welcome.cancel_key),
+            partial(self._start_cancel, Cancel(connection.cancel_key)),
+            partial(self._on_closed, connection.cancel_key),
         )
         relay = Relay(
             asyncio.get_running_loop(),
             session,
             client.release(),
             server.release(),
-            errands,
-            self._room,
+            callbacks,
+            self._memory,
         )
         self.relays.add(relay)
-        self._by_cancel_key[welcome.cancel_key] = relay
+        self._by_cancel_key[connection.cancel_key] = relay
         self._client_sockets.add(client.socket)
         self._telemetry.session_opened(
-            session.vitals, session.glimpse, (welcome.host.name, welcome.host.port)
+            session.vitals, session.glimpse, (connection.host.name, connection.host.port)
         )
         self._upstream_of[relay] = upstream
-        relay.start(welcome.messages, client.unread, server.unread)
+        relay.start(connection.messages, client.unread, server.unread)
         self._follow_upstream(relay, session.vitals.profile)  # a reload may have come mid-login
         if self._draining:
             _drain_when_grown(relay)
@@ -221,7 +221,7 @@ class Reception:
         self._spawn(self._analyse(text, dialect, done))
 
     async def _analyse(self, text: bytes, dialect: Dialect, done: Callable[[Script], None]) -> None:
-        done(await self.analyst.analyse(text, dialect))
+        done(await self.parsers.analyse(text, dialect))
 
     def _start_cancel(self, request: Cancel, done: Callable[[], None]) -> None:
         self._spawn(self._cancels.sender(request)).add_done_callback(lambda _: done())
@@ -238,9 +238,9 @@ class Reception:
         self._telemetry.session_closed(vitals, session.closed)
 
 
-def _login_of(greeting: Greeting, address: str) -> Login:
-    names = greeting.user, greeting.database, greeting.application_name
-    return Login(secrets.token_hex(6), *names, address, greeting.settings, greeting.search_path)
+def _login_of(startup: StartupRequest, address: str) -> Login:
+    names = startup.user, startup.database, startup.application_name
+    return Login(secrets.token_hex(6), *names, address, startup.settings, startup.search_path)
 
 
 def _drain_when_grown(relay: Relay) -> None:

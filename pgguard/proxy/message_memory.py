@@ -19,7 +19,7 @@ GRACE_SECONDS: Final = 5.0
 _REVIEW_SECONDS: Final = 0.5
 
 
-class Claim:
+class Reservation:
     """One message's place in the queue, and then its room."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Claim:
         return self._missing > 0 and now > due
 
 
-class Room:
+class MessageMemory:
     """First come, first served, but for two spare shares that keep a stuck queue moving.
 
     The first goes to the waiter with the oldest transaction. The second is kept for one whose
@@ -50,43 +50,43 @@ class Room:
 
     def __init__(self, now: Callable[[], float] = clock.now) -> None:
         self._now = now
-        self._waiters: dict[Claim, None] = {}
-        self._holders: set[Claim] = set()
+        self._waiters: dict[Reservation, None] = {}
+        self._holders: set[Reservation] = set()
         self._review: asyncio.TimerHandle | None = None
         self._released_at = 0.0
 
-    def ask(self, claim: Claim) -> None:
+    def ask(self, reservation: Reservation) -> None:
         """The answer comes later, never from inside this call."""
-        claim.since = self._now()
-        self._waiters[claim] = None
+        reservation.since = self._now()
+        self._waiters[reservation] = None
         asyncio.get_running_loop().call_soon(self.review)
 
-    def leave(self, claim: Claim) -> None:
-        self._waiters.pop(claim, None)
-        if claim in self._holders:
-            self._holders.remove(claim)
+    def leave(self, reservation: Reservation) -> None:
+        self._waiters.pop(reservation, None)
+        if reservation in self._holders:
+            self._holders.remove(reservation)
             self._released_at = self._now()
         asyncio.get_running_loop().call_soon(self.review)
 
     def review(self) -> None:
         now = self._now()
-        while (claim := self._next(now)) is not None:
-            del self._waiters[claim]
-            self._holders.add(claim)
-            claim.since = now
-            claim.answer(True)
-        for claim in [each for each in self._waiters if self._is_overdue(each, now)]:
-            del self._waiters[claim]
-            claim.answer(False)
+        while (reservation := self._next(now)) is not None:
+            del self._waiters[reservation]
+            self._holders.add(reservation)
+            reservation.since = now
+            reservation.answer(True)
+        for reservation in [each for each in self._waiters if self._is_overdue(each, now)]:
+            del self._waiters[reservation]
+            reservation.answer(False)
         if self._review is not None:
             self._review.cancel()
             self._review = None
         if self._waiters:
             self._review = asyncio.get_running_loop().call_later(_REVIEW_SECONDS, self.review)
-            for claim in [each for each in self._holders if each.is_lagging(now)]:
-                claim.evict()
+            for reservation in [each for each in self._holders if each.is_lagging(now)]:
+                reservation.evict()
 
-    def _next(self, now: float) -> Claim | None:
+    def _next(self, now: float) -> Reservation | None:
         if not self._waiters:
             return None
         free = USUAL_BYTES - sum(each.size for each in self._holders)
@@ -100,6 +100,6 @@ class Room:
         spares = 2 if all(oldest.began < each.began for each in self._holders) else 1
         return oldest if oldest.size <= free + spares * SHARE_BYTES else None
 
-    def _is_overdue(self, claim: Claim, now: float) -> bool:
-        still = now - max(claim.since, self._released_at)
-        return still > STANDSTILL_SECONDS or now - claim.since > LONGEST_WAIT_SECONDS
+    def _is_overdue(self, reservation: Reservation, now: float) -> bool:
+        still = now - max(reservation.since, self._released_at)
+        return still > STANDSTILL_SECONDS or now - reservation.since > LONGEST_WAIT_SECONDS

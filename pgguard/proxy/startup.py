@@ -46,8 +46,8 @@ def reject(reason: str, sqlstate: str, message: str) -> Rejected:
 
 
 @dataclass(frozen=True)
-class Greeting:
-    startup: Startup  # as the server is to get it
+class StartupRequest:
+    packet: Startup  # as the server is to get it
     user: str
     database: str
     application_name: str
@@ -81,7 +81,7 @@ async def read_first_packet(client: Channel, tls: ssl.SSLContext | None) -> Star
             await client.write(b"N")
 
 
-def understand(startup: Startup) -> Greeting:
+def parse_startup(startup: Startup) -> StartupRequest:
     parameters = dict(startup.parameters)
     user = parameters.get(b"user", b"")
     if not user:
@@ -89,7 +89,7 @@ def understand(startup: Startup) -> Greeting:
     if parameters.get(b"replication", b"0").lower() not in _OFF:
         raise reject("replication", "0A000", "replication connections must go to Postgres directly")
     key = _take_key(parameters)
-    return Greeting(
+    return StartupRequest(
         Startup(startup.minor, parameters),
         _name(user),
         _name(parameters.get(b"database") or user),
@@ -112,8 +112,8 @@ def _unescape(word: bytes) -> bytes:
     return re.sub(rb"\\(.)", rb"\1", word, flags=re.DOTALL)
 
 
-def require_pinned_path(greeting: Greeting, pinned: tuple[str, ...], own: list[str]) -> None:
-    asked = greeting.search_path
+def require_pinned_path(startup: StartupRequest, pinned: tuple[str, ...], own: list[str]) -> None:
+    asked = startup.search_path
     if refusal := other_search_path(pinned, () if asked is None else (asked,)):
         advice = "Connect again without search_path in the DSN."
         raise _refused("search_path", refusal.rule, refusal.happened, advice)

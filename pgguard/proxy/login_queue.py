@@ -15,7 +15,7 @@ STALL_SECONDS = 3.0
 _SWEEP_SECONDS = 0.25
 
 
-class Ticket:
+class LoginSlot:
     def __init__(self, timeout: asyncio.Timeout) -> None:
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
@@ -38,23 +38,23 @@ class Ticket:
         self.end_by(0)
 
 
-class Gate:
+class LoginQueue:
     def __init__(self) -> None:
         # Dictionaries, for their order of arrival.
-        self._logins: dict[Ticket, None] = {}
-        self._waiting: dict[Ticket, asyncio.Event] = {}
-        self._admitted: set[Ticket] = set()
+        self._logins: dict[LoginSlot, None] = {}
+        self._waiting: dict[LoginSlot, asyncio.Event] = {}
+        self._admitted: set[LoginSlot] = set()
         self._sweeping = False
         self._closes_at = math.inf
 
     def close_in(self, seconds: float) -> None:
         """Give every login, begun or not, at most that much longer."""
         self._closes_at = asyncio.get_running_loop().time() + seconds
-        for ticket in self._logins:
-            ticket.end_by(self._closes_at)
+        for slot in self._logins:
+            slot.end_by(self._closes_at)
 
     @asynccontextmanager
-    async def login(self, seconds: float) -> AsyncIterator[Ticket]:
+    async def login(self, seconds: float) -> AsyncIterator[LoginSlot]:
         """Raises TimeoutError when the login takes too long or is evicted."""
         if len(self._logins) >= MAX_LOGINS:
             oldest = next(iter(self._logins))
@@ -62,36 +62,36 @@ class Gate:
             oldest.evict()
         deadline = min(asyncio.get_running_loop().time() + seconds, self._closes_at)
         async with asyncio.timeout_at(deadline) as timeout:
-            ticket = Ticket(timeout)
-            self._logins[ticket] = None
+            slot = LoginSlot(timeout)
+            self._logins[slot] = None
             try:
-                yield ticket
+                yield slot
             finally:
-                self._logins.pop(ticket, None)
-                self._waiting.pop(ticket, None)
-                self._admitted.discard(ticket)
+                self._logins.pop(slot, None)
+                self._waiting.pop(slot, None)
+                self._admitted.discard(slot)
                 self._admit()
 
-    async def await_turn(self, ticket: Ticket) -> None:
+    async def await_turn(self, slot: LoginSlot) -> None:
         if len(self._admitted) < MAX_SERVER_LOGINS:  # and so nobody is waiting
-            self._admitted.add(ticket)
+            self._admitted.add(slot)
             return
-        turn = self._waiting[ticket] = asyncio.Event()
+        turn = self._waiting[slot] = asyncio.Event()
         if not self._sweeping:
             self._sweep()
         await turn.wait()
 
     def _admit(self) -> None:
         while self._waiting and len(self._admitted) < MAX_SERVER_LOGINS:
-            ticket, turn = self._waiting.popitem()
+            slot, turn = self._waiting.popitem()
             turn.set()
-            self._admitted.add(ticket)
+            self._admitted.add(slot)
 
     def _sweep(self) -> None:
         self._sweeping = bool(self._waiting)
         if self._sweeping:
             loop = asyncio.get_running_loop()
-            for ticket in self._admitted:
-                if ticket.stalls_at < loop.time():
-                    ticket.evict()
+            for slot in self._admitted:
+                if slot.stalls_at < loop.time():
+                    slot.evict()
             loop.call_later(_SWEEP_SECONDS, self._sweep)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pgguard.policy.decide.own_path import OWN_PATH_QUERY, own_path
 from pgguard.proxy.authentication import Authenticator, turned_away
 from pgguard.proxy.channel import Channel, Disconnected
-from pgguard.proxy.greeting import Greeting, Rejected, reject
 from pgguard.proxy.host import Host, Unreachable
-from pgguard.proxy.upstream import Role, Upstream
+from pgguard.proxy.startup import Rejected, StartupRequest, reject
+from pgguard.proxy.upstream import ServerKind, Upstream
 from pgguard.wire import frontend, tags, values
 from pgguard.wire.errors import Error
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame
@@ -24,7 +24,7 @@ _ROLE_QUERY = (
 
 
 @dataclass
-class Welcome:
+class ServerConnection:
     """What a server said once it had admitted the client."""
 
     host: Host
@@ -34,16 +34,18 @@ class Welcome:
     cancel_key: bytes = b""
 
 
-class LoginExchange:
-    def __init__(self, client: Channel, greeting: Greeting, authenticator: Authenticator) -> None:
+class ServerLogin:
+    def __init__(
+        self, client: Channel, startup: StartupRequest, authenticator: Authenticator
+    ) -> None:
         self._client = client
-        self._greeting = greeting
+        self._startup = startup
         self._authenticator = authenticator
         self._host: Host | None = None
         self._server: Channel | None = None
         self._has_begun = False  # a server has answered, so the protocol's version is settled
 
-    async def run(self, upstream: Upstream) -> Welcome:
+    async def run(self, upstream: Upstream) -> ServerConnection:
         """Raises Rejected."""
         try:
             return await self._choose(upstream)
@@ -53,8 +55,8 @@ class LoginExchange:
                 raise _unreachable(f"{self._host}: {error}") from None
             raise
 
-    async def _choose(self, upstream: Upstream) -> Welcome:
-        who = self._greeting.user, self._greeting.database
+    async def _choose(self, upstream: Upstream) -> ServerConnection:
+        who = self._startup.user, self._startup.database
         others = list(upstream.candidates(who))
         causes: list[str] = []
         refusal: Rejected | None = None
@@ -72,11 +74,11 @@ class LoginExchange:
                 host.found_down(fault_in(refusal.error))
                 causes.append(f"{host}: {host.fault}")
                 continue
-            welcome = await self._log_in(Welcome(host, server), message)
-            role = await self._role(upstream, welcome)
+            connection = await self._log_in(ServerConnection(host, server), message)
+            role = await self._role(upstream, connection)
             if role is None or upstream.suits(role) or self._settles(upstream, others):
-                welcome.messages = self._authenticator.unsent + welcome.messages
-                return welcome
+                connection.messages = self._authenticator.unsent + connection.messages
+                return connection
             self._hang_up(frontend.Terminate.build())
             causes.append(f"{host} is {role}")
             refusal = _wrong_kind(upstream, causes, "")
@@ -106,7 +108,7 @@ class LoginExchange:
             self._hang_up()
             self._server = server = await host.connect(with_tls)
             tried.append(server.tls is not None)
-            await server.write(self._greeting.startup.build())
+            await server.write(self._startup.packet.build())
             message = await (server.read_message() if is_last else _read_soon(host, server))
             offer = b""
             if message[:1] == b"v":  # an older protocol is offered before pg_hba.conf is read
@@ -119,39 +121,39 @@ class LoginExchange:
             refusal = refusal or message
         raise turned_away(refusal)
 
-    async def _log_in(self, welcome: Welcome, message: bytes) -> Welcome:
-        server = welcome.server
+    async def _log_in(self, connection: ServerConnection, message: bytes) -> ServerConnection:
+        server = connection.server
         for _ in range(MAX_LOGIN_MESSAGES):
             tag = message[:1]
             if tag == b"Z":
-                return welcome
+                return connection
             if tag == b"E":
                 # Without AuthenticationOk, libpq would take it for a failed login and try again.
-                await self._client.write(self._authenticator.unsent + welcome.messages)
+                await self._client.write(self._authenticator.unsent + connection.messages)
                 raise turned_away(message)
             if tag == b"R":
-                welcome.messages += await self._authenticator.answer(server, message)
+                connection.messages += await self._authenticator.answer(server, message)
             else:
-                _note(welcome, tag, message)
+                _note(connection, tag, message)
             message = server.take_message() or await server.read_message()
         raise ProtocolError("the login did not end")
 
-    async def _role(self, upstream: Upstream, welcome: Welcome) -> Role | None:
+    async def _role(self, upstream: Upstream, connection: ServerConnection) -> ServerKind | None:
         """None where any will do."""
-        standby = welcome.parameters.get(b"in_hot_standby")
+        standby = connection.parameters.get(b"in_hot_standby")
         if upstream.target == "any":
-            welcome.host.found_up(None if standby is None else standby == b"on")
+            connection.host.found_up(None if standby is None else standby == b"on")
             return None
-        read_only = welcome.parameters.get(_READ_ONLY)
+        read_only = connection.parameters.get(_READ_ONLY)
         if standby is None or read_only is None:
-            role = await _ask_role(welcome.server)
+            role = await _ask_role(connection.server)
         else:
-            role = Role(standby == b"on", b"on" in (standby, read_only))
-        greeting = self._greeting
-        asked = b" ".join([*greeting.startup.parameters, *greeting.startup.parameters.values()])
+            role = ServerKind(standby == b"on", b"on" in (standby, read_only))
+        startup = self._startup
+        asked = b" ".join([*startup.packet.parameters, *startup.packet.parameters.values()])
         is_own_choice = _READ_ONLY in asked.lower().replace(b"-", b"_")
         upstream.learn(
-            welcome.host, None if is_own_choice else (greeting.user, greeting.database), role
+            connection.host, None if is_own_choice else (startup.user, startup.database), role
         )
         return role
 
@@ -175,34 +177,34 @@ async def _read_soon(host: Host, server: Channel) -> bytes:
         raise host.silence() from None
 
 
-def _note(welcome: Welcome, tag: bytes, message: bytes) -> None:
+def _note(connection: ServerConnection, tag: bytes, message: bytes) -> None:
     if tag == b"S":
         # A login has some fifteen of these, for which construct would cost a fifth of it.
         fields = message[HEADER_BYTES:].split(b"\0")
         if len(fields) != 3 or fields[2]:
             raise ProtocolError("a ParameterStatus message is malformed")
-        welcome.parameters[fields[0]] = fields[1]
+        connection.parameters[fields[0]] = fields[1]
     elif tag == b"K":
-        welcome.cancel_key = message[HEADER_BYTES:]
+        connection.cancel_key = message[HEADER_BYTES:]
     elif tag != b"N":
         raise ProtocolError("the server does not speak the Postgres protocol")
-    welcome.messages += message
+    connection.messages += message
 
 
-async def _ask_role(server: Channel) -> Role:
+async def _ask_role(server: Channel) -> ServerKind:
     """As libpq does behind a pooler that does not report it."""
     row = await _ask(server, _ROLE_QUERY)
     if len(row) != 2:
         raise ProtocolError("the server did not say whether it is a standby")
-    return Role(row[0] == b"t", row[1] == b"on")
+    return ServerKind(row[0] == b"t", row[1] == b"on")
 
 
-async def ask_own_path(welcome: Welcome) -> list[str]:
+async def ask_own_path(connection: ServerConnection) -> list[str]:
     """The schemas in which this login would look names up without pgguard. Raises Rejected."""
     try:
-        return own_path(await _ask(welcome.server, OWN_PATH_QUERY))
+        return own_path(await _ask(connection.server, OWN_PATH_QUERY))
     except Disconnected as error:
-        raise _unreachable(f"{welcome.host}: {error}") from None
+        raise _unreachable(f"{connection.host}: {error}") from None
 
 
 async def _ask(server: Channel, query: str) -> list[bytes | None]:

@@ -79,6 +79,7 @@ class Seconds(click.FloatRange):
     help="For metrics, health checks and the status page.",
 )
 @option("--policy", type=FILE, help="The policy file. Without one, the defaults apply to all.")
+@option("--passfile", type=FILE, help="libpq's password file, for the logins that pgguard makes.")
 @option("--audit-log", metavar="FILE", help="Append a line for each attempt; - is standard output.")
 @option(
     "--audit-key", type=read_key, metavar="FILE", help="Chain its lines with a hash under this key."

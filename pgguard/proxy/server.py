@@ -15,6 +15,7 @@ from pgguard.proxy import clock
 from pgguard.proxy.allocator import return_large_blocks
 from pgguard.proxy.clients import Clients
 from pgguard.proxy.listener import Listener
+from pgguard.proxy.passfile import Passfile
 from pgguard.proxy.resets import keep_sweeping
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import ignored_variables
@@ -34,6 +35,7 @@ class Proxy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._policy = load(settings.policy)
+        self._passfile = Passfile(settings.passfile)
         webhook = None
         if settings.webhook:
             key = settings.webhook_key
@@ -102,12 +104,16 @@ class Proxy:
         return Address(wanted.host, port)
 
     def _reload(self) -> None:
-        """The policy and the certificates are independent: a fault in one holds back only it."""
+        """The files are independent: a fault in one holds back only it."""
         settings = self._settings
         self._telemetry.reopen()
         faults = []
         try:
             self._clients.tls = settings.load_certificate()
+        except SettingError as error:
+            faults.append(str(error))
+        try:
+            self._passfile.reload()
         except SettingError as error:
             faults.append(str(error))
         faults += self._upstreams.reload_trust()

@@ -29,6 +29,7 @@ class Settings:
     listen: Address
     metrics: Address
     policy: Path | None
+    passfile: Path | None
     audit_log: str | None
     audit_key: bytes | None
     audit_required: bool

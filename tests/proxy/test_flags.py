@@ -18,6 +18,7 @@ VALUES = {
     "--listen": "[::1]:1",
     "--metrics": "localhost:2",
     "--policy": "policy.toml",
+    "--passfile": "pgpass",
     "--audit-log": "-",
     "--audit-key": str(ROOT / "pgguard/__main__.py"),
     "--audit-required": None,

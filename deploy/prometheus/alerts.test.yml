@@ -29,13 +29,14 @@ tests:
           - {labels: '{alertname="PgguardBudgetExhausted",user="new"}', value: 1}
       - {expr: ALERTS, eval_time: 35m, exp_samples: []}
 
-  - name: a surge is summed over rules and replicas, and a trickle is not one
+  - name: a surge is summed over rules and replicas, and neither a trickle nor an outage is one
     interval: 1m
     input_series:
       - {series: 'up{job="pgguard"}', values: 1x50}
       - {series: 'pgguard_refusals_total{rule="not_allowed",mode="enforce",user="loud",instance="a"}', values: 0+4x20}
       - {series: 'pgguard_refusals_total{rule="missing_where",mode="enforce",user="loud",instance="b"}', values: 0+4x20}
       - {series: 'pgguard_refusals_total{rule="not_allowed",mode="enforce",user="quiet",instance="a"}', values: 0+4x20}
+      - {series: 'pgguard_refusals_total{rule="upstream_lost",mode="enforce",user="idle",instance="a"}', values: 0+40x20}
     promql_expr_test:
       - expr: count by (alertname, user) (ALERTS{alertstate="firing"})
         eval_time: 10m

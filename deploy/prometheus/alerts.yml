@@ -31,7 +31,9 @@ groups:
 
       - alert: PgguardRefusalSurge
         expr: |
-          sum by (profile, user, database) (increase(pgguard_refusals_total{mode="enforce"}[5m])) > 30
+          sum by (profile, user, database) (increase(pgguard_refusals_total{
+            mode="enforce", rule!~"upstream_lost|outcome_unknown|recovery_failed"
+          }[5m])) > 30
         for: 2m
         labels:
           severity: warning

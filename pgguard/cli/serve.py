@@ -66,7 +66,8 @@ class Seconds(click.FloatRange):
     "--probe-dsn",
     type=parse_login,
     metavar="DSN",
-    help="A login with no privileges, as 'user=NAME', with which to tell a primary from a standby.",
+    help="A login with no privileges, as 'user=NAME', with which to tell a primary from a standby "
+    "and to show who waits for whose locks.",
 )
 @option(
     "--listen", default="127.0.0.1:6433", type=_address, metavar="HOST:PORT", help="For clients."

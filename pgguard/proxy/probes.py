@@ -45,7 +45,7 @@ async def probe(host: Host, login: Mapping[str, str] | None = None) -> None:
     else:
         host.found_up()
         if login is not None:
-            host.found_up(await asyncio.to_thread(_is_standby, host, names))
+            host.found_up(await asyncio.to_thread(_is_standby, dsn_for(host, login)))
 
 
 async def _knock(host: Host, user: str, database: str) -> None:
@@ -72,9 +72,10 @@ async def _leave(server: Channel) -> None:
             return
 
 
-def _is_standby(host: Host, login: Mapping[str, str]) -> bool:
+def dsn_for(host: Host, login: Mapping[str, str]) -> str:
     options: dict[str, str | int] = {
         **host.options,
+        "dbname": DATABASE,
         **login,
         "host": host.name,
         "port": host.port,
@@ -82,8 +83,11 @@ def _is_standby(host: Host, login: Mapping[str, str]) -> bool:
         "connect_timeout": max(round(host.patience), 2),
         "application_name": APPLICATION,
     }
+    return psycopg.conninfo.make_conninfo("", **options)
+
+
+def _is_standby(dsn: str) -> bool:
     try:
-        dsn = psycopg.conninfo.make_conninfo("", **options)
         with libpq.connect(dsn, autocommit=True) as connection:
             if reported := connection.info.parameter_status("in_hot_standby"):
                 return reported == "on"

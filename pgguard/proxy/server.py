@@ -24,6 +24,7 @@ from pgguard.session.deadlines import CONFIRM_SECONDS
 from pgguard.session.services import Services
 from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.hub import Telemetry
+from pgguard.telemetry.lock_monitor import LockMonitor
 from pgguard.telemetry.webhook import Webhook
 
 _POLL_SECONDS = 0.02
@@ -48,6 +49,7 @@ class Proxy:
                 settings.audit_required,
                 settings.console_url,
                 Approvals(webhook, settings.approvals_dsn),
+                LockMonitor([ledger.dsn for ledger in settings.approvals_dsn]),
             )
         except OSError as error:
             path = error.filename or settings.audit_log
@@ -129,7 +131,7 @@ class Proxy:
             self._clients.policy_changed()
             self._telemetry.policy_loaded(self._policy)
         if faults:
-            self._telemetry.reload_failed("; ".join(faults))
+            self._telemetry.reload_failed("\n".join(faults), str(settings.policy))
 
     def _stop(self) -> None:
         self._hurried = self._stopping.is_set()

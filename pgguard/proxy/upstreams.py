@@ -7,7 +7,7 @@ import structlog
 
 from pgguard.policy.file.model import Policy
 from pgguard.proxy.host import Host
-from pgguard.proxy.probes import ProbeLoginFailed, probe
+from pgguard.proxy.probes import ProbeLoginFailed, dsn_for, probe
 from pgguard.proxy.settings import SettingError
 from pgguard.proxy.upstream import Upstream
 from pgguard.telemetry.hub import Telemetry
@@ -96,6 +96,9 @@ class Upstreams:
             log.warning("probe_failed", upstream=str(host), cause=host.fault)
 
     def report(self) -> None:
+        if login := self._probe_login:
+            up = [host for host in self.hosts() if not host.fault]
+            self._telemetry.locks.use_probes({(h.name, h.port): dsn_for(h, login) for h in up})
         self._telemetry.upstreams_checked(
             [upstream.health(writers) for upstream, writers in self._serves_writers.items()],
             [str(host) for host in self.hosts() if self._login_failures.get(host)],

@@ -1,4 +1,4 @@
-"""Refusals, recoveries and rejected logins, with repeats counted rather than listed."""
+"""Refusals, recoveries and rejected logins, counted by agent and rule."""
 
 from collections import Counter
 from typing import Final, NamedTuple
@@ -7,8 +7,8 @@ from pgguard.policy.decide.refusal import Rule
 from pgguard.session.record.attempt import Attempt
 from pgguard.sql.facts import Kind, Statement
 
-MAX_GROUPS: Final = 200
-MAX_GROUPS_PER_AGENT: Final = 10
+MAX_TOTALS: Final = 200
+MAX_WORDINGS: Final = 5
 MAX_WRITES_SHOWN: Final = 3
 EPISODE_SECONDS: Final = 600.0  # after so long a calm, an agent's next trouble is a first cause
 _ABOUT_THE_WORK: Final = (Kind.TRANSACTION, Kind.SESSION)
@@ -29,57 +29,89 @@ class What(NamedTuple):
     check: str | None = None
 
 
-class Group:
-    def __init__(self, who: Who, what: What, now: float) -> None:
-        self.who = who
-        self.what = what
+class Count:
+    def __init__(self, now: float) -> None:
         self.first = self.last = now
         self.count = 0
+
+    def add(self, now: float) -> None:
+        self.count += 1
+        self.last = now
+
+
+class Wording(Count):
+    """The repeats of one statement."""
+
+    def __init__(self, what: What, now: float) -> None:
+        super().__init__(now)
+        self.what = what
         self.is_first_cause = False
         # Of the latest:
         self.session: str | None = None
         self.rows: int | None = None
 
 
+class Total(Count):
+    """All of one agent's events under one rule, with the latest wordings as examples."""
+
+    def __init__(self, who: Who, what: What, now: float) -> None:
+        super().__init__(now)
+        self.who = who
+        self.type = what.type
+        self.name = what.name
+        self.wordings: dict[What, Wording] = {}  # the latest last
+
+    def wording(self, what: What, now: float) -> Wording:
+        wordings = self.wordings
+        found = wordings[what] = wordings.pop(what) if what in wordings else Wording(what, now)
+        if len(wordings) > MAX_WORDINGS:
+            del wordings[min(wordings.values(), key=lambda each: each.is_first_cause).what]
+        return found
+
+
 class Happenings:
     def __init__(self) -> None:
-        # Both levels are in order of their latest happening.
-        self._agents: dict[Who, dict[What, Group]] = {}
+        self._agents: dict[Who, dict[tuple[str, str], Total]] = {}
         self._by_user: Counter[str] = Counter()
 
     def add(
         self, who: Who, what: What, now: float, session: str | None = None, rows: int | None = None
     ) -> None:
-        groups = self._agents[who] = self._agents.pop(who, {})
-        is_fresh = not groups or now - next(reversed(groups.values())).last > EPISODE_SECONDS
-        group = groups[what] = groups.pop(what) if what in groups else Group(who, what, now)
-        if is_fresh:
-            for other in groups.values():
-                other.is_first_cause = other is group
-        if not group.count:
+        totals = self._agents.setdefault(who, {})
+        is_fresh = all(now - each.last > EPISODE_SECONDS for each in totals.values())
+        total = totals.get((what.type, what.name))
+        if total is None:
+            total = totals[what.type, what.name] = Total(who, what, now)
             self._by_user[who.user] += 1
-        group.count += 1
-        group.last, group.session, group.rows = now, session, rows
-        if len(groups) > MAX_GROUPS_PER_AGENT:
-            self._drop_from(who)
-        elif group.count == 1 and self._by_user.total() > MAX_GROUPS:
-            # The role that has most gives way, since a client can take any number of names.
-            [(user, _)] = self._by_user.most_common(1)
-            own = [each for each in self._agents if each.user == user]
-            self._drop_from(max(own, key=lambda each: len(self._agents[each])))
+        total.add(now)
+        wording = total.wording(what, now)
+        wording.add(now)
+        wording.session, wording.rows = session, rows
+        if is_fresh:
+            for each in totals.values():
+                for other in each.wordings.values():
+                    other.is_first_cause = other is wording
+        if total.count == 1 and self._by_user.total() > MAX_TOTALS:
+            self._make_room(total)
 
-    def newest_first(self) -> list[Group]:
-        groups = [group for groups in self._agents.values() for group in groups.values()]
-        return sorted(groups, key=lambda group: -group.last)
+    def largest_first(self) -> list[Total]:
+        """Recoveries come last, since most only echo a refusal or an error."""
+        totals = [total for totals in self._agents.values() for total in totals.values()]
+        return sorted(totals, key=lambda each: (each.type == "recovery", -each.count, -each.last))
 
-    def _drop_from(self, who: Who) -> None:
-        groups = self._agents[who]
-        del groups[min(groups.values(), key=lambda group: group.is_first_cause).what]
-        if not groups:
-            del self._agents[who]
-        self._by_user[who.user] -= 1
-        if not self._by_user[who.user]:
-            del self._by_user[who.user]
+    def _make_room(self, newest: Total) -> None:
+        """The role that has most gives up its smallest: a client can take any number of names."""
+        [(user, _)] = self._by_user.most_common(1)
+        own = [totals for who, totals in self._agents.items() if who.user == user]
+        smallest = min(
+            (total for totals in own for total in totals.values()),
+            key=lambda each: (each is newest, each.count, each.last),
+        )
+        totals = self._agents[smallest.who]
+        del totals[smallest.type, smallest.name]
+        if not totals:
+            del self._agents[smallest.who]
+        self._by_user -= Counter([user])
 
 
 def refusal(

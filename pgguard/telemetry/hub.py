@@ -1,8 +1,8 @@
 """The one object through which the proxy and its sessions report. Call it on the event loop."""
 
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Final
 
 import structlog
 from aiohttp.web import TCPSite
@@ -12,20 +12,33 @@ from pgguard.policy.decide.frameworks import admitting
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.file.model import Policy
 from pgguard.session.record.attempt import Attempt
-from pgguard.session.record.events import Glimpse, Login, Observer, Recovery, Totals, Vitals
+from pgguard.session.record.events import (
+    CONNECTION_LOSSES,
+    Glimpse,
+    Login,
+    Observer,
+    Recovery,
+    Totals,
+    Vitals,
+)
 from pgguard.sql.facts import Statement
-from pgguard.telemetry import happenings, tracing, web
+from pgguard.telemetry import happenings, lock_waits, tracing, web
 from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.audit import AuditLog
 from pgguard.telemetry.happenings import What, Who
 from pgguard.telemetry.health import Health, UpstreamHealth
+from pgguard.telemetry.lock_monitor import LockMonitor
+from pgguard.telemetry.lost_connections import ENDED_BY_SERVER
 from pgguard.telemetry.metrics import exposition
 from pgguard.telemetry.names import agent
+from pgguard.telemetry.reload_causes import without_secrets
 from pgguard.telemetry.roster import Member, Roster
 from pgguard.telemetry.status import Event, Status
 
 if TYPE_CHECKING:
     from pgguard.telemetry.spans import Spans
+
+_AFTER_FATAL: Final = "server closed the connection"  # a session's reason for closing
 
 log = structlog.get_logger()
 
@@ -39,6 +52,7 @@ class Telemetry(Observer):
         audit_required: bool = False,
         console_url: str | None = None,
         approvals: Approvals | None = None,
+        locks: LockMonitor | None = None,
     ) -> None:
         super().__init__()
         self._clock = clock
@@ -50,11 +64,15 @@ class Telemetry(Observer):
         self._health = Health(clock(), self._audit, approvals=approvals or Approvals())
         self._roster = Roster()
         self._status = Status(self._health, self._roster, console_url)
-        self._server = web.runner(
-            self._health,
-            lambda: exposition(self._health, self._roster, clock()),
-            lambda: self._status.document(clock()),
-        )
+        self.locks = locks or LockMonitor()
+        self._server = web.runner(self._health, self._metrics, self._document)
+
+    async def _metrics(self) -> Iterator[bytes]:
+        return exposition(self._health, self._roster, self._clock())
+
+    async def _document(self) -> Iterator[bytes]:
+        answers = await self.locks.answers()
+        return self._status.document(answers, self._clock())
 
     async def start(self, host: str, port: int, reuse_port: bool) -> int:
         await self._server.setup()
@@ -65,6 +83,7 @@ class Telemetry(Observer):
     async def close(self) -> None:
         await self._server.cleanup()
         await self._health.approvals.close()
+        await self.locks.close()
         if self._audit is not None:
             await asyncio.to_thread(self._audit.close)
         if self._spans is not None:
@@ -88,8 +107,8 @@ class Telemetry(Observer):
         self._health.reload_failure = ""
         log.info("policy_loaded", hash=policy.hash)
 
-    def reload_failed(self, message: str) -> None:
-        self._health.reload_failure = message
+    def reload_failed(self, message: str, policy_file: str) -> None:
+        self._health.reload_failure = without_secrets(message, policy_file)
         self._health.reload_failures += 1
         log.error("reload_failed", message=message)
 
@@ -124,6 +143,14 @@ class Telemetry(Observer):
 
     def session_closed(self, vitals: Vitals, reason: str) -> None:
         now = self._clock()
+        member = self._roster.open.get(vitals.login.session_id)
+        if member is not None and (member.lost_by or reason == _AFTER_FATAL):
+            cause = member.lost_by.value if member.lost_by else ENDED_BY_SERVER
+            server = lock_waits.address(*member.server)
+            self._status.lost.add(server, cause, vitals.login, now)
+            log.warning(
+                "connection_lost", session=vitals.login.session_id, server=server, cause=cause
+            )
         self._roster.closed(vitals, now)
         log.info(
             "session_closed",
@@ -156,6 +183,9 @@ class Telemetry(Observer):
         self, vitals: Vitals, refusal: Refusal, statement: Statement | None, attempt: Attempt
     ) -> None:
         rule = refusal.rule
+        if rule in CONNECTION_LOSSES:
+            self._member(vitals).lost_by = rule
+            return
         kind = "observed_refusal" if vitals.mode == "observe" else "refusal"
         what, rows = happenings.refusal(kind, rule, statement, attempt)
         self._remember(vitals, what, rows)

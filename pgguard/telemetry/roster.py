@@ -1,9 +1,10 @@
 """The sessions that are open or have just closed, and the totals that they share."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Final, NamedTuple
 
+from pgguard.policy.decide.refusal import Rule
 from pgguard.session.record.attempt import Attempt
 from pgguard.session.record.events import Activity, Glimpse, Totals, Vitals
 from pgguard.telemetry.names import shown
@@ -38,12 +39,18 @@ class Member:
         self.look = look
         self.server = server
         self.refused_by: tuple[str, ...] = ()
+        self.lost_by: Rule | None = None
         self._traceparent: str | None = None
         self._traced_request = 0  # in which an attempt has taken that parent
 
     def note_refusal(self, rule: str) -> None:
         if rule not in self.refused_by:
             self.refused_by += (rule,)
+
+    def is_troubled(self) -> bool:
+        vitals = self.vitals
+        in_doubt = self.lost_by is Rule.OUTCOME_UNKNOWN
+        return bool(vitals.refusals or vitals.errors or vitals.recoveries or in_doubt)
 
     def note_text(self, text: bytes) -> None:
         if self._traced_request or self._traceparent is None:
@@ -83,15 +90,11 @@ class Sighting(NamedTuple):
         """Stuck sessions, longest first; then troubled, busy, idle and closed ones."""
         if self.stuck():
             return 0, -self.transaction_age
-        if troubled(self.vitals):
+        if self.member.is_troubled():
             return 1, -self.vitals.connected
         if self.state is Activity.IN_TRANSACTION or self.state is Activity.ACTIVE:
             return 2, -self.transaction_age
         return 4 if self.state is Activity.CLOSED else 3, -self.vitals.connected
-
-
-def troubled(vitals: Vitals) -> bool:
-    return bool(vitals.refusals or vitals.errors or vitals.recoveries)
 
 
 class Roster:
@@ -126,7 +129,7 @@ class Roster:
         if member is None:
             return
         member.let_go(now)
-        lingering = self._closed_troubled if troubled(vitals) else self._closed_calm
+        lingering = self._closed_troubled if member.is_troubled() else self._closed_calm
         lingering.append((now + LINGER_SECONDS, member))
         if len(lingering) > MAX_EXPORTED_SESSIONS:
             expiry = int(lingering.popleft()[0])
@@ -141,8 +144,8 @@ class Roster:
             counts[labels if labels in self.groups else OVERFLOW] += count
         return counts
 
-    def sightings(self, now: float) -> tuple[list[Sighting], int]:
-        """The sessions most worth seeing, and how many others there are."""
+    def sightings(self, now: float, first: Container[str] = ()) -> tuple[list[Sighting], int]:
+        """The sessions most worth seeing, and how many others there are. `first` has ids."""
         self._expire(now)
         found = [
             Sighting(member, member.vitals.activity, transaction_age(member.vitals, now))
@@ -151,6 +154,8 @@ class Roster:
         for lingering in (self._closed_troubled, self._closed_calm):
             found += [Sighting(member, Activity.CLOSED, 0.0) for _, member in lingering]
         found.sort(key=Sighting.rank)
+        if first:
+            found.sort(key=lambda seen: seen.vitals.login.session_id not in first)
         kept = found[:MAX_EXPORTED_SESSIONS]
         return kept, len(found) - len(kept) + self._forgotten_by_expiry.total()
 

@@ -1,7 +1,7 @@
 """The read-only HTTP server on the metrics address."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from importlib.resources import files
 from time import thread_time
 from typing import Final
@@ -19,7 +19,7 @@ PAGE_FILES: Final = {
     "/status.css": ("status.css", "text/css"),
     **{
         f"/{name}": (name, "text/javascript")
-        for name in ("status.js", "parts.js", "sessions.js", "events.js")
+        for name in ("status.js", "parts.js", "sessions.js", "locks.js", "events.js")
     },
 }
 HEADERS: Final = {
@@ -30,7 +30,7 @@ HEADERS: Final = {
     "Cache-Control": "no-store",
 }
 
-Pieces = Callable[[], Iterator[bytes]]
+Pieces = Callable[[], Awaitable[Iterator[bytes]]]
 
 
 def runner(health: Health, metrics: Pieces, status: Pieces) -> web.AppRunner:
@@ -39,8 +39,9 @@ def runner(health: Health, metrics: Pieces, status: Pieces) -> web.AppRunner:
 
     def report(pieces: Pieces, content_type: str) -> Handler:
         async def handle(_: web.Request) -> web.Response:
+            ready = await pieces()  # outside the lock, so that a slow server delays no scrape
             async with building:
-                return reply(await build(pieces), content_type)
+                return reply(await build(ready), content_type)
 
         return handle
 
@@ -65,11 +66,11 @@ def runner(health: Health, metrics: Pieces, status: Pieces) -> web.AppRunner:
     )
 
 
-async def build(pieces: Pieces) -> bytes:
+async def build(pieces: Iterator[bytes]) -> bytes:
     """Rests after each piece. Given one turn between pieces, a busy client would fall behind."""
     body = []
     resumed = thread_time()
-    for piece in pieces():
+    for piece in pieces:
         body.append(piece)
         await asyncio.sleep(REST_PER_WORK * (thread_time() - resumed))
         resumed = thread_time()

@@ -1,9 +1,10 @@
-"""Telemetry by itself, on a clock that the test moves, for states too costly to reach for real."""
+"""A browser, and telemetry by itself for states too costly to reach for real."""
 
 import itertools
 
 import aiohttp
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgguard.policy.file.loading import load
@@ -11,9 +12,24 @@ from pgguard.session.record.attempt import Attempt
 from pgguard.session.record.events import Glimpse, Login, Vitals
 from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.hub import Telemetry
+from support import program
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        yield browser.new_page()
+        browser.close()
 
 
 class Rig:
+    """Its clock moves only when the test moves it."""
+
     def __init__(self):
         self.now = 1_800_000_000.0
         self.approvals = Approvals()

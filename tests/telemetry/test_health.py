@@ -22,7 +22,7 @@ async def test_readiness_says_why_it_fails_while_health_holds(rig):
 
 async def test_a_failed_reload_shows_until_one_succeeds(rig):
     rig.telemetry.upstreams_checked([UP], [])
-    rig.telemetry.reload_failed("bad value 'from the file'")
+    rig.telemetry.reload_failed("p.toml:9: profile[1].check[1]: not 'from the file'", "p.toml")
     assert await rig.value("pgguard_last_reload_successful") == 0
     _, text = await rig.get("/status.json")
     assert "reload failed" in json.loads(text)["problems"][0]

@@ -10,6 +10,8 @@ from pgguard.session.record.attempt import Attempt, Outcome
 from pgguard.sql.facts import Kind, Statement
 
 BUCKET_SECONDS: Final = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0]
+# A client hears of these as it does of a refusal, but they pass no judgement on what it sent.
+CONNECTION_LOSSES: Final = (Rule.UPSTREAM_LOST, Rule.OUTCOME_UNKNOWN, Rule.RECOVERY_FAILED)
 
 
 class Next(Enum):
@@ -140,8 +142,9 @@ class Vitals:
     def count_statement(self) -> None:
         self.statements += 1
 
-    def count_refusal(self) -> None:
-        self.refusals += 1
+    def count_refusal(self, rule: Rule) -> None:
+        if rule not in CONNECTION_LOSSES:
+            self.refusals += 1
 
     def count_error(self) -> None:
         self.errors += 1

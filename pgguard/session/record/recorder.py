@@ -55,7 +55,7 @@ class Recorder:
             attempt.use().note_breach(rule, table_of(refusal, statement))
         enforcing = self._rules.enforcing
         (self.totals.refusals if enforcing else self.totals.observed_refusals)[rule].add()
-        self.vitals.count_refusal()
+        self.vitals.count_refusal(rule)
         if enforcing or attempt.rule is None:
             attempt.blame_rule(rule)
         self._observer.refused(self.vitals, refusal, statement, attempt)

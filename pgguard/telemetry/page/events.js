@@ -1,4 +1,4 @@
-import { Table, badge, counted, duration, line, number, secondsSince } from "./parts.js";
+import { Table, badge, counted, disclosure, duration, line, number, secondsSince } from "./parts.js";
 
 const KINDS = {
   refusal: ["refused", "warn"],
@@ -17,6 +17,7 @@ const EFFECTS = {
   no_profile: "No profile matches the user and database.",
   no_suitable_host: "No host met target_session_attrs.",
   passwordless: "Postgres would have asked for no password.",
+  search_path: "Its search_path does not fit the one that the profile pins.",
   plaintext: "The client did not use TLS.",
   protocol_error: "The client did not speak the Postgres protocol.",
   refused_by_server: "Postgres refused it. Its own log says why.",
@@ -24,21 +25,59 @@ const EFFECTS = {
   too_many_sessions: "The replica is at --max-sessions.",
   upstream_unreachable: "Postgres could not be reached.",
 };
+const LOSSES = {
+  ended_by_server: "Postgres ended them, as in a shutdown or by pg_terminate_backend.",
+  upstream_lost: "The connection broke. No commit was on its way.",
+  outcome_unknown: "A commit may have reached Postgres. The runbook says how to find out.",
+  recovery_failed: "A rollback or cancel was not confirmed, so pgguard closed the connection.",
+};
+
+const identity = ({ agent, type, name }) => JSON.stringify([agent, type, name]);
+
+// Each total with its latest wordings: the first cause, and then the newest.
+export function totalsOf({ event_totals: totals, event_groups: groups }) {
+  const rows = new Map(totals.map((total) => [identity(total), { ...total, wordings: [] }]));
+  for (const group of groups) {
+    rows.get(identity(group))?.wordings[group.first_cause ? "unshift" : "push"](group);
+  }
+  return [...rows.values()];
+}
 
 const kind = (group) => (group.name === "failed" ? ["not recovered", "bad"] : KINDS[group.type]);
 const login = ({ agent }) => (agent.user ? `${agent.user}@${agent.database}` : "");
 
-function story(group) {
-  if (!group.type.endsWith("refusal")) return line("quiet", EFFECTS[group.name]);
+function example(group) {
   const facts = [
     group.check && `Check: ${group.check}.`,
     group.rows_changed !== null && `It had changed ${counted(group.rows_changed, "row")}.`,
   ].filter(Boolean);
-  return [
+  return line("example",
     facts.length > 0 && line("verdict", facts.join(" ")),
-    ...[...group.writes, group.sql].map((sql) => sql && line("code", sql)),
-  ];
+    ...[...group.writes, group.sql].map((sql) => sql && line("code", sql)));
 }
+
+function story(total) {
+  if (!total.type.endsWith("refusal")) return line("quiet", EFFECTS[total.name]);
+  const [first, ...others] = total.wordings.map(example);
+  const label = counted(others.length, "other example");
+  return [first, others.length > 0 && disclosure(`examples-${identity(total)}`, label, ...others)];
+}
+
+const TIMES = {
+  title: "Times",
+  className: "number for",
+  key: (group) => group.count,
+  cell: ({ count, first_at, last_at }) => {
+    const span = secondsSince(first_at, { now: last_at });
+    return [`${number(count)}×`, span >= 1 && line("quiet small", `in ${duration(span)}`)];
+  },
+};
+const LAST = {
+  title: "Last",
+  className: "number age",
+  key: (group) => Date.parse(group.last_at),
+  cell: (group, status) => `${duration(secondsSince(group.last_at, status))} ago`,
+};
 
 const COLUMNS = [
   {
@@ -56,36 +95,51 @@ const COLUMNS = [
       line("quiet small", login(group)),
     ],
   },
-  {
-    title: "Times",
-    className: "number for",
-    key: (group) => group.count,
-    cell: ({ count, first_at, last_at }) => {
-      const span = secondsSince(first_at, { now: last_at });
-      return [`${number(count)}×`, span >= 1 && line("quiet small", `in ${duration(span)}`)];
-    },
-  },
-  {
-    title: "Last",
-    className: "number age",
-    key: (group) => Date.parse(group.last_at),
-    cell: (group, status) => `${duration(secondsSince(group.last_at, status))} ago`,
-  },
+  TIMES,
+  LAST,
   {
     title: "Rule or reason",
     className: "rule",
-    key: (group) => group.name,
-    cell: (group) => [
-      line("code name", group.name),
-      group.first_cause && group.type.endsWith("refusal") && line("quiet small", "first cause"),
+    key: (total) => total.name,
+    cell: (total) => [
+      line("code name", total.name),
+      total.wordings[0]?.first_cause && total.type.endsWith("refusal") &&
+        line("quiet small", "first cause"),
     ],
   },
-  { title: "Statement or effect", className: "sql", key: (group) => group.sql ?? "", cell: story },
+  {
+    title: "Statement or effect",
+    className: "sql",
+    key: (total) => total.wordings[0]?.sql ?? "",
+    cell: story,
+  },
 ];
 
-const words = (group) => [
-  Object.values(group.agent), login(group), group.session, group.type, kind(group)[0], group.name,
-  group.sql, group.writes, group.check,
+const words = (total) => [
+  Object.values(total.agent), login(total), total.type, kind(total)[0], total.name,
+  ...total.wordings.map((group) => [group.session, group.sql, ...group.writes, group.check]),
 ];
 
 export const eventTable = new Table("events", COLUMNS, words, "None since this replica started.");
+
+const LOSS_COLUMNS = [
+  {
+    title: "What",
+    className: "state",
+    key: (loss) => loss.cause,
+    cell: ({ cause }) => (cause === "outcome_unknown" ? badge("in doubt", "bad") : badge("lost")),
+  },
+  { title: "Server", className: "agent", key: (loss) => loss.server, cell: (loss) => line("name", loss.server) },
+  TIMES,
+  LAST,
+  { title: "Cause", className: "rule", key: (loss) => loss.cause, cell: (loss) => line("code name", loss.cause) },
+  {
+    title: "Effect",
+    className: "sql",
+    key: (loss) => loss.cause,
+    cell: (loss) => [line("", LOSSES[loss.cause]), line("quiet small", `Latest: ${loss.agents.join(", ")}`)],
+  },
+];
+
+export const lossTable =
+  new Table("lost", LOSS_COLUMNS, (loss) => ["lost", loss.server, loss.cause, loss.agents], "None.");

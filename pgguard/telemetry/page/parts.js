@@ -20,6 +20,16 @@ export function button(id, label, onClick) {
   return node;
 }
 
+// It stays open, and keeps the focus, when its table is drawn again.
+const opened = new Set();
+export function disclosure(id, label, ...children) {
+  const summary = Object.assign(element("summary", "", label), { id });
+  const details = element("details", "", summary, ...children);
+  details.open = opened.has(id);
+  summary.addEventListener("click", () => opened[details.open ? "delete" : "add"](id));
+  return details;
+}
+
 export function duration(seconds) {
   const [days, hours, minutes] = [86400, 3600, 60].map((unit) => Math.floor(seconds / unit));
   if (days) return `${days}d ${hours % 24}h`;

@@ -1,5 +1,7 @@
-import { Table, badge, button, counted, duration, element, line, number } from "./parts.js";
+import { howToEnd, lockVerdict } from "./locks.js";
+import { Table, badge, counted, disclosure, duration, element, line, number } from "./parts.js";
 
+const WRITES_IN_VIEW = 10;
 const HOLDS = {
   writes: "uncommitted writes",
   locks: "locks",
@@ -9,11 +11,9 @@ const MEANINGS = {
   failed: "Its transaction has failed, and may still hold locks.",
   fenced: "Rolled back. Writes are refused until the client ends the transaction.",
 };
-const opened = new Set();
 
-export const isStuck = (session) =>
-  session.stuck || session.concern === "blocking" || session.concern === "blocked";
-const login = ({ agent }) => `${agent.user}@${agent.database}`;
+export const isStuck = (session) => Boolean(session.stuck || session.lock);
+const login = ({ agent }) => (agent.user ? `${agent.user}@${agent.database}` : "");
 
 function state(session) {
   const { concern, running } = session;
@@ -27,42 +27,29 @@ function state(session) {
   return ["idle in transaction", concern ? "warn" : "busy"];
 }
 
-function verdict(session, status) {
+function verdict(session) {
   const holding = session.holds && `${session.running ? "Has" : "Sits on"} ${HOLDS[session.holds]}.`;
-  if (session.concern === "blocking") {
-    const what = holding || (session.running ? "Runs a long statement." : "Sits in a transaction.");
-    return `${what} Likely blocks ${counted(session.likely_blocks, "session")}.`;
-  }
-  if (session.concern === "blocked") {
-    const blocker = status.sessions.find((other) => other.session === session.likely_blocked_by);
-    const name = blocker?.application_name || "a session";
-    const pid = blocker?.backend_pid ? ` (pid ${blocker.backend_pid})` : "";
-    return `Waits on this statement, likely behind ${name}${pid}.`;
-  }
-  if (session.concern === "waiting") return "Waits on this statement. No blocker is in sight here.";
+  if (session.lock) return [holding, lockVerdict(session.lock)].filter(Boolean).join(" ");
+  if (session.concern === "waiting") return "Its statement is still running.";
   return MEANINGS[session.state] ?? holding;
 }
 
-// The clipboard's newer interface is absent over plain HTTP.
-function copy(code, control) {
-  getSelection().selectAllChildren(code);
-  if (!document.execCommand("copy")) return;
-  getSelection().removeAllRanges();
-  control.textContent = "Copied";
+function writes(session) {
+  const lines = session.writes.map(({ sql, count, rows }) => {
+    const facts = [count > 1 && `${number(count)}×`, rows !== null && counted(rows, "row")];
+    return line("write", element("span", "code", sql), " ",
+      element("span", "quiet small", facts.filter(Boolean).join(", ")));
+  });
+  const rest = lines.splice(WRITES_IN_VIEW);
+  const omitted = session.writes_omitted;
+  return [
+    ...lines,
+    rest.length > 0 && disclosure(`writes-${session.session}`, `${rest.length} more`, ...rest),
+    omitted > 0 && line("quiet small", `${counted(omitted, "write")} not listed.`),
+  ];
 }
 
-function howToEnd(session, status) {
-  if (session.state === "closed") return null;
-  const link = status.console_url &&
-    Object.assign(element("a", "", "Console"), { href: `${status.console_url}/sessions` });
-  if (!session.backend_pid) return line("end quiet", "A pooler hides its backend's pid.", link);
-  const code = element("code", "", `SELECT pg_terminate_backend(${session.backend_pid});`);
-  const control = button(`copy-${session.session}`, "Copy", (node) => copy(code, node));
-  const label = element("span", "quiet label", `To end it, run this at ${session.server}. `, link);
-  return line("end", label, code, control);
-}
-
-function more(session, extra) {
+function more(session, status) {
   const facts = [
     `Session ${session.session} from ${session.agent.address}`,
     session.backend_pid && `pid ${session.backend_pid}`,
@@ -75,33 +62,41 @@ function more(session, extra) {
     `${number(session.recoveries)} recovered`,
     `${counted(session.rows_changed, "row")} changed`,
   ];
-  const summary = Object.assign(element("summary", "", "more"), { id: `more-${session.session}` });
+  const link = status.console_url && session.state !== "closed" &&
+    Object.assign(element("a", "", "Console"),
+      { id: `console-${session.session}`, href: `${status.console_url}/sessions` });
   const body = line("quiet", `${facts.filter(Boolean).join(", ")}.`);
-  const details = element("details", "", summary, body, extra);
-  details.open = opened.has(session.session);
-  summary.addEventListener("click", () => opened[details.open ? "delete" : "add"](session.session));
-  return details;
+  const details = disclosure(`more-${session.session}`, "more", body);
+  return line("more", link, details);
 }
 
 function doing(session, status) {
-  const { last_statement: statement, last_write: write, concern } = session;
-  const isCulprit = concern === "blocking" || concern === "holding";
-  const end = howToEnd(session, status);
-  const said = verdict(session, status);
+  const said = verdict(session);
+  const first = said && line(session.concern === "blocking" ? "verdict bad" : "verdict", said);
+  if (session.isOther) {
+    const state = session.lock.state ? ` Postgres shows it as ${session.lock.state}.` : "";
+    const note = `Not matched to a session of this replica, so its statements are unknown.${state}`;
+    return [first, session.lock.user && line("quiet small", note), howToEnd(session)];
+  }
+  const { last_statement: statement, last_write: held } = session;
+  const isListed = (sql) => session.writes.some((write) => write.sql === sql);
+  const isLast = !session.running && session.writes.at(-1)?.sql === statement;
   return [
-    said && line(concern === "blocking" ? "verdict bad" : "verdict", said),
-    write && write !== statement && line("code", write),
-    element("span", statement ? "code" : "quiet", statement ?? "Nothing sent yet."),
-    more(session, !isCulprit && end),
-    isCulprit && end,
+    more(session, status),
+    first,
+    ...writes(session),
+    held && held !== statement && !isListed(held) && line("code", held),
+    !isLast && line(statement ? "code" : "quiet", statement ?? "Nothing sent yet."),
+    howToEnd(session),
   ];
 }
 
 const tally = (title, name, tone) => ({
   title,
   className: "number wide",
-  key: (session) => session[name],
-  cell: (session) => element("span", session[name] ? tone : "quiet", number(session[name])),
+  key: (session) => session[name] ?? 0,
+  cell: (session) =>
+    !session.isOther && element("span", session[name] ? tone : "quiet", number(session[name])),
 });
 
 const COLUMNS = [
@@ -123,8 +118,8 @@ const COLUMNS = [
   {
     title: "For",
     className: "number for",
-    key: (session) => session.state_seconds,
-    cell: (session) => [
+    key: (session) => session.state_seconds ?? 0,
+    cell: (session) => session.state_seconds !== null && [
       duration(session.state_seconds),
       session.state !== "closed" && line("quiet small", session.running ? "running" : "idle"),
     ],
@@ -137,7 +132,7 @@ const COLUMNS = [
       age > 0 && element("span", stuck ? "warn" : "", duration(age)),
   },
   {
-    title: "Last statement",
+    title: "Writes and last statement",
     className: "sql",
     key: (session) => session.last_statement ?? "",
     cell: doing,
@@ -157,8 +152,9 @@ const words = (session) => [
   Object.values(session.agent), login(session), session.application_name, session.session,
   session.backend_pid, session.server, session.profile, session.mode,
   session.state, state(session)[0], session.concern, isStuck(session) && "stuck",
-  session.state !== "closed" && (session.running ? "running" : "idle"), HOLDS[session.holds],
-  session.rules, session.last_statement, session.last_write,
+  session.state !== "closed" && !session.isOther && (session.running ? "running" : "idle"),
+  HOLDS[session.holds], session.rules, session.last_statement, session.last_write,
+  session.writes?.map((write) => write.sql),
 ];
 
 export const sessionTable = new Table("sessions", COLUMNS, words, "No sessions in the last minute.",

@@ -1,6 +1,7 @@
 // The header is always live. What is below it stands still when asked to, and says how old it is.
 
-import { eventTable } from "./events.js";
+import { eventTable, lossTable, totalsOf } from "./events.js";
+import { lockNotes, rowsOf } from "./locks.js";
 import { badge, byId, duration, element, number, secondsSince } from "./parts.js";
 import { isStuck, sessionTable } from "./sessions.js";
 
@@ -55,15 +56,16 @@ function showHeader() {
   document.body.classList.toggle("old", isOld);
 }
 
-function showTotals({ totals, sessions }) {
+function showTotals({ totals }, rows) {
   const tiles = [
     ["Open sessions", totals.sessions],
-    ["Stuck", sessions.filter(isStuck).length, "warn"],
+    ["Stuck", rows.filter(isStuck).length, "warn"],
     ["Committed", totals.committed],
     ["Rolled back", totals.rolled_back],
     ["Refused", totals.refusals, "warn"],
     ["Would refuse", totals.observed_refusals, "busy"],
     ["Rejected logins", totals.rejected_logins, "warn"],
+    ["Lost connections", totals.lost_connections, "warn"],
     ["Unknown outcomes", totals.unknown, "bad"],
   ];
   byId("totals").replaceChildren(
@@ -94,13 +96,17 @@ function showPolicy(status) {
 }
 
 function showBody(status) {
-  showTotals(status);
-  sessionTable.show(status.sessions, status);
-  eventTable.show(status.event_groups, status);
+  const rows = rowsOf(status);
+  showTotals(status, rows);
+  sessionTable.show(rows, status);
+  setText(byId("lock-notes"), lockNotes(status).join("\n"));
+  eventTable.show(totalsOf(status), status);
+  lossTable.show(status.lost_connections, status);
+  byId("lost-section").hidden = !status.lost_connections.length;
   showHosts(status);
   showPolicy(status);
   const omitted = status.sessions_omitted ? `; ${status.sessions_omitted} more not shown` : "";
-  setText(byId("sessions-note"), `likeliest culprit first${omitted}`);
+  setText(byId("sessions-note"), `most urgent first${omitted}`);
   const up = duration(secondsSince(status.started_at, status));
   setText(byId("about"), `version ${status.pgguard}, up ${up}`);
   Object.assign(byId("console"), { hidden: !status.console_url, href: status.console_url ?? "" });

@@ -8,7 +8,7 @@ import click
 
 from pgguard.cli.ledger import connected, dsn_option
 from pgguard.cli.options import option
-from pgguard.cli.undo import printable
+from pgguard.cli.text import printable
 from pgguard.ledger.journal import watching
 from pgguard.ledger.journal.watching import State, Table
 from pgguard.policy.file.patterns import QualifiedGlobs
@@ -25,7 +25,9 @@ timeout_option = option(
     metavar="DURATION",
     help="How long to wait for each table. Its users queue behind the wait.",
 )
-NOTES: Final = {State.BROKEN: "its trigger is disabled or altered; watch it again"}
+NOTES: Final = {
+    State.BROKEN: "its trigger is disabled, altered or made for another key; watch it again"
+}
 
 
 @click.group()

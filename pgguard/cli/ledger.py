@@ -8,7 +8,9 @@ import click
 import psycopg
 
 from pgguard.cli.options import option
+from pgguard.cli.text import printable
 from pgguard.ledger import admin
+from pgguard.ledger.journal import watching
 from pgguard.ledger.journal.pruning import prune_rows
 from pgguard.policy.file.values import format_duration, parse_duration
 from pgguard.wire import libpq
@@ -54,6 +56,8 @@ def install(dsn: str, publish: bool, backup_roles: tuple[str, ...], private: boo
                 _report_install(connection, error.found)
             raise
         _report_install(connection, found)
+        for notice in watching.renew(connection):
+            warn(printable(notice))
 
 
 def warn(notice: str) -> None:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import Progress as Bar
 
 from pgguard.cli.ledger import connected, dsn_option
+from pgguard.cli.text import printable
 from pgguard.policy.file.values import parse_duration
 from pgguard.undo import history, runner
 from pgguard.undo.model import Progress, Report, Result, State, Step, UndoError
@@ -91,11 +92,6 @@ def command(
         for line in _lines(result):
             click.echo(printable(line))
     raise SystemExit(int(result.state is State.CONFLICT))
-
-
-def printable(text: str) -> str:
-    """Names and values are an agent's, and must not steer the terminal."""
-    return "".join([each if each.isprintable() else repr(each)[1:-1] for each in text])
 
 
 def _print_json(value: object) -> None:

@@ -35,8 +35,8 @@ UNWATCHED = Ailment(
 BROKEN = Ailment(
     Grade.WARNING,
     "journal_trigger_broken",
-    "The journal's trigger on these tables is disabled or has been altered, so they count as "
-    "unwatched.",
+    "The journal's trigger on these tables is not ENABLE ALWAYS, has been altered, or was made for "
+    "another primary key, so they count as unwatched.",
     "Run `pgguard journal watch --dsn DSN PATTERN` again.",
 )
 EXPOSED = Ailment(
@@ -67,7 +67,8 @@ CHANGEABLE: Final = f"""
 SUMMABLE: Final = """
     SELECT pgguard.journal_base_type(atttypid)
             = ANY ('{int2,int4,int8,numeric,float4,float8,money}'::regtype[]),
-        has_column_privilege(c.oid, attnum, 'SELECT') AND NOT row_security_active(c.oid)
+        has_column_privilege(c.oid, attnum, 'SELECT') AND NOT row_security_active(c.oid),
+        attgenerated = 'v'
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
     LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = %s::name AND NOT attisdropped
     WHERE n.nspname || '.' || c.relname = %s AND c.relkind IN ('r', 'p')
@@ -103,9 +104,12 @@ def unsummable(connection: Connection, profile: Profile) -> Iterator[str]:
     unwatched = [table for table in list_tables(connection) if table.state is not State.WATCHED]
     for check in checks:
         for name in check.tables:
-            for is_number, is_readable in connection.execute(SUMMABLE, [check.conserves, name]):
+            found = connection.execute(SUMMABLE, [check.conserves, name])
+            for is_number, is_readable, is_virtual in found:
                 if not is_number:
                     yield f"{check.name}: {name} has no numeric column {check.conserves}"
+                elif is_virtual:
+                    yield f"{check.name}: {check.conserves} is a virtual column of {name}"
                 elif not is_readable:
                     yield f"{check.name}: {name} hides {check.conserves} in some or all rows"
             for table in unwatched:

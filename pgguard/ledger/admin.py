@@ -2,7 +2,7 @@
 
 The ledger is made of parts, each a folder that may hold these files:
 
-    format_N.sql   what format N adds. It runs once, and may lock no table that agents use.
+    format_N.sql   what format N adds. It runs once, and may wait only briefly for agents' locks.
     functions.sql  renewed by every install, and so is any other functions*.sql, in order of name.
     grants.sql     runs after every grant has been taken back.
     prune.sql      one statement that deletes up to %(batch)s rows older than %(cutoff)s. It is
@@ -22,7 +22,7 @@ from psycopg import Connection, errors, sql
 from pgguard.ledger import protection, publications, readers
 from pgguard.ledger.errors import LedgerError as LedgerError
 
-VERSION: Final = 2
+VERSION: Final = 3
 HERE: Final = Path(__file__).parent
 PARTS: Final = (
     HERE,

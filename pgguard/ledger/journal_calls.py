@@ -40,6 +40,7 @@ SUM_PROBLEMS: Final = {
     "unrecorded": "not every change to {subject} was recorded",
     "no_column": "{subject} has no such column",
     "not_a_number": "that column of {subject} is not a number",
+    "virtual": "that column of {subject} is virtual, so the journal never sees its values",
     "unreadable": "this role cannot read that column in every row of {subject}",
 }
 
@@ -61,6 +62,7 @@ READ_ONLY_SQLSTATE: Final = "PGG02"
 # A JSON array: for each watched table that changed, {"table", "columns", "key", "hidden", "rows"}.
 # Each of up to 20 rows is {"action": "insert" | "update" | "delete", "before", "after"}, and each
 # image is null or maps the columns that the role may read to text, cut at 200 characters, or null.
+# An update has its key and the columns that changed, and may lack the others.
 SAMPLE: Final = b"SELECT pgguard.journal_sample()"
 
 # The field of a marker's receipt that holds {"receipt", "by", "at"} while its work is undone.

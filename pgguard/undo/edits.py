@@ -9,7 +9,7 @@ from typing import Final
 from pgguard.undo.images import Values, parse
 from pgguard.undo.model import Conflict, Connection
 from pgguard.undo.recorded import Recorded
-from pgguard.undo.tables import Row, query, record
+from pgguard.undo.tables import Row, mask, query, record
 
 BATCH: Final = 5_000
 MAX_KEY_SHOWN: Final = 80
@@ -23,6 +23,8 @@ class Found:
 
 @dataclass
 class Revert(Found):
+    """Both rows have the same columns: at least the key, and those to revert."""
+
     target: Row
 
 
@@ -56,14 +58,36 @@ class Edits:
         for key in self.table.referenced:
             self._pair_by(key)
 
-    def replace(self, tid: str, row: Row, target: Row) -> None:
-        """Revert a row by deleting it and inserting it again."""
-        self.deletes[tid] = row
-        self.inserts.append(target)
+    def widen(self, updates: list[Revert]) -> None:
+        """Read the columns that these updates leave alone."""
+        table = self.table
+        statement = (
+            f"SELECT t.ctid::text, {table.image(self._names)} FROM ONLY {table.name} AS t"
+            " WHERE t.ctid = ANY ($1::tid[])"
+        )
+        by_tid = {update.tid: update for update in updates}
+        for tid, image in query(self._connection, statement, list(by_tid)) if updates else ():
+            update = by_tid[tid]
+            update.row = self._found(tid, image).row
+            update.target = update.row | update.target
+
+    def replace(self, updates: list[Revert]) -> None:
+        """Revert rows by deleting them and inserting them again."""
+        self.widen(updates)
+        for update in updates:
+            self.deletes[update.tid] = update.row
+            self.inserts.append(update.target)
+
+    def changes(self, update: Revert) -> Row:
+        """The values to assign."""
+        names = [name for name in self.writable if update.row.get(name) != update.target.get(name)]
+        return {name: update.target[name] for name in names}
 
     def _check_updated(self) -> None:
-        updates = self.recorded.updated
-        for update, found in zip(updates, self._by_key([u.after for u in updates]), strict=True):
+        updates, key = self.recorded.updated, self.recorded.key
+        wanted = [{name: u.after[name] for name in (*key, *u.columns)} for u in updates]
+        replaced: list[Revert] = []
+        for update, found in zip(updates, self._by_key(wanted, whole=False), strict=True):
             if found is None:
                 self._conflict("gone", update.after, "the updated row has been deleted since")
             elif again := [n for n in update.columns if found.row[n] != update.after[n]]:
@@ -71,10 +95,9 @@ class Edits:
                 self._conflict("changed", update.after, problem, again)
             else:
                 target = found.row | {name: update.before[name] for name in update.columns}
-                if self._can_update(found.row, target):
-                    self.updates.append(Revert(found.tid, found.row, target))
-                else:
-                    self.replace(found.tid, found.row, target)
+                way = self.updates if self._can_update(found.row, target) else replaced
+                way.append(Revert(found.tid, found.row, target))
+        self.replace(replaced)
 
     def _check_inserted(self, matches: list[Found | None]) -> None:
         fillers = {name: self.table.columns[name].filler for name in self._added_columns}
@@ -121,25 +144,31 @@ class Edits:
         return True
 
     def _can_update(self, row: Row, target: Row) -> bool:
-        return all(row[name] == target[name] for name in self._identities)
+        return all(row.get(name) == target.get(name) for name in self._identities)
 
-    def _by_key(self, rows: list[Row]) -> list[Found | None]:
+    def _by_key(self, rows: list[Row], whole: bool = True) -> list[Found | None]:
+        """Each row as it is now: `whole`, or else only the columns that it has in `rows`."""
         table, key = self.table, self.recorded.key
+        names = [name for name in self._names if whole or any(name in row for row in rows)]
         matches = [
             f"t.{column.quoted}::{column.base_type} {column.equals} x.c{place}::{column.base_type}"
             for place, column in enumerate(table.columns[name] for name in key)
         ]
         statement = (
-            f"SELECT x.tid::int, t.ctid::text, {table.image(self._names)}"
+            f"SELECT x.tid::int, t.ctid::text, {table.image(names, masked=not whole)}"
             f" FROM {table.input(1, key)} JOIN ONLY {table.name} AS t ON {' AND '.join(matches)}"
             " FOR UPDATE OF t"
         )
         found: list[Found | None] = [None] * len(rows)
         for start in range(0, len(rows), BATCH):
             batch = rows[start : start + BATCH]
-            keys = [record(str(place), row, key) for place, row in enumerate(batch, start)]
+            keys = [
+                record(str(place), row, key) | {"mask": mask(row, names)}
+                for place, row in enumerate(batch, start)
+            ]
             for place, tid, image in query(self._connection, statement, json.dumps(keys)):
-                found[place] = self._found(tid, image)
+                values = zip(names, parse(image), strict=False)
+                found[place] = Found(tid, {n: v for n, v in values if whole or n in rows[place]})
             self._advance(len(batch))
         return found
 

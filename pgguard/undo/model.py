@@ -49,7 +49,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Conflict:
-    """`kind` is changed, gone, key_taken, dependants, constraint, schema or side_effect."""
+    """`kind`: changed, gone, key_taken, dependants, constraint, schema, sequence or side_effect."""
 
     kind: str
     table: str | None

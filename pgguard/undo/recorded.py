@@ -10,6 +10,8 @@ from pgguard.undo.tables import Row, Table
 
 @dataclass(frozen=True)
 class Update:
+    """Only the key and the changed columns are sure to hold the row's values."""
+
     before: Row
     after: Row
     columns: list[str]  # to revert

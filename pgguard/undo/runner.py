@@ -23,12 +23,13 @@ from pgguard.undo.model import (
     Work,
 )
 from pgguard.undo.recorded import Recorded
+from pgguard.undo.sequences import Sequences
 from pgguard.undo.tables import Table, lock_table, query
 from pgguard.undo.writing import Counters, write
 
 MAX_CONFLICTS_LISTED: Final = 100
 # Writers queue behind an undo that waits for a table, so it does not wait long. Values are printed
-# as pgguard.journal_record() prints them, and read back in the same way. The memory keeps the
+# as the journal's recorders print them, and read back in the same way. The memory keeps the
 # most rows that one transaction may record from spilling to disk.
 SETTINGS: Final = """
     SET LOCAL lock_timeout = '5s'; SET LOCAL row_security = off; SET LOCAL jit = off;
@@ -79,6 +80,7 @@ def _run(undo: "_Undo", work: Sequence[Work], commit: bool) -> Result:
                 return result
             if not commit:
                 raise _Rehearsed
+            undo.sequences.advance()
             result.receipt = undo.seal()
         result.state = State.UNDONE
     except _Rehearsed:
@@ -94,6 +96,7 @@ class _Undo:
     def __init__(self, connection: Connection, keep: Sequence[str], report: Report | None) -> None:
         self.connection = connection
         self.result = Result()
+        self.sequences = Sequences(connection)
         self._keep = keep
         self._report = report or (lambda _: None)
         self._tables: dict[int, Table] = {}
@@ -109,6 +112,7 @@ class _Undo:
             for number, (work, layouts) in enumerate(pending, 1):
                 self._progress = Progress("reading", number, len(pending), 0, 0)
                 self._step(work, layouts, counters)
+        self.sequences.check()
 
     def seal(self) -> dict[str, Any]:
         unwatched = [table.name for table in self._tables.values() if not table.watched]
@@ -204,6 +208,8 @@ class _Undo:
 
         self._begin("writing", total)
         write(self.connection, edits, counters)
+        for each in edits:
+            self.sequences.note(each.table, [*each.inserts, *map(each.changes, each.updates)])
         self._advance(total)
 
     def _begin(self, stage: str, total: int) -> None:

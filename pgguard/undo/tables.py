@@ -1,5 +1,6 @@
 """A table as it is today, locked against changes to its definition."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Final
 
@@ -68,22 +69,38 @@ class Table:
     def key(self) -> list[str]:
         return [name for name, column in self.columns.items() if column.equals]
 
-    def image(self, names: list[str]) -> str:
-        """SQL that prints these columns of `t` as the journal would."""
-        return f"concat(ROW({', '.join(['t.' + self.columns[name].quoted for name in names])}))"
+    def image(self, names: list[str], masked: bool = False) -> str:
+        """SQL that prints these columns of `t` as the journal would.
+
+        If it is `masked`, those that `x` was not given are blank, and are not read from TOAST.
+        """
+        fields = [f"t.{self.columns[name].quoted}" for name in names]
+        if masked:
+            fields = [f"CASE WHEN {given(n)} THEN {each} END" for n, each in enumerate(fields)]
+        return f"concat(ROW({', '.join(fields)}))"
 
     def input(self, parameter: int, names: list[str]) -> str:
-        """SQL for `x`, which has `tid` and a text column for each name: see `value`."""
+        """SQL for `x`, which has `tid`, `mask` and a text column for each name: see `value`."""
         fields = "".join([f", c{place} text" for place in range(len(names))])
-        return f"json_to_recordset(${parameter}) AS x (tid text{fields})"
+        return f"json_to_recordset(${parameter}) AS x (tid text, mask text{fields})"
 
     def value(self, names: list[str], name: str) -> str:
         return f"x.c{names.index(name)}::{self.columns[name].cast_type}"
 
 
 def record(tid: str | None, row: Row, names: list[str]) -> Row:
-    """One element of the JSON array that `Table.input` reads."""
-    return {"tid": tid, **{f"c{place}": row[name] for place, name in enumerate(names)}}
+    """One element of the JSON array that `Table.input` reads. The row may lack some names."""
+    values = {f"c{place}": row.get(name) for place, name in enumerate(names)}
+    return {"tid": tid, "mask": mask(row, names), **values}
+
+
+def mask(present: Container[str], names: list[str]) -> str:
+    return "".join(["1" if name in present else "0" for name in names])
+
+
+def given(place: int) -> str:
+    """SQL for whether `x` has the column at this place."""
+    return f"substr(x.mask, {place + 1}, 1) = '1'"
 
 
 def query(connection: Connection, statement: str, *parameters: object) -> RawCursor:

@@ -13,7 +13,8 @@ TRIGGERS: Final = """
     SELECT tgrelid::regclass::text, quote_ident(tgname), tgenabled = 'A',
         pg_has_role(relowner, 'USAGE')
     FROM pg_trigger JOIN pg_class AS c ON c.oid = tgrelid
-    WHERE tgenabled IN ('O', 'A') AND tgfoid <> 'pgguard.journal_record'::regproc
+    WHERE tgenabled IN ('O', 'A')
+        AND NOT starts_with(tgfoid::regproc::text, 'pgguard.journal_record')
         AND (NOT tgisinternal OR tgparentid <> 0 AND NOT EXISTS (
             SELECT FROM pg_constraint WHERE oid = tgconstraint AND contype <> 't'
         ))

@@ -12,11 +12,11 @@ from typing import Final
 
 from psycopg import DataError, IntegrityError, errors
 
-from pgguard.undo.edits import Edits, Revert
+from pgguard.undo.edits import Edits
 from pgguard.undo.history import message_of
 from pgguard.undo.images import Values, parse
 from pgguard.undo.model import Conflict, Conflicts, Connection, UndoError
-from pgguard.undo.tables import Row, Table, query, record
+from pgguard.undo.tables import Row, Table, given, query, record
 
 COUNTS: Final = """
     SELECT oid, oid::regclass::text, pg_stat_get_xact_tuples_inserted(oid),
@@ -97,7 +97,7 @@ class _Statement:
         source = self._source(table, names, rows)
         self.parts.append(
             f"UPDATE ONLY {table.name} AS t SET {_assignments(table, names)} FROM {source}"
-            f" WHERE t.ctid = x.tid::tid RETURNING {table.image(names)}"
+            f" WHERE t.ctid = x.tid::tid RETURNING {table.image(names, masked=True)}"
         )
 
     def insert(self, table: Table, names: list[str], rows: list[Row]) -> None:
@@ -111,7 +111,7 @@ class _Statement:
 
     def _source(self, table: Table, names: list[str], rows: list[tuple[str | None, Row]]) -> str:
         self.parameters.append(json.dumps([record(tid, row, names) for tid, row in rows]))
-        values = [tuple([row[name] for name in names]) or (None,) for _, row in rows]
+        values = [tuple([row.get(name) for name in names]) or (None,) for _, row in rows]
         self.expected.append((table, Counter(values)))
         return table.input(len(self.parameters), names)
 
@@ -123,7 +123,12 @@ class _Statement:
 
 
 def _assignments(table: Table, names: list[str]) -> str:
-    return ", ".join([f"{table.columns[n].quoted} = {table.value(names, n)}" for n in names])
+    """A column that a row was not given keeps its stored value, which is not even read."""
+    return ", ".join(
+        f"{quoted} = CASE WHEN {given(place)} THEN {table.value(names, name)} ELSE t.{quoted} END"
+        for place, name in enumerate(names)
+        for quoted in [table.columns[name].quoted]
+    )
 
 
 def _attempt(connection: Connection, edits: list[Edits]) -> list[Conflict]:
@@ -133,9 +138,10 @@ def _attempt(connection: Connection, edits: list[Edits]) -> list[Conflict]:
         if each.deletes:
             statement.delete(each.table, list(each.deletes))
     for each in edits:
-        each.updates = [update for update in each.updates if _differing(each, [update])]
-        if names := _differing(each, each.updates):
-            statement.update(each.table, names, [(u.tid, u.target) for u in each.updates])
+        each.updates = [update for update in each.updates if each.changes(update)]
+        changes: list[tuple[str | None, Row]] = [(u.tid, each.changes(u)) for u in each.updates]
+        if names := [name for name in each.writable if any(name in row for _, row in changes)]:
+            statement.update(each.table, names, changes)
     for each in edits:
         shapes = defaultdict(list)
         for row in each.inserts:
@@ -164,17 +170,12 @@ def _set_planner(connection: Connection, value: str) -> None:
     query(connection, ";".join([f"SET LOCAL enable_{method} = {value}" for method in methods]))
 
 
-def _differing(edits: Edits, updates: list[Revert]) -> list[str]:
-    return [n for n in edits.writable if any(each.row[n] != each.target[n] for each in updates)]
-
-
 def _untangle(connection: Connection, edits: Edits) -> None:
     """Rows that swapped unique values cannot swap back in one update."""
     if len(edits.updates) < 2:
         return
     if not edits.table.cascades:
-        for update in edits.updates:
-            edits.replace(update.tid, update.row, update.target)
+        edits.replace(edits.updates)
         edits.updates = []
     else:
         _retrace(connection, edits)
@@ -191,6 +192,7 @@ def _retrace(connection: Connection, edits: Edits) -> None:
         return
     free = [n for n in edits.recorded.columns if n not in referenced and n not in key]
     free = [name for name in free if not table.columns[name].always_identity]
+    edits.widen(edits.updates)
     by_key = {tuple([each.row[name] for name in key]): each for each in edits.updates}
     for before, after in reversed(edits.recorded.each_update()):
         update = by_key.get(tuple([after[name] for name in key]))

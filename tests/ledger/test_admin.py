@@ -30,8 +30,8 @@ def test_of_concurrent_installs_one_creates_the_ledger(db):
     db.execute(f"ALTER DATABASE {db.name} SET default_transaction_isolation = serializable")
     connections = [db.connect("postgres") for _ in range(4)]
     with ThreadPoolExecutor() as threads:
-        assert sorted(threads.map(install, connections)) == [0, 2, 2, 2]
-    assert db.column("TABLE pgguard.ledger_version") == [2]
+        assert sorted(threads.map(install, connections)) == [0, 3, 3, 3]
+    assert db.column("TABLE pgguard.ledger_version") == [3]
 
 
 def test_an_ordinary_role_can_own_the_ledger(db):
@@ -72,10 +72,10 @@ def test_a_schema_that_someone_else_prepared_is_refused(db, arrangement, complai
 def test_a_newer_ledger_is_left_alone(db, client, action):
     client().commit("k")
     age(db, "1 year")
-    db.execute("UPDATE pgguard.ledger_version SET version = 3")
+    db.execute("UPDATE pgguard.ledger_version SET version = 4")
     result = ledger(action, db.admin_dsn)
     assert result.exit_code == 1
-    assert "format version 3" in result.stderr
+    assert "format version 4" in result.stderr
     assert db.column("SELECT key FROM pgguard.markers") == ["k"]
 
 

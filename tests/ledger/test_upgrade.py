@@ -30,7 +30,7 @@ def test_a_released_ledger_upgrades_whole_while_the_released_proxy_works(db, gua
 
     result = pgguard("ledger", "install", "--dsn", db.admin_dsn)
 
-    assert result.stdout.startswith("Upgraded to ledger version 2")
+    assert result.stdout.startswith("Upgraded to ledger version 3")
     assert contents(db) == before
     working.execute("COMMIT")
     insert(working, 3)

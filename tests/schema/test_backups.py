@@ -117,12 +117,16 @@ def test_an_ordinary_role_can_restore_the_dump_and_own_the_ledger(db, empty):
     )
 
 
-def test_a_watched_table_dumped_alone_restores_where_there_is_a_ledger(db, empty):
+def test_a_watched_table_dumped_alone_restores_but_for_its_trigger_which_watch_adds(db, empty):
     role = reader_of_all_data(db)
     install(db)
     watch(db)
     install(empty)
-    restore(empty, "postgres", dump(db, role, "--table=t"))
+    db.execute("INSERT INTO t VALUES (7)")
+    restored = psql(empty.admin_dsn, input=dump(db, role, "--table=t").stdout)
+    (error,) = restored.stderr.splitlines()
+    assert ("function pgguard.journal_record_" in error, empty.ids()) == (True, [7])
+    watch(empty)
     assert Journaled(empty.connect()).commit("INSERT INTO t VALUES (1)")["undoable"]
 
 

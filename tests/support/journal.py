@@ -26,7 +26,8 @@ def watch(db, *patterns):
     with db.server.connect(db.name) as connection:
         for table in watching.status(connection)[0]:
             if any(globs.surely(*name) for name in table.lineage):
-                assert watching.change(connection, table.to_watch()) is None
+                problem = watching.change(connection, table.to_watch())
+                assert problem is None, problem
 
 
 def add_approver(db, role):

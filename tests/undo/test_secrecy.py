@@ -97,10 +97,11 @@ def test_an_agent_cannot_read_or_change_the_journal(db, agent, attributes):
             with suppress(InsufficientPrivilege):
                 assert stranger.execute(statement).rowcount == 0
     own = {"record", "trigger", "base_type", "start", "summary", "sum_change", "sample", "seal"}
-    own |= {"finish", "triggers"}
+    own |= {"finish", "triggers", "hash", "key_names", "keeps_whole", "shape", "shape_in"}
+    own |= {"shape_name"}
     for name, count in db.rows(
         "SELECT proname, pronargs FROM pg_proc WHERE pronamespace = 'pgguard'::regnamespace"
-        " AND proname ~ '^journal_' AND NOT proisstrict"
+        " AND proname ~ '^journal_' AND NOT proisstrict AND prorettype <> 'trigger'::regtype"
     ):
         if name.removeprefix("journal_") not in own:
             arguments = ", ".join(["NULL"] * count)

@@ -246,7 +246,10 @@ BEGIN
             (
                 SELECT pgguard.journal_base_type(atttypid)::regtype FROM pg_attribute
                 WHERE attrelid = l.oid AND attname = column_name::name
-            ) AS type
+            ) AS type,
+            EXISTS (
+                SELECT FROM pg_attribute WHERE attrelid = l.oid AND attname = column_name::name AND attgenerated = 'v'
+            ) AS is_virtual
         FROM pgguard.journal_tables() AS l
         LEFT JOIN (
             SELECT DISTINCT relation FROM pgguard.journal_rows_of(transaction_timestamp(), me)
@@ -261,6 +264,7 @@ BEGIN
             WHEN NOT t.changed THEN NULL
             WHEN t.place IS NULL THEN 'no_column'
             WHEN t.type <> ALL ('{int2,int4,int8,numeric,float4,float8,money}'::regtype[]) THEN 'not_a_number'
+            WHEN t.is_virtual THEN 'virtual'  -- a trigger sees it as null
             WHEN t.place = ANY (t.hidden) THEN 'unreadable'
         END;
         IF problem IS NOT NULL THEN

@@ -216,3 +216,16 @@ BEGIN
         AND notes ? holder AND jsonb_typeof(receipt) = 'object';
     RETURN result;
 END $$;
+
+-- Where a sequence stands, for an undoer who cannot read it. No row if the ledger's owner cannot either.
+CREATE OR REPLACE FUNCTION pgguard.journal_sequence_state(sequence oid)
+RETURNS TABLE (last_value bigint, is_called boolean)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgguard.journal_admit();
+    IF has_sequence_privilege(sequence, 'SELECT')
+        AND (SELECT has_schema_privilege(relnamespace, 'USAGE') FROM pg_class WHERE oid = sequence)
+    THEN
+        RETURN QUERY EXECUTE format('SELECT last_value, is_called FROM %s', sequence::regclass);
+    END IF;
+END $$;

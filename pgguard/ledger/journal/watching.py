@@ -1,11 +1,11 @@
 """Which tables have the journal's trigger, and the statements that add and remove it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Final
 
-from psycopg import Connection, DatabaseError, errors
+from psycopg import Connection, DatabaseError, errors, sql
 
 from pgguard.ledger import admin, readers
 
@@ -18,7 +18,8 @@ TABLES: Final = """
         EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary),
         ARRAY(
             SELECT quote_ident(tgname) FROM pg_trigger
-            WHERE tgrelid = c.oid AND tgfoid = 'pgguard.journal_record'::regproc
+            WHERE tgrelid = c.oid
+                AND starts_with(tgfoid::regproc::text, 'pgguard.journal_record')
         ),
         ARRAY(
             WITH RECURSIVE lineage (oid) AS (
@@ -36,6 +37,13 @@ TABLES: Final = """
         AND n.nspname NOT IN ('information_schema', 'pgguard')
     ORDER BY n.nspname, c.relname
 """
+# The recorder that fits each table as it is today, and whether its trigger calls that.
+RECORDERS: Final = """
+    SELECT relation, recorder,
+        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgfoid = to_regproc(recorder))
+    FROM unnest(%s::oid[]) AS relation,
+        concat('pgguard.', pgguard.journal_shape_name(pgguard.journal_shape(relation))) AS recorder
+"""
 CONTENTS: Final = """
     SELECT pg_total_relation_size('pgguard.journal_rows')
         + pg_total_relation_size('pgguard.journal_transactions')
@@ -45,7 +53,7 @@ CONTENTS: Final = """
 class State(StrEnum):
     WATCHED = "watched"
     UNWATCHED = "unwatched"
-    BROKEN = "broken"  # its trigger is disabled, or is not as we make it
+    BROKEN = "broken"  # its trigger is disabled, altered, or made for another primary key
 
 
 @dataclass(frozen=True)
@@ -56,15 +64,19 @@ class Table:
     has_key: bool
     triggers: list[str]
     lineage: list[list[str]]  # schema and name, of itself and of each ancestor
+    recorder: str = ""  # the function that fits its columns; only `status` gives it
+    outdated: bool = False  # its trigger calls another, which keeps more than it need
 
     def to_watch(self) -> list[str]:
-        if self.state is State.WATCHED:
+        if self.state is State.WATCHED and not self.outdated:
             return []
+        literal = sql.Literal(self.name).as_string().strip()
         return [
+            f"SELECT pgguard.journal_make_recorder({literal})",
             *self.to_unwatch(),
             f"CREATE TRIGGER {TRIGGER} AFTER INSERT OR UPDATE OR DELETE ON {self.name} FOR EACH ROW"
             " WHEN (pg_catalog.current_setting('pgguard.journal', true) IS NOT NULL)"
-            " EXECUTE FUNCTION pgguard.journal_record()",
+            f" EXECUTE FUNCTION {self.recorder}()",
             # So that session_replication_role does not silence it.
             f"ALTER TABLE ONLY {self.name} ENABLE ALWAYS TRIGGER {TRIGGER}",
         ]
@@ -91,7 +103,25 @@ def status(connection: Connection[Any]) -> tuple[list[Table], int]:
     with admin.transaction(connection):
         admin.require_current(connection)
         [(size,)] = connection.execute(CONTENTS)
-        return list_tables(connection), size
+        tables = {table.oid: table for table in list_tables(connection)}
+        fitted = [
+            replace(tables[oid], recorder=recorder, outdated=not is_called)
+            for oid, recorder, is_called in connection.execute(RECORDERS, [list(tables)])
+        ]
+    return fitted, size
+
+
+def renew(connection: Connection[Any]) -> Iterator[str]:
+    """Move working triggers to the recorders that fit. Gives a notice for each table it leaves."""
+    for table in status(connection)[0]:
+        if table.state is State.BROKEN:
+            yield f"{table.name} counts as unwatched until `pgguard journal watch` mends it."
+        elif table.state is State.WATCHED and table.outdated:
+            if problem := change(connection, table.to_watch()):
+                yield (
+                    f"{table.name} records more than the columns that change, until"
+                    f" `pgguard journal watch` renews its trigger: {problem}."
+                )
 
 
 def exposures(connection: Connection[Any], tables: Iterable[Table]) -> dict[int, str]:

@@ -16,7 +16,7 @@ LAYERS = [
     ["doctor", "run", "undo"],
     ["proxy"],
     ["telemetry"],
-    ["session"],
+    ["client", "session"],
     ["ledger", "policy"],
     ["sql"],
     ["wire"],
@@ -50,8 +50,8 @@ def test_every_package_has_a_layer():
 @pytest.mark.parametrize("package", DEPTH)
 def test_imports_point_down(package):
     above = {other for other in DEPTH if other != package and DEPTH[other] <= DEPTH[package]}
-    prefixes = tuple(f"pgguard.{other}" for other in above)
-    assert [each for each in imports(package) if each[1].startswith(prefixes)] == []
+    prefixes = tuple(f"pgguard.{other}." for other in above)
+    assert [each for each in imports(package) if f"{each[1]}.".startswith(prefixes)] == []
 
 
 def test_only_sql_imports_the_parser():

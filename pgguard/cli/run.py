@@ -1,6 +1,7 @@
 """`pgguard run`."""
 
 import json
+import signal
 import sys
 from typing import IO, Final
 
@@ -9,11 +10,13 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from pgguard.cli.options import option
+from pgguard.client.answers import Answer, Outcome
+from pgguard.client.client import Client
+from pgguard.client.connection import UnguardedError
 from pgguard.policy.decide.refusal import SQLSTATES
 from pgguard.policy.file.values import parse_duration
 from pgguard.run.file import UnusableError, read_unit
-from pgguard.run.runner import Report, Runner, UnguardedError, waiting_request
-from pgguard.session.record.attempt import Outcome
+from pgguard.run.runner import Runner
 
 REFUSED: Final = 3
 WAITING: Final = 5
@@ -56,26 +59,29 @@ def command(
     """
     try:
         conninfo_to_dict(dsn)
-        runner = Runner(dsn, read_unit(file, key), timeout, preview)
-        report = runner.run_when_decided(_say_waiting) if wait else runner.run()
+        client = Client(dsn, timeout=timeout, name="pgguard run")
+        runner = Runner(client, read_unit(file, key), preview)
+        # Exiting on the spot would leave nobody to find out what became of the transaction.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: client.interrupt())
+        answer = runner.run_when_decided(_say_waiting) if wait else runner.run()
     except UnusableError as error:
         raise click.UsageError(f"cannot run {file.name}: {error}") from None
     except (UnguardedError, psycopg.ProgrammingError) as error:
         raise click.BadParameter(str(error).strip(), param_hint="--dsn") from None
-    click.echo(json.dumps(report, indent=2))
-    sys.exit(exit_code(report))
+    click.echo(json.dumps(runner.report(answer), indent=2))
+    sys.exit(REFUSED if runner.has_expired else exit_code(answer))
 
 
 def _say_waiting(request: str) -> None:
     click.echo(f"Waiting for a decision on {request}", err=True)
 
 
-def exit_code(report: Report) -> int:
-    if "preview" in report:
+def exit_code(answer: Answer) -> int:
+    if answer.preview is not None:
         return 0
-    if waiting_request(report):
+    if answer.is_held:
         return WAITING
-    outcome = Outcome(report["outcome"])
-    if outcome is Outcome.ROLLED_BACK and report.get("error", {}).get("rule") in VERDICTS:
+    if answer.outcome is Outcome.ROLLED_BACK and answer.failure and answer.failure.rule in VERDICTS:
         return REFUSED
-    return EXIT_CODES[outcome]
+    return EXIT_CODES[answer.outcome]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import IO, Final
 
+from pgguard.client import job
 from pgguard.run.batches import batches_of
 from pgguard.run.dumps import as_dumped, without_psql_lines
 from pgguard.sql.analysis import analyze
@@ -42,10 +43,9 @@ class Unit:
     is_named: bool  # the key was given, and is not the file's hash
 
     @property
-    def begin(self) -> str:
-        # A line comment, since nothing in a valid key can end one, as */ would end a block comment.
-        quoted = self.key.replace("'", "''")
-        return f"BEGIN {self.modes} -- pgguard key='{quoted}' digest='{self.digest}'"
+    def job(self) -> job.Job:
+        statements = tuple(job.Statement(part.sql) for part in self.parts)
+        return job.Job(statements, self.key, self.digest, modes=self.modes)
 
 
 def read_unit(file: IO[bytes], key: str | None) -> Unit:

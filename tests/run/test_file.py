@@ -62,7 +62,9 @@ def test_an_unusable_key_is_bad_usage(tmp_path, key):
 def test_an_outer_transaction_gives_its_modes_and_key(unit):
     content = b"BEGIN ISOLATION LEVEL SERIALIZABLE /* pgguard key='k' */;\nDELETE FROM t;\nCOMMIT;"
     found = unit(content)
-    assert found.begin.startswith("BEGIN ISOLATION LEVEL SERIALIZABLE -- pgguard key='k' digest=")
+    assert found.job.begin.startswith(
+        "BEGIN ISOLATION LEVEL SERIALIZABLE -- pgguard key='k' digest="
+    )
     (part,) = found.parts
     assert part.sql.strip() == "DELETE FROM t;"
     assert part.line_at(part.sql.index("DELETE") + 1) == 2

@@ -99,7 +99,7 @@ def test_no_module_changes_state_that_it_does_not_own():
         ("session/timers.py", "kept = s.transaction.savepoints; del kept[1:]"),
         ("session/guards/keys.py", "self.work.block.key = ''"),
         ("proxy/relay.py", "session.context.client.heard_at = 0"),
-        ("telemetry/hub.py", "vitals.transaction_started = 0"),
+        ("telemetry/observer.py", "vitals.transaction_started = 0"),
     ],
 )
 def test_a_change_to_anothers_state_is_caught(module, line):

@@ -35,7 +35,7 @@ from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.events import Login
 from pgguard.session.services import Services
 from pgguard.sql.facts import Dialect, Script
-from pgguard.telemetry.hub import Telemetry
+from pgguard.telemetry.observer import Telemetry
 from pgguard.wire.frames import ProtocolError
 from pgguard.wire.startup import Cancel, Startup
 
@@ -207,7 +207,7 @@ class Clients:
         self._by_cancel_key[connection.cancel_key] = relay
         self._client_sockets.add(client.socket)
         self._telemetry.session_opened(
-            session.vitals, session.glimpse, (connection.host.name, connection.host.port)
+            session.vitals, session.snapshot, (connection.host.name, connection.host.port)
         )
         self._upstream_of[relay] = upstream
         relay.start(connection.messages, client.unread, server.unread)

@@ -23,8 +23,8 @@ from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.deadlines import CONFIRM_SECONDS
 from pgguard.session.services import Services
 from pgguard.telemetry.approvals import Approvals
-from pgguard.telemetry.hub import Telemetry
 from pgguard.telemetry.lock_monitor import LockMonitor
+from pgguard.telemetry.observer import Telemetry
 from pgguard.telemetry.webhook import Webhook
 
 _POLL_SECONDS = 0.02

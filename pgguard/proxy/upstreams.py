@@ -10,7 +10,7 @@ from pgguard.proxy.host import Host
 from pgguard.proxy.probes import ProbeLoginFailed, dsn_for, probe
 from pgguard.proxy.settings import SettingError
 from pgguard.proxy.upstream import Upstream
-from pgguard.telemetry.hub import Telemetry
+from pgguard.telemetry.observer import Telemetry
 
 PROBE_SECONDS = 5.0
 

@@ -16,7 +16,7 @@ from pgguard.session.context import Context, mode_status
 from pgguard.session.flow import Closing, upstream_lost
 from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.attempt import MAX_LISTED_STATEMENTS
-from pgguard.session.record.events import Activity, Glimpse, Login
+from pgguard.session.record.events import Activity, ActivitySnapshot, Login
 from pgguard.session.server.queue import Run
 from pgguard.session.server.replies import Replies
 from pgguard.session.services import Services
@@ -261,13 +261,13 @@ class Session:
         client = self.context.client
         return not client.finished and (client.awaited or client.inbox.buffered() < buffer_bytes)
 
-    def glimpse(self) -> Glimpse:
+    def snapshot(self) -> ActivitySnapshot:
         s = self.context
         # Between an Execute and its Sync, a request is open although it is the client who rests.
         is_running = s.request.started > 0 and (
             s.server.queue.head is not None or not s.client.awaited
         )
-        return Glimpse(
+        return ActivitySnapshot(
             s.transaction.attempt,
             s.record.last_statement,
             running(s)[:MAX_LISTED_STATEMENTS],

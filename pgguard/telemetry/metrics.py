@@ -14,7 +14,7 @@ from pgguard.telemetry import logs
 from pgguard.telemetry.approvals import Backlog
 from pgguard.telemetry.health import Health
 from pgguard.telemetry.names import shown
-from pgguard.telemetry.roster import Group, Roster, Sighting
+from pgguard.telemetry.sessions import LabelGroup, SessionRegistry, SessionStatus
 
 SAMPLES_PER_PIECE: Final = 100
 BOUNDS: Final = (*(str(float(bound)) for bound in BUCKET_SECONDS), "+Inf")
@@ -51,10 +51,10 @@ class Piece(Collector):
         return [self.metric]
 
 
-def exposition(health: Health, roster: Roster, now: float) -> Iterator[bytes]:
+def exposition(health: Health, registry: SessionRegistry, now: float) -> Iterator[bytes]:
     """Yields small pieces, so that the caller can let sessions run between them."""
-    sightings, omitted = roster.sightings(now)
-    for family in chain(replica(health, omitted), by_group(roster), by_session(sightings)):
+    statuses, omitted = registry.most_urgent(now)
+    for family in chain(replica(health, omitted), by_group(registry), by_session(statuses)):
         points = iter(family.points)
         yield generate_latest(Piece(family, list(islice(points, SAMPLES_PER_PIECE))))
         while more := list(islice(points, SAMPLES_PER_PIECE)):
@@ -131,11 +131,13 @@ def by_ledger(backlogs: dict[str, Backlog | None]) -> list[Family]:
     ]
 
 
-def by_group(roster: Roster) -> Iterator[Family]:
-    groups = list(roster.groups.values())
-    active = roster.open_by_group()
+def by_group(registry: SessionRegistry) -> Iterator[Family]:
+    groups = list(registry.groups.values())
+    active = registry.open_by_group()
 
-    def family(name: str, kind: str, text: str, read: Callable[[Group], list[Point]]) -> Family:
+    def family(
+        name: str, kind: str, text: str, read: Callable[[LabelGroup], list[Point]]
+    ) -> Family:
         points = (
             Point(value, {"profile": profile, "user": user, "database": database, **labels}, suffix)
             for group in groups
@@ -145,7 +147,7 @@ def by_group(roster: Roster) -> Iterator[Family]:
         return Family(name, kind, text, points)
 
     def counter(name: str, label: str, text: str) -> Family:
-        def read(group: Group) -> list[Point]:
+        def read(group: LabelGroup) -> list[Point]:
             counts = getattr(group.totals, name).items()
             return [Point(count.value, {label: member.value}) for member, count in counts]
 
@@ -196,22 +198,22 @@ def histogram(durations: Durations) -> list[Point]:
     ]
 
 
-def by_session(sightings: list[Sighting]) -> Iterator[Family]:
+def by_session(statuses: list[SessionStatus]) -> Iterator[Family]:
     def family(
         name: str,
         kind: str,
         text: str,
-        value: Callable[[Sighting], float] = lambda _: 1,
-        labels: Callable[[Sighting], Labels] = lambda _: {},
+        value: Callable[[SessionStatus], float] = lambda _: 1,
+        labels: Callable[[SessionStatus], Labels] = lambda _: {},
     ) -> Family:
         points = (
-            Point(value(seen), {"session": seen.vitals.login.session_id, **labels(seen)})
-            for seen in sightings
+            Point(value(status), {"session": status.vitals.login.session_id, **labels(status)})
+            for status in statuses
         )
         return Family(f"session_{name}", kind, text, points)
 
     def counter(name: str, text: str) -> Family:
-        return family(name, "counter", text, lambda seen: getattr(seen.vitals, name))
+        return family(name, "counter", text, lambda status: getattr(status.vitals, name))
 
     yield family("info", "gauge", "Who a session is.", labels=identity)
     yield family("state", "gauge", "A session's state.", labels=lambda s: {"state": s.state.value})
@@ -219,7 +221,7 @@ def by_session(sightings: list[Sighting]) -> Iterator[Family]:
         "transaction_age_seconds",
         "gauge",
         "Age of the session's open transaction, or 0.",
-        lambda seen: seen.transaction_age,
+        lambda status: status.transaction_age,
     )
     yield counter("statements", "Statements that the session sent.")
     yield counter("refusals", "Refusals of the session, observed ones included.")
@@ -228,10 +230,10 @@ def by_session(sightings: list[Sighting]) -> Iterator[Family]:
     yield counter("rows_changed", "Rows that the session's committed transactions changed.")
 
 
-def identity(seen: Sighting) -> Labels:
-    login = seen.vitals.login
+def identity(status: SessionStatus) -> Labels:
+    login = status.vitals.login
     return {
-        "profile": seen.vitals.profile,
+        "profile": status.vitals.profile,
         "user": shown(login.user),
         "database": shown(login.database),
         "application_name": shown(login.application_name),

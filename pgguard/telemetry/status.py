@@ -12,12 +12,12 @@ from pgguard.session.record.attempt import Outcome, timestamp
 from pgguard.session.record.events import CONNECTION_LOSSES, Login
 from pgguard.telemetry import status_sessions
 from pgguard.telemetry.audit import to_json
-from pgguard.telemetry.happenings import Count, Happenings, Total, Wording
+from pgguard.telemetry.event_totals import EventTotal, EventTotals, Example, Occurrences
 from pgguard.telemetry.health import Health, UpstreamHealth
 from pgguard.telemetry.lock_monitor import Answer
 from pgguard.telemetry.lost_connections import Loss, LostConnections
 from pgguard.telemetry.names import agent
-from pgguard.telemetry.roster import Roster
+from pgguard.telemetry.sessions import SessionRegistry
 from pgguard.telemetry.status_sessions import LockView, SessionRow
 
 FORMAT_VERSION: Final = 1
@@ -35,35 +35,35 @@ class Event(NamedTuple):
 
 
 class Status:
-    def __init__(self, health: Health, roster: Roster, console_url: str | None) -> None:
+    def __init__(self, health: Health, registry: SessionRegistry, console_url: str | None) -> None:
         self.console_url = console_url
-        self.happenings = Happenings()
+        self.event_totals = EventTotals()
         self.lost = LostConnections()
         self.health = health
-        self.roster = roster
+        self.registry = registry
         self.events: deque[Event] = deque(maxlen=MAX_EVENTS)
 
     def document(self, answers: list[Answer], now: float) -> Iterator[bytes]:
         """Yields one JSON object in small pieces, so that sessions can run between them."""
-        locks = LockView(answers, self.roster)
-        sightings, omitted = self.roster.sightings(now, locks.backends)
+        locks = LockView(answers, self.registry)
+        statuses, omitted = self.registry.most_urgent(now, locks.backends)
         policy = self.health.policy
         yield b""  # ranking the sessions was a piece of work by itself
         rows = []
-        for seen in sightings:
-            rows.append(SessionRow(seen, locks, now))
+        for status in statuses:
+            rows.append(SessionRow(status, locks, now))
             if not len(rows) % ENTRIES_PER_PIECE:
                 yield b""
         rows.sort(key=SessionRow.rank)
         yield b""
-        totals = self.happenings.largest_first()
-        wordings = [(total, each) for total in totals for each in total.wordings.values()]
-        wordings.sort(key=lambda pair: -pair[1].last)
+        totals = self.event_totals.largest_first()
+        examples = [(total, each) for total in totals for each in total.examples.values()]
+        examples.sort(key=lambda pair: -pair[1].last)
         yield to_json(self.overview(now, omitted)).removesuffix("}").encode()
         yield from array("profiles", map(profile_entry, policy.profiles if policy else ()))
         yield from array("events", map(event_entry, list(reversed(self.events))))
         yield from array("event_totals", map(total_entry, totals))
-        yield from array("event_groups", (group_entry(*pair) for pair in wordings))
+        yield from array("event_groups", (group_entry(*pair) for pair in examples))
         yield from array("lost_connections", map(loss_entry, self.lost.largest_first()))
         yield from array("lock_waits", locks.entries())
         yield from array("sessions", status_sessions.entries(rows))
@@ -88,10 +88,10 @@ class Status:
 
     def totals(self) -> dict[str, int]:
         sums = Counter({outcome.value: 0 for outcome in Outcome})
-        sums.update(sessions=len(self.roster.open), refusals=0, observed_refusals=0, recoveries=0)
+        sums.update(sessions=len(self.registry.open), refusals=0, observed_refusals=0, recoveries=0)
         sums["rejected_logins"] = self.health.rejections.total()
         sums["lost_connections"] = sum(loss.count for loss in self.lost.largest_first())
-        for group in self.roster.groups.values():
+        for group in self.registry.groups.values():
             totals = group.totals
             for outcome, count in totals.transactions.items():
                 sums[outcome.value] += count.value
@@ -156,18 +156,18 @@ def event_entry(happened: Event) -> dict[str, object]:
     }
 
 
-def total_entry(total: Total) -> dict[str, object]:
+def total_entry(total: EventTotal) -> dict[str, object]:
     return {"type": total.type, "name": total.name, "agent": total.who._asdict(), **counted(total)}
 
 
-def group_entry(total: Total, wording: Wording) -> dict[str, object]:
+def group_entry(total: EventTotal, example: Example) -> dict[str, object]:
     return {
-        **wording.what._asdict(),
+        **example.what._asdict(),
         "agent": total.who._asdict(),
-        **counted(wording),
-        "first_cause": wording.is_first_cause,
-        "session": wording.session,
-        "rows_changed": wording.rows,
+        **counted(example),
+        "first_cause": example.is_first_cause,
+        "session": example.session,
+        "rows_changed": example.rows,
     }
 
 
@@ -175,5 +175,5 @@ def loss_entry(loss: Loss) -> dict[str, object]:
     return {"server": loss.server, "cause": loss.cause, "agents": loss.agents, **counted(loss)}
 
 
-def counted(each: Count | Loss) -> dict[str, object]:
+def counted(each: Occurrences | Loss) -> dict[str, object]:
     return {"count": each.count, "first_at": timestamp(each.first), "last_at": timestamp(each.last)}

@@ -9,7 +9,7 @@ from pgguard.sql.facts import Kind, Statement
 from pgguard.telemetry.lock_monitor import Answer
 from pgguard.telemetry.lock_waits import MIN_WAIT_SECONDS, Backend, LockWaits, address
 from pgguard.telemetry.names import agent, shown
-from pgguard.telemetry.roster import Member, Roster, Sighting
+from pgguard.telemetry.sessions import SessionRegistry, SessionStatus, TrackedSession
 
 MAX_PID: Final = 4_194_304  # Linux's. A pooler makes up a random one.
 MAX_SESSIONS_WITH_WRITES: Final = 100
@@ -19,7 +19,7 @@ _CONCERNS: Final = {"blocking": 0, "blocked": 1, "holding": 2, "waiting": 3, Non
 class LockView:
     """The servers' answers, with each backend that is a session of this replica matched to it."""
 
-    def __init__(self, answers: list[Answer], roster: Roster) -> None:
+    def __init__(self, answers: list[Answer], registry: SessionRegistry) -> None:
         self._answers = answers
         self._by_address = {
             name: answer.waits
@@ -30,31 +30,31 @@ class LockView:
         self.backends: dict[str, Backend] = {}  # by session
         self._sessions: dict[tuple[int, int], str] = {}
         if any(waits.backends for waits in self._by_address.values()):
-            for member in roster.open.values():
-                self._match(member)
+            for tracked in registry.open.values():
+                self._match(tracked)
 
-    def _match(self, member: Member) -> None:
-        login, waits = member.vitals.login, self._waits_of(member)
+    def _match(self, tracked: TrackedSession) -> None:
+        login, waits = tracked.vitals.login, self._waits_of(tracked)
         backend = waits and waits.backends.get(login.backend_pid)
         # The pid alone may be a pooler's invention, or from another server behind the same name.
         if backend and (backend.user, backend.database) == (login.user, login.database):
             self.backends[login.session_id] = backend
             self._sessions[id(waits), backend.pid] = login.session_id
 
-    def _waits_of(self, member: Member) -> LockWaits | None:
-        waits = self._by_address.get(address(*member.server))
-        return waits if real_pid(member.vitals.login) else None
+    def _waits_of(self, tracked: TrackedSession) -> LockWaits | None:
+        waits = self._by_address.get(address(*tracked.server))
+        return waits if real_pid(tracked.vitals.login) else None
 
-    def blockers_of(self, member: Member) -> list[int] | None:
+    def blockers_of(self, tracked: TrackedSession) -> list[int] | None:
         """None where it is not known."""
-        if backend := self.backends.get(member.vitals.login.session_id):
+        if backend := self.backends.get(tracked.vitals.login.session_id):
             return backend.blocked_by
-        waits = self._waits_of(member)
+        waits = self._waits_of(tracked)
         return None if waits is None or waits.is_cut else []
 
-    def first_session_ahead(self, member: Member) -> str | None:
-        server = id(self._waits_of(member))
-        ahead = (self._sessions.get((server, pid)) for pid in self.blockers_of(member) or ())
+    def first_session_ahead(self, tracked: TrackedSession) -> str | None:
+        server = id(self._waits_of(tracked))
+        ahead = (self._sessions.get((server, pid)) for pid in self.blockers_of(tracked) or ())
         return next(filter(None, ahead), None)
 
     def entries(self) -> Iterator[dict[str, object]]:
@@ -76,17 +76,17 @@ class LockView:
 
 
 class SessionRow:
-    def __init__(self, seen: Sighting, locks: LockView, now: float) -> None:
-        self._seen = seen
+    def __init__(self, status: SessionStatus, locks: LockView, now: float) -> None:
+        self._seen = status
         self._locks = locks
-        self._glimpse = glimpse = seen.member.look()
-        self._seconds = max(now - glimpse.since, 0.0)
-        self._backend = locks.backends.get(seen.vitals.login.session_id)
-        attempt = glimpse.attempt
-        is_live = seen.state is not Activity.FENCED
+        self._snapshot = snapshot = status.tracked.snapshot()
+        self._seconds = max(now - snapshot.since, 0.0)
+        self._backend = locks.backends.get(status.vitals.login.session_id)
+        attempt = snapshot.attempt
+        is_live = status.state is not Activity.FENCED
         self.writes = list(attempt.writes) if is_live else []
         self._write_count = attempt.write_count if is_live else 0
-        finished = attempt.statements[: max(attempt.statement_count - glimpse.running, 0)]
+        finished = attempt.statements[: max(attempt.statement_count - snapshot.running, 0)]
         self._holds, self._last_write = _holding(self.writes, finished if is_live else [])
 
     def concern(self) -> str | None:
@@ -94,17 +94,17 @@ class SessionRow:
             return self._backend.concern
         if self._seconds < MIN_WAIT_SECONDS:
             return None
-        return "waiting" if self._glimpse.running else "holding" if self._holds else None
+        return "waiting" if self._snapshot.running else "holding" if self._holds else None
 
     def rank(self) -> tuple[int, int]:
         return _CONCERNS[self.concern()], -self._backend.blocks if self._backend else 0
 
     def entry(self, with_writes: bool) -> dict[str, object]:
-        seen, glimpse = self._seen, self._glimpse
-        vitals, member = seen.vitals, seen.member
+        status, snapshot = self._seen, self._snapshot
+        vitals, tracked = status.vitals, status.tracked
         # Postgres may hold back a script's replies, so any statement of it may be the one to wait.
-        due = [each for each in glimpse.due if each.kind is not Kind.TRANSACTION]
-        statement = min(due, key=lambda each: not each.targets, default=glimpse.statement)
+        due = [each for each in snapshot.due if each.kind is not Kind.TRANSACTION]
+        statement = min(due, key=lambda each: not each.targets, default=snapshot.statement)
         writes = self.writes if with_writes else []
         return {
             "session": vitals.login.session_id,
@@ -112,19 +112,19 @@ class SessionRow:
             "profile": vitals.profile,
             "mode": vitals.mode,
             "connected_at": timestamp(vitals.connected),
-            "state": seen.state.value,
-            "stuck": seen.stuck(),
-            "transaction_age_seconds": round(seen.transaction_age, 3),
+            "state": status.state.value,
+            "stuck": status.stuck(),
+            "transaction_age_seconds": round(status.transaction_age, 3),
             "statements": vitals.statements,
             "refusals": vitals.refusals,
             "errors": vitals.errors,
             "recoveries": vitals.recoveries,
             "rows_changed": vitals.rows_changed,
-            "rules": member.refused_by,
-            "server": address(*member.server),
+            "rules": tracked.refused_by,
+            "server": address(*tracked.server),
             "backend_pid": real_pid(vitals.login),
-            "application_name": shown(glimpse.application_name.decode(errors="replace")),
-            "running": glimpse.running,
+            "application_name": shown(snapshot.application_name.decode(errors="replace")),
+            "running": snapshot.running,
             "state_seconds": round(self._seconds, 3),
             "last_statement": statement and statement.redacted,
             "last_write": self._last_write and self._last_write.redacted,
@@ -132,9 +132,9 @@ class SessionRow:
             "writes_omitted": self._write_count - len(writes),
             "holds": self._holds,
             "concern": self.concern(),
-            "blocked_by": self._locks.blockers_of(member),
+            "blocked_by": self._locks.blockers_of(tracked),
             "likely_blocks": self._backend.blocks if self._backend else 0,
-            "likely_blocked_by": self._locks.first_session_ahead(member),
+            "likely_blocked_by": self._locks.first_session_ahead(tracked),
         }
 
 

@@ -64,12 +64,12 @@ def play(monkeypatch, data, express):
             context.rules.express &= express
             was_short = super().call(method, *arguments)
             short.append(was_short and method == "from_client")
-            vitals, glimpse = session.vitals, session.glimpse()
+            vitals, snapshot = session.vitals, session.snapshot()
             seen.append(
                 [
                     (method, self.sent, tuple(self.replies), session.closed, session.deadline()),
                     (vitals.activity, vitals.statements, vitals.errors, vitals.rows_changed),
-                    (glimpse.running, glimpse.request, glimpse.due, glimpse.statement),
+                    (snapshot.running, snapshot.request, snapshot.due, snapshot.statement),
                     repr(context.block),
                     [each.summary() for each in context.record.agent.history()],
                 ]

@@ -9,9 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pgguard.policy.file.loading import load
 from pgguard.session.record.attempt import Attempt
-from pgguard.session.record.events import Glimpse, Login, Vitals
+from pgguard.session.record.events import ActivitySnapshot, Login, Vitals
 from pgguard.telemetry.approvals import Approvals
-from pgguard.telemetry.hub import Telemetry
+from pgguard.telemetry.observer import Telemetry
 from support import program
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -43,9 +43,9 @@ class Rig:
         login = Login(f"s{next(self.numbers)}", user, "app", application_name, "127.0.0.1")
         vitals = Vitals(login, self.now)
         vitals.profile, vitals.mode = "agents", mode
-        glimpse = Glimpse(Attempt(login.session_id, 1), None, [], False, self.now, 0, b"")
+        snapshot = ActivitySnapshot(Attempt(login.session_id, 1), None, [], False, self.now, 0, b"")
         totals = self.telemetry.totals_for(vitals)
-        self.telemetry.session_opened(vitals, lambda: glimpse, ("db", 5432))
+        self.telemetry.session_opened(vitals, lambda: snapshot, ("db", 5432))
         return vitals, totals
 
     async def get(self, path):

@@ -8,7 +8,7 @@ import pytest
 
 from pgguard.session.record.events import Activity
 from pgguard.sql.facts import Kind
-from pgguard.telemetry.roster import MAX_GROUPS, Sighting
+from pgguard.telemetry.sessions import MAX_GROUPS, SessionStatus
 from support import program, run
 
 
@@ -93,8 +93,8 @@ async def test_a_report_leaves_most_turns_of_the_loop_to_sessions(rig, path, mon
         rig.open()
     turn, reads = 0, Counter()
     counted = property(lambda _: reads.update([turn]) or 0)
-    monkeypatch.setattr(Sighting, "transaction_age", counted)
-    monkeypatch.setattr(Sighting, "rank", lambda _: 0)  # ranking takes them all, and is quick
+    monkeypatch.setattr(SessionStatus, "transaction_age", counted)
+    monkeypatch.setattr(SessionStatus, "rank", lambda _: 0)  # ranking takes them all, and is quick
 
     request = asyncio.create_task(rig.get(path))
     while not request.done():

@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from pgguard.policy.file.loading import PolicyError, parse
-from pgguard.telemetry import happenings
-from pgguard.telemetry.happenings import Happenings, What, Who
+from pgguard.telemetry import event_totals
+from pgguard.telemetry.event_totals import Client, EventDetails, EventTotals
 from pgguard.telemetry.reload_causes import without_secrets
 from support import release
 from support.proxy import policy_toml
@@ -56,22 +56,24 @@ def test_everything_in_the_releases_document_is_still_there(guard):
 
 
 def test_an_agent_in_a_loop_pushes_out_neither_others_nor_its_first_cause():
-    seen = Happenings()
-    quiet, loud = Who("quiet", "app", "", "a"), Who("loud", "app", "", "a")
-    seen.add(quiet, What("refusal", "not_allowed"), 0)
-    seen.add(loud, What("refusal", "check_failed"), 1)
+    seen = EventTotals()
+    quiet, loud = Client("quiet", "app", "", "a"), Client("loud", "app", "", "a")
+    seen.add(quiet, EventDetails("refusal", "not_allowed"), 0)
+    seen.add(loud, EventDetails("refusal", "check_failed"), 1)
     for number in range(1000):
-        seen.add(loud, What("refusal", "transaction_failed"), 2)
-        seen.add(loud, What("refusal", "missing_where", f"DELETE FROM t{number}"), 3)
+        seen.add(loud, EventDetails("refusal", "transaction_failed"), 2)
+        seen.add(loud, EventDetails("refusal", "missing_where", f"DELETE FROM t{number}"), 3)
     kept = {(total.who, total.name): total for total in seen.largest_first()}
     assert [total.count for total in kept.values()] == [1000, 1000, 1, 1]
-    assert len(kept[loud, "missing_where"].wordings) == happenings.MAX_WORDINGS
-    assert [each.is_first_cause for each in kept[loud, "check_failed"].wordings.values()] == [True]
+    assert len(kept[loud, "missing_where"].examples) == event_totals.MAX_EXAMPLES
+    assert [each.is_first_cause for each in kept[loud, "check_failed"].examples.values()] == [True]
 
     for number in range(1000):
-        seen.add(loud._replace(application_name=str(number)), What("refusal", "not_allowed"), 4)
+        seen.add(
+            loud._replace(application_name=str(number)), EventDetails("refusal", "not_allowed"), 4
+        )
     totals = seen.largest_first()
-    assert len(totals) == happenings.MAX_TOTALS
+    assert len(totals) == event_totals.MAX_TOTALS
     assert [total.count for total in totals[:2]] == [1000, 1000]
     assert {quiet, loud._replace(application_name="999")} <= {total.who for total in totals}
 

@@ -156,7 +156,7 @@ class Vitals:
         self.rows_changed += rows
 
 
-class Glimpse:
+class ActivitySnapshot:
     """What a session is doing. It is made when asked for, so that no message pays for it."""
 
     def __init__(

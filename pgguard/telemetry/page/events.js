@@ -34,11 +34,11 @@ const LOSSES = {
 
 const identity = ({ agent, type, name }) => JSON.stringify([agent, type, name]);
 
-// Each total with its latest wordings: the first cause, and then the newest.
+// Each total with its latest examples: the first cause, and then the newest.
 export function totalsOf({ event_totals: totals, event_groups: groups }) {
-  const rows = new Map(totals.map((total) => [identity(total), { ...total, wordings: [] }]));
+  const rows = new Map(totals.map((total) => [identity(total), { ...total, examples: [] }]));
   for (const group of groups) {
-    rows.get(identity(group))?.wordings[group.first_cause ? "unshift" : "push"](group);
+    rows.get(identity(group))?.examples[group.first_cause ? "unshift" : "push"](group);
   }
   return [...rows.values()];
 }
@@ -58,7 +58,7 @@ function example(group) {
 
 function story(total) {
   if (!total.type.endsWith("refusal")) return line("quiet", EFFECTS[total.name]);
-  const [first, ...others] = total.wordings.map(example);
+  const [first, ...others] = total.examples.map(example);
   const label = counted(others.length, "other example");
   return [first, others.length > 0 && disclosure(`examples-${identity(total)}`, label, ...others)];
 }
@@ -103,21 +103,21 @@ const COLUMNS = [
     key: (total) => total.name,
     cell: (total) => [
       line("code name", total.name),
-      total.wordings[0]?.first_cause && total.type.endsWith("refusal") &&
+      total.examples[0]?.first_cause && total.type.endsWith("refusal") &&
         line("quiet small", "first cause"),
     ],
   },
   {
     title: "Statement or effect",
     className: "sql",
-    key: (total) => total.wordings[0]?.sql ?? "",
+    key: (total) => total.examples[0]?.sql ?? "",
     cell: story,
   },
 ];
 
 const words = (total) => [
   Object.values(total.agent), login(total), total.type, kind(total)[0], total.name,
-  ...total.wordings.map((group) => [group.session, group.sql, ...group.writes, group.check]),
+  ...total.examples.map((group) => [group.session, group.sql, ...group.writes, group.check]),
 ];
 
 export const eventTable = new Table("events", COLUMNS, words, "None since this replica started.");

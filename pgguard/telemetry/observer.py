@@ -14,7 +14,7 @@ from pgguard.policy.file.model import Policy
 from pgguard.session.record.attempt import Attempt
 from pgguard.session.record.events import (
     CONNECTION_LOSSES,
-    Glimpse,
+    ActivitySnapshot,
     Login,
     Observer,
     Recovery,
@@ -22,17 +22,17 @@ from pgguard.session.record.events import (
     Vitals,
 )
 from pgguard.sql.facts import Statement
-from pgguard.telemetry import happenings, lock_waits, tracing, web
+from pgguard.telemetry import event_totals, lock_waits, tracing, web
 from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.audit import AuditLog
-from pgguard.telemetry.happenings import What, Who
+from pgguard.telemetry.event_totals import Client, EventDetails
 from pgguard.telemetry.health import Health, UpstreamHealth
 from pgguard.telemetry.lock_monitor import LockMonitor
 from pgguard.telemetry.lost_connections import ENDED_BY_SERVER
 from pgguard.telemetry.metrics import exposition
 from pgguard.telemetry.names import agent
 from pgguard.telemetry.reload_causes import without_secrets
-from pgguard.telemetry.roster import Member, Roster
+from pgguard.telemetry.sessions import SessionRegistry, TrackedSession
 from pgguard.telemetry.status import Event, Status
 
 if TYPE_CHECKING:
@@ -62,13 +62,13 @@ class Telemetry(Observer):
         self.wants_texts = self._spans is not None
         self.requires_audit = audit_required
         self._health = Health(clock(), self._audit, approvals=approvals or Approvals())
-        self._roster = Roster()
-        self._status = Status(self._health, self._roster, console_url)
+        self._registry = SessionRegistry()
+        self._status = Status(self._health, self._registry, console_url)
         self.locks = locks or LockMonitor()
         self._server = web.runner(self._health, self._metrics, self._document)
 
     async def _metrics(self) -> Iterator[bytes]:
-        return exposition(self._health, self._roster, self._clock())
+        return exposition(self._health, self._registry, self._clock())
 
     async def _document(self) -> Iterator[bytes]:
         answers = await self.locks.answers()
@@ -129,29 +129,29 @@ class Telemetry(Observer):
         self._health.rejections[reason] += 1
         log.info("connection_rejected", reason=reason, address=address)
         # Names that Postgres has never admitted are anyone's text, and may be a mistyped password.
-        who = Who("", "", "", address)
-        if login is not None and self._roster.has_seen(login.user, login.database):
-            who = Who(login.user, login.database, "", address)
-        self._status.happenings.add(who, What("rejected_login", reason), self._clock())
+        who = Client("", "", "", address)
+        if login is not None and self._registry.has_seen(login.user, login.database):
+            who = Client(login.user, login.database, "", address)
+        self._status.event_totals.add(who, EventDetails("rejected_login", reason), self._clock())
 
     def session_opened(
-        self, vitals: Vitals, look: Callable[[], Glimpse], server: tuple[str, int]
+        self, vitals: Vitals, snapshot: Callable[[], ActivitySnapshot], server: tuple[str, int]
     ) -> None:
-        self._roster.opened(Member(vitals, look, server))
+        self._registry.opened(TrackedSession(vitals, snapshot, server))
         login = vitals.login
         log.info("session_opened", session=login.session_id, profile=vitals.profile, **agent(login))
 
     def session_closed(self, vitals: Vitals, reason: str) -> None:
         now = self._clock()
-        member = self._roster.open.get(vitals.login.session_id)
-        if member is not None and (member.lost_by or reason == _AFTER_FATAL):
-            cause = member.lost_by.value if member.lost_by else ENDED_BY_SERVER
-            server = lock_waits.address(*member.server)
+        tracked = self._registry.open.get(vitals.login.session_id)
+        if tracked is not None and (tracked.lost_by or reason == _AFTER_FATAL):
+            cause = tracked.lost_by.value if tracked.lost_by else ENDED_BY_SERVER
+            server = lock_waits.address(*tracked.server)
             self._status.lost.add(server, cause, vitals.login, now)
             log.warning(
                 "connection_lost", session=vitals.login.session_id, server=server, cause=cause
             )
-        self._roster.closed(vitals, now)
+        self._registry.closed(vitals, now)
         log.info(
             "session_closed",
             session=vitals.login.session_id,
@@ -163,19 +163,19 @@ class Telemetry(Observer):
         )
 
     def totals_for(self, vitals: Vitals) -> Totals:
-        return self._roster.join(vitals)
+        return self._registry.join(vitals)
 
     def audit_is_behind(self) -> bool:
         return self._audit is not None and self._audit.is_behind()
 
     def text_received(self, vitals: Vitals, text: bytes) -> None:
-        self._member(vitals).note_text(text)
+        self._tracked(vitals).note_text(text)
 
     def attempt_ended(self, vitals: Vitals, attempt: Attempt) -> None:
         trace = {}
         if self._spans is not None:
-            member = self._member(vitals)
-            trace = self._spans.record(vitals, attempt, member.server, member.take_traceparent())
+            tracked = self._tracked(vitals)
+            trace = self._spans.record(vitals, attempt, tracked.server, tracked.take_traceparent())
         if self._audit is not None:
             self._audit.record(vitals, attempt, trace)
 
@@ -184,12 +184,12 @@ class Telemetry(Observer):
     ) -> None:
         rule = refusal.rule
         if rule in CONNECTION_LOSSES:
-            self._member(vitals).lost_by = rule
+            self._tracked(vitals).lost_by = rule
             return
         kind = "observed_refusal" if vitals.mode == "observe" else "refusal"
-        what, rows = happenings.refusal(kind, rule, statement, attempt)
+        what, rows = event_totals.refusal(kind, rule, statement, attempt)
         self._remember(vitals, what, rows)
-        self._member(vitals).note_refusal(rule.value)
+        self._tracked(vitals).note_refusal(rule.value)
         known = admitting(rule, refusal.key, statement, vitals.login.application_name)
         advice = {} if known is None else {"framework": known.name, "admitted_by": known.key}
         log.warning(
@@ -208,17 +208,17 @@ class Telemetry(Observer):
         self._health.approvals.note_use(vitals.login, request)
 
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
-        self._remember(vitals, What("recovery", result.value), None)
+        self._remember(vitals, EventDetails("recovery", result.value), None)
         report = log.error if result is Recovery.FAILED else log.info
         report("recovery", session=vitals.login.session_id, result=result.value)
 
-    def _member(self, vitals: Vitals) -> Member:
-        return self._roster.open[vitals.login.session_id]
+    def _tracked(self, vitals: Vitals) -> TrackedSession:
+        return self._registry.open[vitals.login.session_id]
 
-    def _remember(self, vitals: Vitals, what: What, rows: int | None) -> None:
+    def _remember(self, vitals: Vitals, what: EventDetails, rows: int | None) -> None:
         now, login, status = self._clock(), vitals.login, self._status
         status.events.append(Event(now, login, vitals.profile, what.type, what.name, what.sql))
-        status.happenings.add(Who(**agent(login)), what, now, login.session_id, rows)
+        status.event_totals.add(Client(**agent(login)), what, now, login.session_id, rows)
 
 
 def _start_tracing() -> "Spans | None":

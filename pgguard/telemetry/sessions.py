@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from pgguard.policy.decide.refusal import Rule
 from pgguard.session.record.attempt import Attempt
-from pgguard.session.record.events import Activity, Glimpse, Totals, Vitals
+from pgguard.session.record.events import Activity, ActivitySnapshot, Totals, Vitals
 from pgguard.telemetry.names import shown
 from pgguard.telemetry.tracing import traceparent_in
 
@@ -20,7 +20,7 @@ OVERFLOW: Final = ("(other)", "(other)", "(other)")
 _NO_ATTEMPT: Final = Attempt("", 0)
 
 
-class Group:
+class LabelGroup:
     """The sessions of one profile, user and database."""
 
     def __init__(self, labels: Labels) -> None:
@@ -29,14 +29,14 @@ class Group:
         self.modes: set[str] = set()
 
 
-class Member:
-    """A session. `look` asks it what it is doing, so that it need keep nothing up to date."""
+class TrackedSession:
+    """A session. `snapshot` asks it what it is doing, so that it need keep nothing up to date."""
 
     def __init__(
-        self, vitals: Vitals, look: Callable[[], Glimpse], server: tuple[str, int]
+        self, vitals: Vitals, snapshot: Callable[[], ActivitySnapshot], server: tuple[str, int]
     ) -> None:
         self.vitals = vitals
-        self.look = look
+        self.snapshot = snapshot
         self.server = server
         self.refused_by: tuple[str, ...] = ()
         self.lost_by: Rule | None = None
@@ -58,26 +58,28 @@ class Member:
 
     def take_traceparent(self) -> str | None:
         """One Query can hold several transactions, and its comment speaks for them all."""
-        request = self.look().request
+        request = self.snapshot().request
         if self._traced_request not in (0, request):
             self._traceparent = None
         self._traced_request = request
         return self._traceparent
 
-    def let_go(self, now: float) -> None:
-        last = self.look()
-        ended = Glimpse(_NO_ATTEMPT, last.statement, [], False, now, 0, last.application_name)
-        self.look = lambda: ended
+    def detach(self, now: float) -> None:
+        last = self.snapshot()
+        ended = ActivitySnapshot(
+            _NO_ATTEMPT, last.statement, [], False, now, 0, last.application_name
+        )
+        self.snapshot = lambda: ended
 
 
-class Sighting(NamedTuple):
-    member: Member
+class SessionStatus(NamedTuple):
+    tracked: TrackedSession
     state: Activity
     transaction_age: float
 
     @property
     def vitals(self) -> Vitals:
-        return self.member.vitals
+        return self.tracked.vitals
 
     def stuck(self) -> bool:
         return (
@@ -90,21 +92,21 @@ class Sighting(NamedTuple):
         """Stuck sessions, longest first; then troubled, busy, idle and closed ones."""
         if self.stuck():
             return 0, -self.transaction_age
-        if self.member.is_troubled():
+        if self.tracked.is_troubled():
             return 1, -self.vitals.connected
         if self.state is Activity.IN_TRANSACTION or self.state is Activity.ACTIVE:
             return 2, -self.transaction_age
         return 4 if self.state is Activity.CLOSED else 3, -self.vitals.connected
 
 
-class Roster:
+class SessionRegistry:
     def __init__(self) -> None:
-        self.groups: dict[Labels, Group] = {}
+        self.groups: dict[Labels, LabelGroup] = {}
         self._logins: set[tuple[str, str]] = set()
-        self.open: dict[str, Member] = {}
+        self.open: dict[str, TrackedSession] = {}
         # Apart, so that a flood of short sessions cannot push out the one that went wrong.
-        self._closed_troubled: deque[tuple[float, Member]] = deque()
-        self._closed_calm: deque[tuple[float, Member]] = deque()
+        self._closed_troubled: deque[tuple[float, TrackedSession]] = deque()
+        self._closed_calm: deque[tuple[float, TrackedSession]] = deque()
         self._forgotten_by_expiry: Counter[int] = Counter()
 
     def join(self, vitals: Vitals) -> Totals:
@@ -113,7 +115,7 @@ class Roster:
             labels = OVERFLOW
         group = self.groups.get(labels)
         if group is None:
-            group = self.groups[labels] = Group(labels)
+            group = self.groups[labels] = LabelGroup(labels)
             self._logins.add(labels[1:])
         group.modes.add(vitals.mode)
         return group.totals
@@ -121,16 +123,16 @@ class Roster:
     def has_seen(self, user: str, database: str) -> bool:
         return (user, database) in self._logins
 
-    def opened(self, member: Member) -> None:
-        self.open[member.vitals.login.session_id] = member
+    def opened(self, tracked: TrackedSession) -> None:
+        self.open[tracked.vitals.login.session_id] = tracked
 
     def closed(self, vitals: Vitals, now: float) -> None:
-        member = self.open.pop(vitals.login.session_id, None)
-        if member is None:
+        tracked = self.open.pop(vitals.login.session_id, None)
+        if tracked is None:
             return
-        member.let_go(now)
-        lingering = self._closed_troubled if member.is_troubled() else self._closed_calm
-        lingering.append((now + LINGER_SECONDS, member))
+        tracked.detach(now)
+        lingering = self._closed_troubled if tracked.is_troubled() else self._closed_calm
+        lingering.append((now + LINGER_SECONDS, tracked))
         if len(lingering) > MAX_EXPORTED_SESSIONS:
             expiry = int(lingering.popleft()[0])
             if expiry not in self._forgotten_by_expiry:
@@ -138,24 +140,26 @@ class Roster:
             self._forgotten_by_expiry[expiry] += 1
 
     def open_by_group(self) -> Counter[Labels]:
-        by_labels = Counter(labels_of(member.vitals) for member in self.open.values())
+        by_labels = Counter(labels_of(tracked.vitals) for tracked in self.open.values())
         counts: Counter[Labels] = Counter()
         for labels, count in by_labels.items():
             counts[labels if labels in self.groups else OVERFLOW] += count
         return counts
 
-    def sightings(self, now: float, first: Container[str] = ()) -> tuple[list[Sighting], int]:
+    def most_urgent(
+        self, now: float, first: Container[str] = ()
+    ) -> tuple[list[SessionStatus], int]:
         """The sessions most worth seeing, and how many others there are. `first` has ids."""
         self._expire(now)
         found = [
-            Sighting(member, member.vitals.activity, transaction_age(member.vitals, now))
-            for member in self.open.values()
+            SessionStatus(tracked, tracked.vitals.activity, transaction_age(tracked.vitals, now))
+            for tracked in self.open.values()
         ]
         for lingering in (self._closed_troubled, self._closed_calm):
-            found += [Sighting(member, Activity.CLOSED, 0.0) for _, member in lingering]
-        found.sort(key=Sighting.rank)
+            found += [SessionStatus(tracked, Activity.CLOSED, 0.0) for _, tracked in lingering]
+        found.sort(key=SessionStatus.rank)
         if first:
-            found.sort(key=lambda seen: seen.vitals.login.session_id not in first)
+            found.sort(key=lambda status: status.vitals.login.session_id not in first)
         kept = found[:MAX_EXPORTED_SESSIONS]
         return kept, len(found) - len(kept) + self._forgotten_by_expiry.total()
 

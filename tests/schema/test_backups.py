@@ -124,8 +124,10 @@ def test_a_watched_table_dumped_alone_restores_but_for_its_trigger_which_watch_a
     install(empty)
     db.execute("INSERT INTO t VALUES (7)")
     restored = psql(empty.admin_dsn, input=dump(db, role, "--table=t").stdout)
-    (error,) = restored.stderr.splitlines()
-    assert ("function pgguard.journal_record_" in error, empty.ids()) == (True, [7])
+    creating, enabling = restored.stderr.splitlines()
+    assert "function pgguard.journal_record_" in creating
+    assert 'trigger "pgguard_journal"' in enabling
+    assert empty.ids() == [7]
     watch(empty)
     assert Journaled(empty.connect()).commit("INSERT INTO t VALUES (1)")["undoable"]
 

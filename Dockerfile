@@ -1,10 +1,11 @@
 FROM python:3.11-bookworm AS build
 # 1 makes a failed compile an error, where pip would go on with the slower uncompiled source.
 ARG PGGUARD_COMPILE=1
-# '.[otel]' adds tracing.
+# '.[otel]' adds tracing, and '.[mcp]' the MCP server.
 ARG PGGUARD_INSTALL=.
 WORKDIR /src
 COPY pyproject.toml setup.py README.md ./
+COPY config config
 COPY pgguard pgguard
 RUN python -m venv /opt/pgguard
 RUN /opt/pgguard/bin/pip install --no-cache-dir "$PGGUARD_INSTALL"

@@ -36,8 +36,9 @@ def _show_progress(lines: int) -> None:
 def suggest(logs: tuple[str, ...]) -> None:
     """Print a least-privilege policy that admits what the audit logs saw.
 
-    Lone writes and destructive statements stay refused, and are listed for you to decide. A log
-    may be compressed with gzip, and - is standard input. Exits 2 if none can be read.
+    Each profile builds on a shipped policy, and keeps its journal and approvals. Lone writes and
+    destructive statements are listed for you to decide. A log may be compressed with gzip, and -
+    is standard input. Exits 2 if none can be read.
     """
     traffic = Traffic(logs, _show_progress)
     try:

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from pgguard.cli.main import main
 from support import release, wait_until
+from support.journal import watch
 from support.proxy import policy_toml
 from support.wire import dial
 
@@ -91,6 +92,7 @@ def test_what_was_seen_is_admitted_and_nothing_else(db, guard, roles, observe):
     assert "secret" not in log.read_text() + policy.read_text()
     assert command("policy", "replay", policy, log).exit_code == 0
 
+    watch(db)
     proxy = guard(policy.read_text())
     for role, workload in (support, SUPPORT), (analyst, ANALYST):
         assert [reply for reply in play(proxy, role, workload) if reply.errors] == []
@@ -141,9 +143,20 @@ def test_lone_writes_and_destruction_are_left_for_a_person(db, roles, observe):
         assert listed in comments
     assert replayed(policy, log).keys() >= {
         ("write_outside_transaction", "help.tickets"),
-        ("missing_where", "help.notes"),
-        ("destructive", "help.notes", "help.salaries"),
+        ("approval_required", "help.notes", "help.salaries"),
     }
+
+
+def test_a_suggestion_keeps_the_shipped_journal_and_approvals(db, guard, roles, observe):
+    seen = [*SUPPORT, ["SELECT count(*) FROM pg_stat_activity"]]
+    policy = suggested(observe({roles[0]: seen})).read_text()
+    watch(db)
+    proxy = guard(policy)
+    assert [reply for reply in play(proxy, roles[0], seen) if reply.errors] == []
+    for work in "DELETE FROM help.notes", "INSERT INTO help.notes SELECT generate_series(99, 2000)":
+        assert dial(proxy, roles[0]).sql(f"BEGIN; {work}; COMMIT").rule == "approval_required"
+    assert dial(proxy, roles[0]).sql("SELECT pg_cancel_backend(0)").rule == "not_allowed"
+    assert db.value("SELECT count(*) FROM pgguard.journal_rows") > 0
 
 
 def test_observing_logs_every_rule_with_its_table(db, guard, roles):

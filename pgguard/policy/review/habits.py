@@ -29,6 +29,7 @@ class Habits:
     kinds: set[str] = field(default_factory=set)
     read: set[Name] = field(default_factory=set)
     written: set[Name] = field(default_factory=set)
+    called: set[Name] = field(default_factory=set)
     too_many_names: bool = False
     # Tables that a known framework writes outside any transaction.
     framework_state: dict[Name, str] = field(default_factory=dict)
@@ -85,6 +86,8 @@ class Habits:
         takes_all = statement.locks_rows or statement.command.startswith("ALTER")
         changed = statement.tables if takes_all else statement.targets
         self._learn_names(statement.tables, changed)
+        if len(self.called) < MAX_NAMES:
+            self.called.update(statement.functions)
         if statement.hides_sql:
             _tally(self.hiding, statement.hides_sql)
         if is_write(statement) and not is_whole and not statement.standalone:

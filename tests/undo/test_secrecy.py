@@ -98,7 +98,7 @@ def test_an_agent_cannot_read_or_change_the_journal(db, agent, attributes):
                 assert stranger.execute(statement).rowcount == 0
     own = {"record", "trigger", "base_type", "start", "summary", "sum_change", "sample", "seal"}
     own |= {"finish", "triggers", "hash", "key_names", "keeps_whole", "shape", "shape_in"}
-    own |= {"shape_name"}
+    own |= {"shape_name", "compare"}
     for name, count in db.rows(
         "SELECT proname, pronargs FROM pg_proc WHERE pronamespace = 'pgguard'::regnamespace"
         " AND proname ~ '^journal_' AND NOT proisstrict AND prorettype <> 'trigger'::regtype"

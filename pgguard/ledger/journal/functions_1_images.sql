@@ -82,10 +82,44 @@ CREATE OR REPLACE FUNCTION pgguard.journal_caller() RETURNS name
 LANGUAGE sql STABLE
 RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);
 
--- The positions of the columns that the caller cannot read in every row, in the table itself or
--- through a parent. A null stands for a column that has been dropped.
-CREATE OR REPLACE FUNCTION pgguard.journal_hidden(relation oid, columns text[]) RETURNS int[]
+CREATE OR REPLACE FUNCTION pgguard.journal_sees_all_rows(relation oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT NOT relrowsecurity OR rolsuper OR rolbypassrls
+            OR NOT relforcerowsecurity AND pg_has_role(rolname, relowner, 'USAGE')
+        FROM pg_class AS c, pg_roles WHERE c.oid = relation AND rolname = pgguard.journal_caller()
+    );
+END $$;
+
+-- Whether a table's policies show the caller each row that they let it update or delete, as one
+-- FOR ALL does.
+CREATE OR REPLACE FUNCTION pgguard.journal_sees_own_rows(relation oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        WITH policies AS (
+            SELECT polcmd AS command, polpermissive AS permits, pg_get_expr(polqual, polrelid) AS condition
+            FROM pg_policy WHERE polrelid = relation AND polqual IS NOT NULL AND EXISTS (
+                SELECT FROM unnest(polroles) AS role
+                WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(pgguard.journal_caller(), role, 'USAGE') END
+            )
+        ), shown AS (
+            SELECT condition FROM policies WHERE permits AND command IN ('r', '*')
+        )
+        SELECT EXISTS (SELECT FROM shown) AND NOT EXISTS (
+            SELECT FROM policies WHERE CASE
+                WHEN permits THEN NOT EXISTS (SELECT FROM shown WHERE shown.condition IN (policies.condition, 'true'))
+                ELSE command = 'r'
+            END
+        )
+    );
+END $$;
+
+-- The positions of the columns that the caller cannot read, in the table itself or through a parent:
+-- in every row, or else in its `own_rows`. A null stands for a column that has been dropped.
+CREATE OR REPLACE FUNCTION pgguard.journal_unreadable(relation oid, columns text[], own_rows boolean)
+RETURNS int[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     caller constant name := pgguard.journal_caller();
 BEGIN
@@ -96,10 +130,10 @@ BEGIN
             SELECT inhparent FROM lineage JOIN pg_inherits ON inhrelid = lineage.oid
         ), open AS (
             SELECT c.oid, c.relkind
-            FROM lineage JOIN pg_class AS c USING (oid) JOIN pg_roles AS r ON r.rolname = caller
+            FROM lineage JOIN pg_class AS c USING (oid)
             WHERE has_schema_privilege(caller, c.relnamespace, 'USAGE') AND (
-                NOT c.relrowsecurity OR r.rolsuper OR r.rolbypassrls
-                OR NOT c.relforcerowsecurity AND pg_has_role(caller, c.relowner, 'USAGE')
+                NOT c.relrowsecurity OR pgguard.journal_sees_all_rows(c.oid)
+                OR own_rows AND pgguard.journal_sees_own_rows(c.oid)
             )
         )
         SELECT place FROM unnest(columns) WITH ORDINALITY AS wanted (name, place)
@@ -114,3 +148,7 @@ BEGIN
         )
     );
 END $$;
+
+CREATE OR REPLACE FUNCTION pgguard.journal_hidden(relation oid, columns text[]) RETURNS int[]
+LANGUAGE sql STABLE
+RETURN pgguard.journal_unreadable(relation, columns, false);

@@ -23,6 +23,9 @@ GRANT EXECUTE ON FUNCTION
     pgguard.journal_sample, pgguard.journal_seal, pgguard.journal_finish, pgguard.journal_base_type
 TO PUBLIC;
 
+-- These compare it with an earlier one of the same login.
+GRANT EXECUTE ON FUNCTION pgguard.compare_runs, pgguard.journal_compare TO PUBLIC;
+
 -- These admit only those who may undo.
 GRANT EXECUTE ON FUNCTION
     pgguard.journal_find, pgguard.journal_horizon, pgguard.journal_hold, pgguard.journal_show,

@@ -12,19 +12,22 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 HOT_MODULES = {
-    "ledger": "calls changes effects journal_calls survey",
+    "evidence": "counters from_server model",
+    "policy/commit": "undoing verdict",
     "policy/decide": "block exemptions name_rules permissions pins plan refusal rules verdicts"
     " wrapping",
     "proxy": "clock link relay",
-    "session": "clock context deadlines machine profiles reloading services timers",
-    "session/client": "admission answers dialect express extended inbox names outbox request"
-    " requests settings simple texts",
-    "session/guards": "base caps checks conserves deferred duplicates effects first_values journal"
-    " keys markers read_only scope survey writes",
+    "schema": "calls",
+    "session": "context machine open_transaction reloading services timers",
+    "session/client": "admission answers express extended replies requests simple texts",
+    "session/commit": "gathering phases",
+    "session/guards": "approval checks counting first_values guard_set journal keys ledger memory"
+    " modes repeats requesting reshaping scope sweeps temporary transcript work",
     "session/record": "agents attempt events recorder usage",
-    "session/server": "connection own queue replies waiting",
-    "session/transaction": "bare_names commit fence in_flight lifecycle pins read_savepoint runner"
-    " state wrappers",
+    "session/state": "clock deadlines dialect fence inbox internal names outbox queue request"
+    " server settings",
+    "session/transaction": "bare_names commit in_flight lifecycle pins read_savepoint runner"
+    " waiting wrappers",
     "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
     " reader settings shape statement_types versions",
     "wire": "frames inbox outgoing tags values",

@@ -12,8 +12,8 @@ from psycopg import RawCursor
 from bench.report import Spread, duration, table
 from bench.rig import NAME, Rig
 from bench.workloads import Sample, pgbench
-from pgguard.ledger import journal_calls
-from pgguard.ledger.journal import watching as triggers
+from pgguard.schema import journal_calls
+from pgguard.schema import watching as triggers
 from pgguard.undo import history, runner
 from pgguard.undo.model import State
 

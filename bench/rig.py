@@ -16,7 +16,7 @@ import trustme
 
 from pgguard.demo.postgres import HOST, Postgres, free_port
 from pgguard.demo.processes import Child, Folder, LaunchError, wait_for
-from pgguard.ledger.admin import install
+from pgguard.schema.admin import install
 
 NAME = "bench"  # of the role and of the database
 SESSIONS = 1_000

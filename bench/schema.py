@@ -9,7 +9,7 @@ from bench import policies
 from bench.report import Spread, duration, table
 from bench.rig import NAME, PGGUARD, RELEASE, Rig, Target
 from bench.workloads import KEYED_BEGIN, pgbench
-from pgguard.ledger.admin import install
+from pgguard.schema.admin import install
 
 TABLES = 7_000
 CHECKED_ROWS = 5_000_000

@@ -5,9 +5,9 @@ from textwrap import shorten
 
 import click
 
+from pgguard.approvals import agents
 from pgguard.cli.approver_io import connected, dsn_option, line, print_json, print_table, when
 from pgguard.cli.policy_output import json_option
-from pgguard.ledger.approvals import agents
 
 note_option = click.option("--note", help="Why, for the record.")
 

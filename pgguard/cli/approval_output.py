@@ -4,9 +4,9 @@ from typing import Final
 
 import click
 
+from pgguard.approvals.requests import Contents, Request, Sample
+from pgguard.approvals.text import describe, literal
 from pgguard.cli.approver_io import line, when
-from pgguard.ledger.approvals.requests import Contents, Request, Sample
-from pgguard.ledger.approvals.text import describe, literal
 
 MAX_LINES: Final = 20
 

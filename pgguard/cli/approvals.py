@@ -6,11 +6,11 @@ from typing import Any
 import click
 from psycopg import Connection
 
+from pgguard.approvals import requests
 from pgguard.cli.approval_output import print_request
 from pgguard.cli.approver_io import connected, dsn_option, line, print_json, print_table, when
 from pgguard.cli.policy_output import json_option
-from pgguard.ledger.admin import LedgerError
-from pgguard.ledger.approvals import requests
+from pgguard.schema.admin import LedgerError
 
 id_argument = click.argument("request_id", metavar="ID")
 note_option = click.option("--note", help="For the agent, and for the record.")

@@ -9,9 +9,9 @@ from typing import Any
 import click
 import psycopg
 
+from pgguard.approvals.text import explain, one_line, visible
 from pgguard.cli.options import option
-from pgguard.ledger.admin import LedgerError
-from pgguard.ledger.approvals.text import explain, one_line, visible
+from pgguard.schema.admin import LedgerError
 from pgguard.wire import libpq
 
 dsn_option = option("--dsn", required=True, help="The database, directly, as yourself.")

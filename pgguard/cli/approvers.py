@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import click
 
+from pgguard.approvals import approvers
 from pgguard.cli.approver_io import connected, line, print_json, print_table, when
 from pgguard.cli.options import option
 from pgguard.cli.policy_output import json_option
-from pgguard.ledger.approvals import approvers
 
 dsn_option = option("--dsn", required=True, help="The database, directly, as the ledger's owner.")
 

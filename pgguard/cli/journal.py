@@ -9,10 +9,10 @@ import click
 from pgguard.cli.ledger import connected, dsn_option
 from pgguard.cli.options import option
 from pgguard.cli.text import printable
-from pgguard.ledger.journal import watching
-from pgguard.ledger.journal.watching import State, Table
 from pgguard.policy.file.patterns import QualifiedGlobs
 from pgguard.policy.file.values import parse_duration
+from pgguard.schema import watching
+from pgguard.schema.watching import State, Table
 
 patterns_argument = click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
 print_option = click.option(

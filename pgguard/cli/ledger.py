@@ -9,10 +9,9 @@ import psycopg
 
 from pgguard.cli.options import option
 from pgguard.cli.text import printable
-from pgguard.ledger import admin
-from pgguard.ledger.journal import watching
-from pgguard.ledger.journal.pruning import prune_rows
 from pgguard.policy.file.values import format_duration, parse_duration
+from pgguard.schema import admin, watching
+from pgguard.schema.pruning import prune_rows
 from pgguard.wire import libpq
 
 dsn_option = option(

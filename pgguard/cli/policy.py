@@ -12,6 +12,7 @@ import click
 from pgguard.cli import policy_traffic
 from pgguard.cli.options import option
 from pgguard.cli.policy_output import fail, json_option, print_json, say
+from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.loading import PolicyError, load
 from pgguard.policy.file.model import Policy, Profile
 from pgguard.policy.file.schema import json_schema
@@ -20,7 +21,6 @@ from pgguard.policy.review.diff import Difference, Direction, compare, loosens
 from pgguard.policy.review.explain import LoginError, explain_text, profile_for
 from pgguard.policy.review.sentences import describe
 from pgguard.policy.review.warnings import find_warnings
-from pgguard.session.profiles import CompiledProfile
 from pgguard.sql.limits import MAX_SQL_BYTES
 
 FILE = click.Path(path_type=Path)
@@ -104,7 +104,7 @@ def explain(
     # One byte past the limit is enough for the verdict too_large.
     text = sys.stdin.buffer.read(MAX_SQL_BYTES + 1) if sql == "-" else os.fsencode(sql)
     text = text.removeprefix(codecs.BOM_UTF8)
-    verdicts = explain_text(CompiledProfile(profile), text, in_transaction)
+    verdicts = explain_text(Rules(profile), text, in_transaction)
     if as_json:
         statements = [asdict(verdict) for verdict in verdicts]
         print_json({"profile": profile.name, "mode": profile.mode, "statements": statements})

@@ -17,7 +17,6 @@ from pgguard.policy.review.habits import TooManyRolesError, gather
 from pgguard.policy.review.replay import Replay
 from pgguard.policy.review.suggest import suggest as suggest_policy
 from pgguard.policy.review.traffic import Traffic, UnreadableLogError
-from pgguard.session.profiles import CompiledProfile
 from pgguard.wire import libpq
 
 MAX_AGENTS_SHOWN = 20
@@ -62,7 +61,7 @@ def replay(file: Path, logs: tuple[str, ...], as_json: bool) -> None:
     """
     traffic = Traffic(logs, _show_progress)
     try:
-        played = Replay(load(file), CompiledProfile)
+        played = Replay(load(file))
         played.play(traffic)
     except (PolicyError, UnreadableLogError) as error:
         raise fail(str(error), as_json) from None

@@ -13,6 +13,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from pgguard.approvals.text import explain
 from pgguard.console import logins, paths
 from pgguard.console.logins import Refused, SignIn, SignIns
 from pgguard.console.pages import changes, requests, sessions
@@ -20,7 +21,6 @@ from pgguard.console.rendering import render
 from pgguard.console.safety import check_token, local_path, protect, read_fields
 from pgguard.console.settings import Settings
 from pgguard.console.visit import FAILURES, Page, Visit, redirect
-from pgguard.ledger.approvals.text import explain
 
 COOKIE: Final = "pgguard_console"
 LIVE_HEADER: Final = "Pgguard-Live"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Final, TypeVar
 
-from pgguard.ledger.approvals.reading import Piece, Run, Write
-from pgguard.ledger.approvals.work import COPY_BYTES_SHOWN
+from pgguard.approvals.reading import Piece, Run, Write
+from pgguard.schema.stored_work import COPY_BYTES_SHOWN
 
 MAX_WRITES: Final = 50
 MAX_RUNS: Final = 5

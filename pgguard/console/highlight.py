@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from pgguard.ledger.approvals.text import visible
+from pgguard.approvals.text import visible
 from pgguard.sql import lexer
 
 KINDS: Final = {

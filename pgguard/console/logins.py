@@ -13,8 +13,8 @@ from typing import Any, Final
 
 import psycopg
 
-from pgguard.ledger.admin import LedgerError
-from pgguard.ledger.approvals import approvers
+from pgguard.approvals import approvers
+from pgguard.schema.admin import LedgerError
 from pgguard.wire import libpq
 
 APPLICATION: Final = "pgguard console"

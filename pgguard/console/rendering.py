@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import jinja2
 from aiohttp import web
 
+from pgguard.approvals.text import visible
 from pgguard.console import highlight, rows
-from pgguard.ledger.approvals.text import visible
 
 UNITS: Final = (("day", 86400, 2), ("hour", 3600, 2), ("minute", 60, 1), ("second", 1, 0))
 

@@ -8,11 +8,11 @@ from typing import Any, Final
 import psycopg
 from aiohttp import web
 
+from pgguard.approvals import requests
+from pgguard.approvals.text import explain
 from pgguard.console.logins import SignIn
 from pgguard.console.rendering import render
-from pgguard.ledger.admin import LedgerError
-from pgguard.ledger.approvals import requests
-from pgguard.ledger.approvals.text import explain
+from pgguard.schema.admin import LedgerError
 from pgguard.undo.model import UndoError
 
 FAILURES: Final = (psycopg.Error, LedgerError, UndoError)

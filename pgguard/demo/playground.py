@@ -7,13 +7,13 @@ from typing import Final
 
 import psycopg
 
+from pgguard.approvals import approvers
 from pgguard.demo.bank import AGENT
 from pgguard.demo.display import Display
 from pgguard.demo.postgres import Postgres
 from pgguard.demo.processes import LaunchError
 from pgguard.demo.proxy import Proxy
 from pgguard.demo.scenes import RAISE_LEGACY, WAIVE_NORTH
-from pgguard.ledger.approvals import approvers
 
 DATABASE: Final = "bank"
 APPROVER: Final = "oncall"

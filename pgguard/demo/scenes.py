@@ -8,8 +8,8 @@ from typing import Any, Final
 
 import psycopg
 
+from pgguard.approvals import requests
 from pgguard.demo.bank import AGENT, statements
-from pgguard.ledger.approvals import requests
 from pgguard.undo import history, runner
 from pgguard.undo.model import State
 

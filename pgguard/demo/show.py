@@ -10,8 +10,8 @@ from pgguard.demo.display import Display
 from pgguard.demo.postgres import Postgres
 from pgguard.demo.processes import forget_postgres_environment
 from pgguard.demo.proxy import Proxy
-from pgguard.ledger.admin import install
-from pgguard.ledger.journal import watching
+from pgguard.schema import watching
+from pgguard.schema.admin import install
 
 
 def run_demo(keep: bool) -> bool:

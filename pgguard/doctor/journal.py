@@ -14,9 +14,9 @@ from pgguard.doctor.findings import (
     Grade,
     column,
 )
-from pgguard.ledger import readers
-from pgguard.ledger.journal.watching import State, list_tables
 from pgguard.policy.file.model import Profile
+from pgguard.schema import readers
+from pgguard.schema.watching import State, list_tables
 
 JOURNAL_MISSING = Ailment(
     Grade.CRITICAL,

@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 import structlog
 
+from pgguard.policy.decide.rules import Rules
 from pgguard.proxy import clock
 from pgguard.proxy.authentication import Authenticator
 from pgguard.proxy.cancels import Cancels
@@ -31,7 +32,6 @@ from pgguard.proxy.startup import (
 from pgguard.proxy.upstream import Upstream
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.machine import Session
-from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.events import Login
 from pgguard.session.services import Services
 from pgguard.sql.facts import Dialect, Script
@@ -173,7 +173,7 @@ class Clients:
         )
         self._open(session, client, connection, upstream)
 
-    def _rules_for(self, login: Login) -> CompiledProfile:
+    def _rules_for(self, login: Login) -> Rules:
         rules = self._services.rules_for(login)
         if rules is None:
             text = f'no profile matches user "{login.user}" and database "{login.database}"'

@@ -20,8 +20,8 @@ from pgguard.proxy.resets import keep_sweeping
 from pgguard.proxy.settings import Address, SettingError, Settings
 from pgguard.proxy.upstream import ignored_variables
 from pgguard.proxy.upstreams import Upstreams
-from pgguard.session.deadlines import CONFIRM_SECONDS
 from pgguard.session.services import Services
+from pgguard.session.state.deadlines import CONFIRM_SECONDS
 from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.lock_monitor import LockMonitor
 from pgguard.telemetry.observer import Telemetry

@@ -4,9 +4,9 @@ from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.refusal import SQLSTATES, Refusal, Rule
 from pgguard.session import errors
 from pgguard.session.context import Context
-from pgguard.session.flow import RECONNECT, Closing
 from pgguard.session.record.attempt import Outcome, Result
 from pgguard.session.record.events import Activity, Recovery
+from pgguard.session.state.flow import RECONNECT, Closing
 from pgguard.session.transaction.in_flight import commit_in_flight, write_in_flight
 from pgguard.session.transaction.lifecycle import Then, end_transaction
 from pgguard.wire.errors import Error

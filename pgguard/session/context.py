@@ -1,27 +1,27 @@
 """The objects that hold a session's state. The rest of the package is functions over them."""
 
-from pgguard.session.client.dialect import ClientDialect
-from pgguard.session.client.inbox import ClientInput
-from pgguard.session.client.names import Names
-from pgguard.session.client.outbox import Outbox
-from pgguard.session.client.request import Request
-from pgguard.session.client.settings import CustomSettings
-from pgguard.session.client.sources import Sources
-from pgguard.session.clock import Clock
-from pgguard.session.deadlines import Deadlines
-from pgguard.session.profiles import CompiledProfile
+from pgguard.policy.decide.rules import Rules
+from pgguard.session.open_transaction import Transaction
 from pgguard.session.record.events import Login
 from pgguard.session.record.recorder import Recorder
-from pgguard.session.server.connection import Server
 from pgguard.session.services import Services
-from pgguard.session.transaction.fence import Fence
-from pgguard.session.transaction.state import Transaction
+from pgguard.session.state.clock import Clock
+from pgguard.session.state.deadlines import Deadlines
+from pgguard.session.state.dialect import ClientDialect
+from pgguard.session.state.fence import Fence
+from pgguard.session.state.inbox import ClientInput
+from pgguard.session.state.names import Names
+from pgguard.session.state.outbox import Outbox
+from pgguard.session.state.request import Request
+from pgguard.session.state.server import Server
+from pgguard.session.state.settings import CustomSettings
+from pgguard.session.state.sources import Sources
 from pgguard.wire import backend
 
 
 class Context:
     def __init__(
-        self, services: Services, login: Login, rules: CompiledProfile, session_key: str, now: float
+        self, services: Services, login: Login, rules: Rules, session_key: str, now: float
     ) -> None:
         self.services = services
         self.rules = rules
@@ -45,7 +45,7 @@ class Context:
         self.block = self.transaction.block
         self.fence = Fence()
 
-    def adopt(self, rules: CompiledProfile) -> None:
+    def adopt(self, rules: Rules) -> None:
         if rules.mode != self.rules.mode:
             self.outbox.send(mode_status(rules.mode))
         self.rules = rules

@@ -2,16 +2,15 @@
 
 from typing import Final
 
-from pgguard.ledger.journal_calls import UNDONE
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.refusal import SQLSTATES, Refusal, Rule
-from pgguard.policy.decide.rules import Autocommit
+from pgguard.policy.decide.rules import Autocommit, keys_that_hold_commits
 from pgguard.policy.decide.verdicts import is_routine
 from pgguard.policy.decide.wording import count_of
+from pgguard.schema.calls import UNDONE
 from pgguard.session.advice import advise
 from pgguard.session.context import Context
-from pgguard.session.profiles import keys_that_hold_commits
 from pgguard.session.record.attempt import Attempt, Write
 from pgguard.session.record.events import Next
 from pgguard.sql.facts import Kind

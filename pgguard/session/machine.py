@@ -9,17 +9,17 @@ from typing import Final
 
 from pgguard import __version__
 from pgguard.policy.decide.block import Phase
+from pgguard.policy.decide.rules import Rules
 from pgguard.policy.decide.scope import EVERY_SETTING, SCOPE_STATUS
 from pgguard.session import closing, timers
 from pgguard.session.client import express, requests
+from pgguard.session.client.replies import Replies
 from pgguard.session.context import Context, mode_status
-from pgguard.session.flow import Closing, upstream_lost
-from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.attempt import MAX_LISTED_STATEMENTS
 from pgguard.session.record.events import Activity, ActivitySnapshot, Login
-from pgguard.session.server.queue import Run
-from pgguard.session.server.replies import Replies
 from pgguard.session.services import Services
+from pgguard.session.state.flow import Closing, upstream_lost
+from pgguard.session.state.queue import Run
 from pgguard.session.transaction.in_flight import commit_in_flight, running
 from pgguard.session.transaction.recovery import recovery_failed
 from pgguard.sql.facts import Dialect, Script
@@ -36,7 +36,7 @@ class Session:
         self,
         services: Services,
         login: Login,
-        rules: CompiledProfile,
+        rules: Rules,
         parameters: dict[bytes, bytes],
         session_key: str,
         now: float,

@@ -48,7 +48,7 @@ def _contradicts(s: Context, pinned: tuple[str, ...] | None) -> bool:
 
 def _has_begun(s: Context) -> bool:
     transaction = s.transaction
-    if transaction.work is not None or s.block.wrapper is not Wrapper.NONE:
+    if transaction.guards is not None or s.block.wrapper is not Wrapper.NONE:
         return True
     if s.portals.any_unstarted():
         return True  # it was bound for the old policy's guards

@@ -6,8 +6,8 @@ from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import Phase, Wrapper
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.session.context import Context
-from pgguard.session.deadlines import CONFIRM_SECONDS
-from pgguard.session.flow import Closing
+from pgguard.session.state.deadlines import CONFIRM_SECONDS
+from pgguard.session.state.flow import Closing
 from pgguard.session.transaction import abort
 from pgguard.session.transaction.in_flight import commit_in_flight, write_in_flight
 from pgguard.session.transaction.recovery import recovery_failed

@@ -7,7 +7,7 @@ from pgguard.sql.commands import describe_session, describe_transaction
 from pgguard.sql.contents import DML, Contents
 from pgguard.sql.copying import replace
 from pgguard.sql.definitions import describe_definition
-from pgguard.sql.destruction import restructures
+from pgguard.sql.destruction import may_truncate, recomputes, restructures
 from pgguard.sql.facts import NEWEST_VERSION, Kind, Name, Naming, Setting, Statement, copy_of
 from pgguard.sql.functions import is_harmless
 from pgguard.sql.lexer import REDACTED_LENGTH
@@ -75,6 +75,9 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
     # An EXECUTE may turn out to be a read, and its arguments are evaluated either way.
     made.may_write = found.may_write and (kind is Kind.READ or node_type == "ExecuteStmt")
     made.counts_rows = len(found.changes) == 1 and node_type in DML
+    if made.counts_rows and node_type == "UpdateStmt":
+        made.assigns = found.assigns
+    made.accumulates = found.accumulates
     made.locks_rows = found.locks_rows
     made.missing_where = len(found.sweeps) > 0
     if made.missing_where and node_type not in _ONLY_DEFINE:
@@ -197,6 +200,8 @@ def _describe_utility(statement: Statement, node_type: str, node: Node) -> State
             likely_commits=node_type == "CallStmt"
             or _COMMITTING_WORD.search(options(node["args"]).get("as", "")) is not None,
             restructures=restructures(node_type, node),
+            may_truncate=may_truncate(node_type, node),
+            recomputes=recomputes(node_type, node),
             setting=Setting.LOCAL if statement.setting is Setting.NONE else statement.setting,
             hides_sql="DO" if node_type == "DoStmt" else statement.hides_sql,
         )

@@ -28,6 +28,7 @@ _NEW_SYNTAX: Final = {
     "JsonSerializeExpr": "json_serialize",
     "MergeSupportFunc": "merge_action",
 }
+_FIXED_VALUES: Final = ("A_Const", "ParamRef", "SQLValueFunction", "SetToDefault")
 _NAME: Final = lru_cache(maxsize=256)(Name)  # new SQL is mostly about the same tables
 _DANGERS: Final = (Effect.LASTING, Effect.LOCKS, Effect.RUNS_SQL, Effect.READS_TABLES)
 _WORSE_THAN_UNKNOWN: Final = (Effect.LASTING, Effect.RUNS_SQL, Effect.READS_TABLES)
@@ -83,6 +84,19 @@ def _note(found: dict[tuple[str, str], int], schema: str, name: str, node: Node)
         found[key] = location
 
 
+def _accumulates(update: Node) -> bool:
+    for each in update.get("targetList", []):
+        value: Node = each["ResTarget"]["val"]
+        value = value["TypeCast"]["arg"] if "TypeCast" in value else value
+        is_clock = "FuncCall" in value and "args" not in value["FuncCall"]
+        is_excluded = "ColumnRef" in value and words(value["ColumnRef"]["fields"])[:1] == [
+            "excluded"
+        ]
+        if not (is_clock or is_excluded or any(form in value for form in _FIXED_VALUES)):
+            return True
+    return False
+
+
 class Contents:
     def __init__(self, statement: Node, version: int) -> None:
         self._version = version
@@ -97,6 +111,8 @@ class Contents:
         self.may_write = False
         self.locks_rows = False
         self.sweeps: list[Sweep] = []
+        self.assigns: tuple[str, ...] = ()  # by the latest UPDATE
+        self.accumulates = False
         self.hides_sql = ""
         self.escapes_read_only = ""
         self.setting = Setting.NONE
@@ -203,13 +219,17 @@ class Contents:
     def _change(self, verb: str, node: Node) -> None:
         self.changes.append(verb)
         self._target(node["relation"])
+        if verb == "UPDATE":
+            self.assigns = tuple([each["ResTarget"]["name"] for each in node["targetList"]])
+        if verb != "DELETE" and not self.accumulates:
+            self.accumulates = verb == "MERGE" or _accumulates(node.get("onConflictClause", node))
         if verb == "MERGE":
             actions = {when["MergeWhenClause"]["commandType"] for when in node["mergeWhenClauses"]}
             if "CMD_UPDATE" in actions or "CMD_DELETE" in actions:
                 if is_constant(node["joinCondition"]):
                     self.sweeps.append(Sweep("change", relation_name(node["relation"]), ()))
         elif verb != "INSERT" and is_constant(node.get("whereClause")):
-            columns = tuple([each["ResTarget"]["name"] for each in node.get("targetList", [])])
+            columns = self.assigns if verb == "UPDATE" else ()
             self.sweeps.append(Sweep(verb.lower(), relation_name(node["relation"]), columns))
         if verb == "UPDATE" and node["relation"]["relname"] == "pg_settings":
             _note(self._functions, "pg_catalog", settings.SET_CONFIG, {})

@@ -3,6 +3,7 @@
 import re
 from typing import Final
 
+from pgguard.sql.facts import ANY_COLUMN, Sweep
 from pgguard.sql.parser import Node, is_on, options, qualified, relation_name, words
 from pgguard.sql.statement_types import object_type
 
@@ -11,6 +12,9 @@ _RESTRUCTURING_WORD: Final = re.compile(
     r"\b(?:alter|cluster|drop|execute|refresh|truncate)\b|\bcreate\b[^;]{0,200}\breplace\b",
     re.IGNORECASE,
 )
+_TRUNCATING_WORD: Final = re.compile(r"\b(?:truncate|execute|perform|call)\b", re.IGNORECASE)
+_RECOMPUTING_WORD: Final = re.compile(r"\b(?:using|execute|perform|call)\b", re.IGNORECASE)
+_JOURNAL_TRIGGER: Final = "pgguard_journal"
 _ALWAYS_RESTRUCTURING: Final = frozenset(
     (
         "AlterExtensionStmt",
@@ -29,6 +33,11 @@ _COLUMN_LOSSES: Final = {
     "AT_DropColumn": "drops column",
     "AT_AlterColumnType": "changes the type of column",
 }
+_PROTECTION_LOSSES: Final = {
+    "AT_DisableRowSecurity": "disables row security on",
+    "AT_NoForceRowSecurity": "stops forcing row security on",
+}
+_DROPPED: Final = {"TABLE": "drops table", "MATVIEW": "drops materialized view"}
 
 
 def destroys(node_type: str, node: Node) -> str:
@@ -43,9 +52,12 @@ def destroys(node_type: str, node: Node) -> str:
     about = object_type(node)
     if node_type == "DropStmt" and about == "SCHEMA":
         return _listed("drops schema", words(node["objects"]))
-    if node_type == "DropStmt" and about == "TABLE":
+    if node_type == "DropStmt" and about == "TRIGGER":
+        *table, trigger = words(node["objects"][0]["List"]["items"])
+        return f"stops the journal of {qualified(table)}" if trigger == _JOURNAL_TRIGGER else ""
+    if node_type == "DropStmt" and about in _DROPPED:
         tables = [str(qualified(words(each["List"]["items"]))) for each in node["objects"]]
-        return _listed("drops table", tables)
+        return _listed(_DROPPED[about], tables)
     # A composite type's attribute is a column of every value of that type.
     if node_type == "AlterTableStmt" and about in ("TABLE", "TYPE"):
         return _lost_columns(node)
@@ -59,6 +71,8 @@ def _lost_columns(node: Node) -> str:
         change = each["AlterTableCmd"]
         if verb := _COLUMN_LOSSES.get(change["subtype"]):
             lost.setdefault(verb, []).append(f"{table}.{change['name']}")
+        elif verb := _PROTECTION_LOSSES.get(change["subtype"]):
+            lost[verb] = [str(table)]
     return " and ".join([_listed(verb, columns) for verb, columns in lost.items()])
 
 
@@ -68,14 +82,33 @@ def _listed(verb: str, names: list[str]) -> str:
     return f"{verb}{plural} {', '.join(names[:_NAMES_SHOWN])}{more}"
 
 
+def truncations(node: Node) -> tuple[Sweep, ...]:
+    tables = [each["RangeVar"] for each in node["relations"]]
+    return tuple([Sweep("truncate", relation_name(each), (), "inh" in each) for each in tables])
+
+
+def may_truncate(node_type: str, node: Node) -> bool:
+    return node_type == "DoStmt" and _may_say(node, _TRUNCATING_WORD)
+
+
+def recomputes(node_type: str, node: Node) -> tuple[str, ...]:
+    if node_type == "DoStmt":
+        return (ANY_COLUMN,) if _may_say(node, _RECOMPUTING_WORD) else ()
+    changes = [each["AlterTableCmd"] for each in node.get("cmds", [])]
+    retypings = [each for each in changes if each["subtype"] == "AT_AlterColumnType"]
+    return tuple([each["name"] for each in retypings if "raw_default" in each["def"]["ColumnDef"]])
+
+
+def _may_say(do: Node, word: re.Pattern[str]) -> bool:
+    block = options(do["args"])
+    return block.get("language", "plpgsql") != "plpgsql" or bool(word.search(block.get("as", "")))
+
+
 def restructures(node_type: str, node: Node) -> bool:
     if node_type in _ALWAYS_RESTRUCTURING:
         return True
     if node_type == "DoStmt":
-        block = options(node["args"])
-        if block.get("language", "plpgsql") != "plpgsql":
-            return True
-        return _RESTRUCTURING_WORD.search(block.get("as", "")) is not None
+        return _may_say(node, _RESTRUCTURING_WORD)
     if node_type in ("CreateFunctionStmt", "DefineStmt"):
         return "replace" in node
     if node_type == "AlterEnumStmt":

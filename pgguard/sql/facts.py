@@ -7,6 +7,7 @@ from typing import Final
 # The major versions of Postgres whose built-in functions and keywords are known.
 OLDEST_VERSION: Final = 14
 NEWEST_VERSION: Final = 18
+ANY_COLUMN: Final = "*"
 
 
 class Kind(StrEnum):
@@ -72,11 +73,12 @@ class SetConfig:
 
 @dataclass(frozen=True)
 class Sweep:
-    """An UPDATE, DELETE or MERGE that reaches every row of its table."""
+    """An UPDATE, DELETE, MERGE or TRUNCATE that reaches every row of its table."""
 
     verb: str  # in lower case
     table: Name
     columns: tuple[str, ...]  # that an UPDATE sets
+    descends: bool = True  # into partitions and children
 
 
 # Sessions share Statements and Scripts, so none may be changed. Frozen ones are far slower to make.
@@ -109,12 +111,18 @@ class Statement:
     restructures: bool = False
     # The loss of data that its text shows, such as "drops table orders"; empty when there is none.
     destroys: str = ""
+    may_truncate: bool = False  # a DO that speaks of TRUNCATE, or calls other code
+    # The columns that a change of type computes anew, by USING. For a DO that may, ANY_COLUMN.
+    recomputes: tuple[str, ...] = ()
+    assigns: tuple[str, ...] = ()  # the columns that it sets, if it is one UPDATE
+    # It updates a column to something other than a constant, so a second run may go further.
+    accumulates: bool = False
     locks_rows: bool = False  # FOR UPDATE and its kin
     holds_cursor: bool = False  # DECLARE ... WITH HOLD, whose query runs during COMMIT
     two_phase: bool = False  # PREPARE TRANSACTION, COMMIT PREPARED, ROLLBACK PREPARED
     # An UPDATE or DELETE, at any depth, whose WHERE is missing or constant.
     missing_where: bool = False
-    sweeps: tuple[Sweep, ...] = ()  # each of those, unless the statement only defines it
+    sweeps: tuple[Sweep, ...] = ()  # each of those that it runs, and each table that it truncates
     # What hides SQL from the parser, such as "DO" or "query_to_xml"; empty when nothing does.
     hides_sql: str = ""
     # What lifts READ ONLY, or has effects that READ ONLY lets through, such as "lo_unlink".
@@ -167,6 +175,12 @@ class Statement:
     # "receipt", "history" or "preview" for SHOW pgguard.*, which pgguard answers itself.
     shows: str = ""
 
+    @property
+    def defines(self) -> bool:
+        """It is DDL, administration or maintenance that its text spells out, as a DO's does not."""
+        is_utility = self.kind in (Kind.DDL, Kind.ADMIN, Kind.MAINTENANCE)
+        return is_utility and not self.may_commit
+
 
 def copy_of(original: Statement) -> Statement:
     """Compiled, this is far faster than a dataclass's __init__."""
@@ -186,6 +200,10 @@ def copy_of(original: Statement) -> Statement:
     copy.truncates = original.truncates
     copy.restructures = original.restructures
     copy.destroys = original.destroys
+    copy.may_truncate = original.may_truncate
+    copy.recomputes = original.recomputes
+    copy.assigns = original.assigns
+    copy.accumulates = original.accumulates
     copy.locks_rows = original.locks_rows
     copy.holds_cursor = original.holds_cursor
     copy.two_phase = original.two_phase

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Final
 from urllib.parse import urlencode
 
-from pgguard.ledger.approvals.text import one_line
+from pgguard.approvals.text import one_line
 from pgguard.session.record.events import Login
 
 MAX_SENTENCE_LENGTH: Final = 500  # escaped, it still fits the 3,000 of a Slack block

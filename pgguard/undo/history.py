@@ -8,7 +8,7 @@ from typing import Any, Final
 import psycopg
 from psycopg import errors
 
-from pgguard.ledger import admin
+from pgguard.schema import admin
 from pgguard.undo.model import Connection, Counts, UndoError, Work
 
 MAX_WORK: Final = 10_000
@@ -74,7 +74,7 @@ def since(connection: Connection, role: str, start: datetime | timedelta) -> lis
 def rows(connection: Connection, work: Work, limit: int = 20) -> list[dict[str, Any]]:
     """Up to `limit` rows of each table, as far as the reader may see them.
 
-    They have the form of `journal_calls.SAMPLE`. Once they are pruned there are none.
+    They have the form of `calls.SAMPLE`. Once they are pruned there are none.
     """
     with transaction(connection):
         most = max(0, min(limit, MAX_ROWS_SHOWN))

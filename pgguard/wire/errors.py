@@ -57,6 +57,9 @@ class Error:
         from_pooler = self.sqlstate.startswith("08") and ROUTINE not in self.fields
         return severity in (b"FATAL", b"PANIC") or from_pooler
 
+    def field(self, code: bytes) -> bytes:
+        return self.fields.get(code, b"")
+
     def set_field(self, code: bytes, value: bytes) -> None:
         self.fields[code] = value
 

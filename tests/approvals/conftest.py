@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from pgguard.ledger.approvals import approvers
+from pgguard.approvals import approvers
 from support.approvals import Asker, Desk
 from support.wire import dial
 

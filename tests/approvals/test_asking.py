@@ -6,9 +6,10 @@ from threading import Barrier
 import pytest
 from psycopg import errors
 
-from pgguard.ledger import admin
-from pgguard.ledger.approvals import calls, requests
-from pgguard.ledger.approvals.work import Ignored
+from pgguard.approvals import requests
+from pgguard.schema import admin
+from pgguard.schema import approval_calls as calls
+from pgguard.schema.stored_work import Ignored
 from support import wait_until
 from support.approvals import SCOPE, WORK, work_of
 

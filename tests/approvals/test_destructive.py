@@ -3,6 +3,7 @@
 import pytest
 from session.common import refused, transact
 
+from support import wait_until
 from support.approvals import request_in
 from support.wire import dial
 
@@ -14,7 +15,15 @@ SCHEMA = """
     CREATE TABLE bare (id int);
     CREATE TABLE parts (id int) PARTITION BY LIST (id);
     CREATE TABLE part PARTITION OF parts DEFAULT;
+    INSERT INTO parts VALUES (1);
     CREATE SCHEMA spare;
+    CREATE TABLE housing (name varchar(5)); INSERT INTO housing VALUES ('one');
+    CREATE MATERIALIZED VIEW totals AS SELECT 1;
+    CREATE TABLE secured (id int); ALTER TABLE secured ENABLE ROW LEVEL SECURITY;
+    ALTER TABLE secured FORCE ROW LEVEL SECURITY;
+    CREATE POLICY only_one ON secured AS RESTRICTIVE USING (id = 1);
+    CREATE FUNCTION discard() RETURNS void LANGUAGE sql AS 'DROP TABLE housing';
+    CREATE VIEW discarding AS SELECT discard()::text;
     CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'TRUNCATE old';
     CREATE VIEW innocent AS SELECT wipe()::text;
     ANALYZE old
@@ -56,6 +65,30 @@ DESTRUCTIVE = {
         "update every row of public.old"
     ],
     "CREATE TEMP VIEW v AS TABLE old; DELETE FROM v": None,
+    "DO $$ BEGIN ALTER TABLE old ALTER price TYPE numeric(9, 2) USING price / 100,"
+    " ALTER price SET NOT NULL; END $$": [RETYPED + "price"],
+    "DO $$ BEGIN TRUNCATE old; INSERT INTO old VALUES (2); ALTER TABLE old ADD n serial; END $$": [
+        "truncate public.old"
+    ],
+    "DO $$ BEGIN TRUNCATE housing; ALTER TABLE housing ADD n serial; END $$": [
+        "truncate public.housing"
+    ],
+    "DELETE FROM old WHERE id > 0; TRUNCATE old": ["truncate public.old"],
+    "ALTER TABLE old ADD n serial; TRUNCATE old": ["truncate public.old"],
+    "DO $$ BEGIN ALTER TABLE secured DISABLE ROW LEVEL SECURITY; END $$": None,
+    "ALTER TABLE secured NO FORCE ROW LEVEL SECURITY": [
+        "stop forcing row security on public.secured"
+    ],
+    "DROP POLICY only_one ON secured": ["drop the restrictive policy only_one on public.secured"],
+    "DROP MATERIALIZED VIEW totals": ["drop materialized view public.totals"],
+    "INSERT INTO bare VALUES (1); TABLE discarding": [
+        "drop a relation in a way that pgguard could not follow"
+    ],
+    "LOCK old; TABLE innocent; INSERT INTO bare VALUES (1)": ["truncate public.old"],
+    "DO $$ BEGIN DROP TABLE old; END $$; CLOSE ALL": ["drop table public.old"],
+    "ALTER TABLE old DROP name; CLOSE ALL; INSERT INTO bare VALUES (1)": [
+        "drop column public.old.name"
+    ],
 }
 HARMLESS = [
     "CREATE TABLE new (id int, b int); INSERT INTO new VALUES (1); UPDATE new SET b = 1",
@@ -76,6 +109,16 @@ HARMLESS = [
     "INSERT INTO bare VALUES (1); CLOSE ALL",
     "SELECT 1; LOCK old; ALTER TABLE old ADD n int",
     "SELECT 1; LOCK old",
+    "ALTER TABLE housing ALTER name TYPE varchar(100), ADD id serial",
+    "DO $$ BEGIN ALTER TABLE housing ALTER name TYPE varchar(100), ADD id serial; END $$",
+    "SAVEPOINT s; TRUNCATE old; ROLLBACK TO s; ALTER TABLE old ADD n serial",
+    "DO $$ BEGIN PERFORM 1; ALTER TABLE old ADD n serial; END $$",
+    "DELETE FROM bare; INSERT INTO bare VALUES (1)",
+    "UPDATE bare SET id = 1",
+    "TRUNCATE ONLY bare; INSERT INTO bare VALUES (1)",
+    "REFRESH MATERIALIZED VIEW totals",
+    "ALTER TABLE secured DISABLE ROW LEVEL SECURITY; ALTER TABLE secured ENABLE ROW LEVEL SECURITY",
+    "DISCARD TEMP",
 ]
 
 
@@ -110,7 +153,7 @@ def test_each_kind_of_loss_can_be_refused_with_no_ledger(db, guard, connect):
 
 @pytest.mark.parametrize("sql", ["DROP TABLE old", "TRUNCATE old", "DELETE FROM old"])
 def test_what_is_surely_refused_does_not_wait_for_its_lock(db, guard, sql):
-    db.connect(autocommit=False).execute("LOCK old")
+    db.connect(autocommit=False).execute("LOCK old IN EXCLUSIVE MODE")
     refused(dial(guard(destructive="refuse")).sql(f"BEGIN; {sql}"), "destructive")
 
 
@@ -132,17 +175,31 @@ def test_a_drop_is_seen_past_a_stale_snapshot(db, guard):
 @pytest.mark.parametrize(
     "unit",
     [
-        ["TABLE innocent"],
-        ["LOCK old", "TABLE innocent", "INSERT INTO bare VALUES (1)"],
-        ["DO $$ BEGIN DROP TABLE old; END $$", "CLOSE ALL"],
-        ["DO $$ BEGIN DROP SCHEMA spare; END $$", "CLOSE ALL"],
-        ["ALTER TABLE old DROP name", "CLOSE ALL", "INSERT INTO bare VALUES (1)"],
-        ["""DO $$ BEGIN EXECUTE 'MOVE ALL IN "pgguard.objects"'; DROP TABLE old; END $$"""],
+        ["DO $$ BEGIN EXECUTE 'CLOSE ALL'; DROP TABLE old; END $$"],
+        ["""DO $$ BEGIN EXECUTE 'MOVE ALL IN "pgguard.catalog"'; DROP TABLE old; END $$"""],
     ],
 )
 def test_a_loss_out_of_the_cursors_sight_is_refused(db, guard, unit):
     refused(transact(dial(guard(destructive="approve")), *unit), "check_failed")
     assert is_intact(db)
+
+
+def test_a_loss_by_a_view_alone_cannot_be_shown_and_so_is_not_approved(db, desk, guard):
+    error = refused(transact(dial(guard(destructive="approve")), "TABLE innocent"), "approval_required")
+    assert "No request could be stored" in error.message
+    assert is_intact(db)
+
+
+def test_a_truncation_that_waited_for_a_row_to_arrive_is_a_loss(db, guard):
+    writer = db.connect(autocommit=False)
+    writer.execute("TABLE bare")
+    client = dial(guard(destructive="refuse"))
+    client.send(client.request("BEGIN; TRUNCATE bare; COMMIT"))
+    wait_until(db.blocked)
+    writer.execute("INSERT INTO bare VALUES (1)")
+    writer.commit()
+    refused(client.read(), "destructive")
+    assert db.column("TABLE bare") == [1]
 
 
 def test_a_runner_that_only_holds_its_lock_does_not_stall_a_concurrent_index(guard):

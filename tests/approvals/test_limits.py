@@ -5,8 +5,9 @@ from contextlib import suppress
 import pytest
 from psycopg import errors
 
-from pgguard.ledger.admin import LedgerError
-from pgguard.ledger.approvals import agents, approvers, calls, requests
+from pgguard.approvals import agents, approvers, requests
+from pgguard.schema import approval_calls as calls
+from pgguard.schema.admin import LedgerError
 from support.approvals import work_of
 
 

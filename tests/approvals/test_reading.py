@@ -4,10 +4,12 @@ from hashlib import sha256
 
 import pytest
 
-from pgguard.ledger.approvals import calls, requests, work
-from pgguard.ledger.approvals.effects import headline
-from pgguard.ledger.approvals.reading import Piece
-from pgguard.ledger.approvals.work import Copy, Ignored, Work, parameter
+from pgguard.approvals import requests
+from pgguard.approvals.reading import Piece
+from pgguard.evidence.headlines import headline
+from pgguard.schema import approval_calls as calls
+from pgguard.schema import stored_work as work
+from pgguard.schema.stored_work import Copy, Ignored, StoredWork, parameter
 from support.approvals import SCOPE, sample_of, work_of
 
 VALUES = {
@@ -59,7 +61,7 @@ def test_binary_parameters_read_as_values(db, asker, approver):
 
 
 def test_work_reads_back_with_its_repeats_data_and_ignored_values(asker, approver):
-    sent = Work()
+    sent = StoredWork()
     for number in range(3):
         values = [parameter(b"\xff%d" % number, 0, False, "utf-8"), Ignored("t.at", None)]
         sent.add_write(["UPDATE t SET a = $1, at = $2"], values, SCOPE)

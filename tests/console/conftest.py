@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
+from pgguard.approvals import approvers
 from pgguard.cli import journal
 from pgguard.console.server import in_background
 from pgguard.console.settings import Settings
-from pgguard.ledger.approvals import approvers
 from support.approvals import Asker
 from support.console import Visitor
 

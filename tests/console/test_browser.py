@@ -6,8 +6,8 @@ import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from pgguard.ledger.approvals import requests
-from pgguard.ledger.approvals.work import Ignored
+from pgguard.approvals import requests
+from pgguard.schema.stored_work import Ignored
 from support import program, wait_until
 from support.approvals import Asker, work_of
 from support.ingress import ingress

@@ -6,10 +6,10 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pgguard.approvals import requests
+from pgguard.approvals.text import visible
 from pgguard.console.highlight import spans
-from pgguard.ledger.approvals import requests
-from pgguard.ledger.approvals.text import visible
-from pgguard.ledger.approvals.work import Copy
+from pgguard.schema.stored_work import Copy
 from support.approvals import Asker, work_of
 
 PAST = """

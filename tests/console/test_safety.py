@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
+from pgguard.approvals import approvers
 from pgguard.console import logins
 from pgguard.demo.processes import Child
 from pgguard.demo.proxy import json_lines
-from pgguard.ledger.approvals import approvers
 from support import PGGUARD, pgguard, wait_until
 from support.console import Visitor
 from support.postgres import Certificates

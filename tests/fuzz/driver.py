@@ -135,7 +135,7 @@ class Driver:
             self.call("server_lost")
         return bool(data)
 
-    def run_errand(self):
+    def run_deferred(self):
         if self._cancelling:
             self._cancelling = False
             self.server.cancel()
@@ -164,6 +164,6 @@ class Driver:
             if self.session.closed:
                 return
             self.server.work()
-            if not (self.from_server() or self.from_client() or self.run_errand()):
+            if not (self.from_server() or self.from_client() or self.run_deferred()):
                 return
         raise AssertionError("hang: the session and the server never come to rest")

@@ -5,7 +5,7 @@ import struct
 from collections import deque
 
 from fuzz.inputs import Frames
-from pgguard.ledger import calls, survey
+from pgguard.schema import calls, survey
 from support.wire import cstring, frame
 
 COMMENT = re.compile(r"/\*.*?\*/")

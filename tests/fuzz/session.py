@@ -124,7 +124,7 @@ class Play:
             server.work(1 + choices.below(16))
             driver.from_server(choices.below(64) or None)
         elif action < 22:
-            driver.run_errand()
+            driver.run_deferred()
             if choices.below(4) == 0:
                 driver.call("client_cancelled")
         elif action < 25:

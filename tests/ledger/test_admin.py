@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from pgguard.cli.main import main
-from pgguard.ledger.admin import install, prune
+from pgguard.schema.admin import install, prune
 
 
 def ledger(action, dsn, *flags):

@@ -5,9 +5,9 @@ import itertools
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.loading import parse
 from pgguard.policy.review.explain import explain_text
-from pgguard.session.profiles import CompiledProfile
 from pgguard.session.record.events import Observer
 from pgguard.session.services import Services
 from support.clocked import Clocked
@@ -88,7 +88,7 @@ def test_all_three_agree(db):
     @example({}, ["SELECT 1", "SAVEPOINT a", "SELECT f()"], False)
     def agree(keys, statements, in_transaction):
         text = "; ".join(each.format(n=next(numbers)) for each in statements)
-        rules = CompiledProfile(load(keys, "enforce").profiles[0])
+        rules = Rules(load(keys, "enforce").profiles[0])
         verdicts = explain_text(rules, text.encode(), in_transaction)
         explained = next((verdict.rule for verdict in verdicts if verdict.rule), None)
         assert first_refusal(keys, "enforce", statements, in_transaction) == explained

@@ -1,7 +1,7 @@
 import pytest
 
+from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Profile
-from pgguard.session.profiles import CompiledProfile
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Dialect
 
@@ -9,7 +9,7 @@ CHECK = {"name": "c", "tables": ["public.t"], "after": "SELECT true"}
 
 
 def permissions_of(**keys):
-    return CompiledProfile(Profile(name="p", **keys)).permissions
+    return Rules(Profile(name="p", **keys)).permissions
 
 
 def statement(sql):

@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 from click.testing import CliRunner
 
+from pgguard.approvals import requests
 from pgguard.cli.main import main
-from pgguard.ledger.approvals import requests
 from pgguard.policy.file.loading import load, parse
 from pgguard.policy.file.model import Check, Profile
 from pgguard.policy.file.schema import json_schema

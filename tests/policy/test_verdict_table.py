@@ -6,9 +6,9 @@ of it comes from the parser or from the code that judges.
 
 import pytest
 
+from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Profile
 from pgguard.policy.review.explain import explain_text
-from pgguard.session.profiles import CompiledProfile
 from support.statements import STATEMENTS
 
 WRITES = ("write", "ddl", "admin")
@@ -42,7 +42,7 @@ def when_read_only(case, in_transaction):
     ids=["default", "read-only"],
 )
 def test_every_statement_gets_its_kind_and_verdict(keys, expect, in_transaction):
-    profile = CompiledProfile(Profile(name="p", **keys))
+    profile = Rules(Profile(name="p", **keys))
     assert len(STATEMENTS) >= 200
     wrong = {}
     for case in STATEMENTS:

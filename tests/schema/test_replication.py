@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from pgguard.cli.main import main
-from pgguard.ledger import admin
+from pgguard.schema import admin
 from support import release, wait_until
 from support.approvals import Asker
 from support.journal import Journaled, add_approver, undo

@@ -15,7 +15,7 @@ from support.wire import Bind, CopyData, CopyDone, Execute, Parse, Q, Sync, X, d
 GUARD = """
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.session.guards.base import Guard, Refused
-from pgguard.session.server.own import Own
+from pgguard.session.state.internal import Own
 
 
 class NoThirteen(Guard):

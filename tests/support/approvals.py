@@ -5,9 +5,11 @@ import re
 
 from psycopg import errors
 
-from pgguard.ledger import journal_calls
-from pgguard.ledger.approvals import calls, requests
-from pgguard.ledger.approvals.work import Work
+from pgguard.approvals import requests
+from pgguard.schema import approval_calls as calls
+from pgguard.schema.calls import BEGIN_AFRESH
+from pgguard.schema.stored_work import StoredWork
+from support.journal import Journaled
 
 SCOPE = {"search_path": "public", "role": "agent"}
 CHANGES = {"public.t": {"update": 2500}}
@@ -15,7 +17,7 @@ CHANGES = {"public.t": {"update": 2500}}
 
 def work_of(*statements, scope=SCOPE):
     """Each statement is its text, or its pieces and its parameters."""
-    work = Work()
+    work = StoredWork()
     for each in statements:
         work.add_write(*(([each], []) if isinstance(each, str) else each), scope)
     return work
@@ -54,7 +56,9 @@ class Asker:
 
     def ask(self, work=WORK, changes=CHANGES, *, destroyed=(), wanted=True, limit=None, key=False):
         """The answer, the id and the detail."""
-        return self.call(calls.ASK, work.digest(), changes, destroyed, wanted, limit, key, "r-1")
+        rows = sum(count for actions in changes.values() for count in actions.values())
+        facts = (work.digest(), changes, destroyed, wanted, limit, rows, key, "r-1")
+        return self.call(calls.ASK, *facts)[:3]
 
     def store(
         self,
@@ -68,7 +72,7 @@ class Asker:
         key=False,
     ):
         """The id, the status, whether it is new, and the note."""
-        self.execute(calls.BEGIN)
+        self.execute(BEGIN_AFRESH)
         try:
             stored = (work.text(), work.ignored(), reasons, changes, destroyed, sample)
             return self.call(calls.REQUEST, *stored, seconds, key)
@@ -83,21 +87,16 @@ class Asker:
 
     def rehearse(self, *statements):
         """The sample of some work, which is then rolled back."""
-        self.begin().call(journal_calls.START)
-        for statement in statements:
-            self.execute(statement)
-        (sample,) = self.call(journal_calls.SAMPLE)
-        self.execute("ROLLBACK")
+        journaled = Journaled(self.connection).begin(*statements)
+        sample = json.dumps(journaled.sample())
+        journaled.rollback()
         return sample
 
     def commit(self, receipt_id, *statements):
         """Commits work into the journal."""
-        self.begin().call(journal_calls.START)
-        for statement in statements:
-            self.execute(statement)
-        (summary,) = self.call(journal_calls.SUMMARY, receipt_id)
-        self.call(journal_calls.SEAL, {"id": receipt_id}, journal_calls.Summary(summary).why_not())
-        self.execute("COMMIT")
+        journaled = Journaled(self.connection).begin(*statements)
+        journaled.receipt_id = receipt_id
+        journaled.commit()
 
 
 def request_in(message):

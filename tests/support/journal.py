@@ -11,9 +11,13 @@ import json
 from psycopg import RawCursor
 from psycopg.pq import TransactionStatus
 
-from pgguard.ledger import journal_calls as calls
-from pgguard.ledger.journal import watching
+from pgguard.evidence import probes
+from pgguard.evidence.counters import read_tally
+from pgguard.evidence.from_server import Account
+from pgguard.policy.commit.undoing import why_not_undoable
 from pgguard.policy.file.patterns import QualifiedGlobs
+from pgguard.schema import calls, watching
+from pgguard.session.guards.journal import counts_by_oid
 from pgguard.undo import history, runner
 
 numbers = itertools.count(1)
@@ -77,7 +81,8 @@ class Journaled:
     def begin(self, *statements, level="READ COMMITTED"):
         self.receipt_id = f"test-{next(numbers)}"
         self.execute(f"BEGIN ISOLATION LEVEL {level}")
-        self.call(calls.START)
+        self.call(b"SELECT " + calls.START_RECORDING)
+        self._before = self.baseline()
         for statement in statements:
             self.execute(statement)
         return self
@@ -88,11 +93,12 @@ class Journaled:
             self.begin()
         for statement in statements:
             self.execute(statement)
-        summary = self.summary()
-        why_not = summary.why_not()
+        evidence = self.evidence()
+        why_not = why_not_undoable(evidence)
         receipt = {"id": self.receipt_id, "undoable": why_not is None, "why_not": why_not}
-        if summary.stored:
-            self.call(calls.SEAL, json.dumps(receipt), why_not)
+        if evidence.tables:
+            counts = counts_by_oid(evidence).decode()
+            self.call(calls.SEAL, None, None, json.dumps(receipt), counts, evidence.journal_rows)
         self.execute("COMMIT")
         self.receipt_id = None
         return receipt
@@ -101,20 +107,35 @@ class Journaled:
         self.execute("ROLLBACK")
         self.receipt_id = None
 
-    def summary(self):
+    def baseline(self):
+        [counters] = self.call(probes.RUN, probes.COUNTERS.decode(), "", None)
+        return read_tally(counters.encode())
+
+    def gather(self):
+        """The account, and whether every row was recorded."""
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
-        [answer] = self.call("SELECT pgguard.journal_summary($1)", self.receipt_id)
-        return calls.Summary(json.dumps(answer))
+        probe, recorded, is_recording, *_ = self.call(calls.gather(True, False, True))
+        account = Account(json.dumps(probe), json.dumps(recorded or []))
+        return account, is_recording and not account.silenced
+
+    def evidence(self):
+        return self.gather()[0].evidence(self._before, [])
 
     def tables(self):
-        return {table.name: table for table in self.summary().tables}
+        return {table.name: table for table in self.evidence().tables}
 
     def sum_change(self, column, *tables):
         """Whether it is conserved, the change, the problem and its subject."""
-        return self.call(calls.SUM_CHANGE, json.dumps(tables), column)
+        return self.call(calls.SUM_CHANGE, self._recorded(tables), column)
 
     def sample(self):
-        return self.call(calls.SAMPLE)[0]
+        return self.call(calls.SAMPLE, self._recorded())[0]
+
+    def _recorded(self, names=()):
+        tables = [
+            t for t in self.evidence().tables if t.is_exact() and t.name in (names or [t.name])
+        ]
+        return "{" + ",".join(str(table.oid) for table in tables) + "}"
 
     def call(self, statement, *parameters):
         return RawCursor(self.connection).execute(statement, parameters).fetchone()

@@ -10,7 +10,7 @@ import trustme
 
 from pgguard.demo.bank import AGENT, create_bank
 from pgguard.demo.postgres import HOST, SUPERUSER, Postgres
-from pgguard.ledger.admin import install
+from pgguard.schema.admin import install
 
 TEMPLATE = "bank"
 SETTINGS = {"max_connections": 200, "max_prepared_transactions": 5, "autovacuum": "off"}

@@ -8,8 +8,8 @@ import pytest
 from torture import scale
 from torture.undo_schemas import Schema
 
-from pgguard.ledger.journal import watching
-from pgguard.session.guards.journal import NOTHING_RECORDED
+from pgguard.policy.commit.undoing import NOTHING_RECORDED
+from pgguard.schema import watching
 from pgguard.undo import history, runner
 from pgguard.undo.model import State
 from support.journal import Proxied

@@ -6,8 +6,8 @@ import subprocess
 import psycopg
 import pytest
 
-from pgguard.ledger import admin
-from pgguard.ledger.journal.pruning import prune_rows
+from pgguard.schema import admin
+from pgguard.schema.pruning import prune_rows
 from pgguard.undo import history, runner
 from pgguard.undo.model import UndoError
 from support import PGGUARD, wait_until

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from drivers.pgbouncer import start_pgbouncer
 
-from pgguard.ledger import calls, journal_calls
+from pgguard.schema import calls, journal_calls
 from pgguard.undo import history, runner
 from support import release
 from support.journal import Journaled, add_approver, undo, watch

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from pgguard.approvals.requests import Sample
 from pgguard.console.visit import Visit, redirect
-from pgguard.ledger.approvals.effects import Effect, effects_of, headline
-from pgguard.ledger.approvals.requests import Sample
+from pgguard.evidence.headlines import Effect, effects_of, headline
 from pgguard.undo import history, runner
 from pgguard.undo.model import Result, State, UndoError, Work
 

@@ -4,10 +4,10 @@ from typing import Final
 
 from aiohttp import web
 
+from pgguard.approvals import requests, text
 from pgguard.console.excerpt import Excerpt
 from pgguard.console.visit import Visit, redirect
-from pgguard.ledger.admin import LedgerError
-from pgguard.ledger.approvals import requests, text
+from pgguard.schema.admin import LedgerError
 
 PAGE: Final = 25
 MAX_WAITING: Final = 200

@@ -5,11 +5,11 @@ from typing import Final
 
 from aiohttp import web
 
+from pgguard.approvals import agents
+from pgguard.approvals.agents import Session
 from pgguard.console.logins import APPLICATION
 from pgguard.console.rendering import count
 from pgguard.console.visit import Visit, redirect
-from pgguard.ledger.approvals import agents
-from pgguard.ledger.approvals.agents import Session
 
 
 def listing(visit: Visit) -> web.Response:

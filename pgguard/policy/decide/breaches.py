@@ -3,7 +3,7 @@
 Enforcement stops at the first. Observe mode and `policy replay` want them all.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.block import Block
@@ -11,8 +11,7 @@ from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.policy.decide.verdicts import judge_key_needed, judge_place
 from pgguard.policy.file.model import Profile
-from pgguard.policy.file.patterns import QualifiedGlobs
-from pgguard.sql.facts import Name, Statement
+from pgguard.sql.facts import Statement
 
 Breach = tuple[Refusal, Statement | None]
 
@@ -27,39 +26,6 @@ def further_breaches(
     if first is Rule.MULTI_STATEMENT_WRITE:
         by_rule.pop(Rule.WRITE_OUTSIDE_TRANSACTION, None)
     return [refusal for rule, refusal in by_rule.items() if rule is not first]
-
-
-def breaches_at_commit(
-    profile: Profile, statements: Iterable[Statement], rows: int, largest: Statement | None
-) -> Iterator[Breach]:
-    """`rows` goes by the statements' own tags, so cascades and triggers can only add to it."""
-    for rule, limit in (
-        (Rule.TOO_MANY_ROWS, profile.max_rows_changed),
-        (Rule.APPROVAL_REQUIRED, profile.approve_above_rows),
-    ):
-        if limit is not None and rows > limit:
-            happened = f"This transaction changed {rows} rows, and the limit is {limit}."
-            yield Refusal(rule, happened, ""), largest
-    if profile.destructive != "allow" or profile.approve_tables:
-        yield from _needing_a_person(profile, statements)
-
-
-def _needing_a_person(profile: Profile, statements: Iterable[Statement]) -> Iterator[Breach]:
-    listed = QualifiedGlobs(profile.approve_tables)
-    rule = Rule.DESTRUCTIVE if profile.destructive == "refuse" else Rule.APPROVAL_REQUIRED
-    created: set[Name] = set()
-    for statement in statements:
-        if statement.command.startswith("CREATE") and "TABLE" in statement.command:
-            created.update(statement.targets)
-        if statement.targets and created.issuperset(statement.targets):
-            continue
-        if profile.destructive != "allow" and (statement.destroys or statement.missing_where):
-            loss = statement.destroys or "changes every row of a table"
-            yield Refusal(rule, f"This {statement.command} {loss}.", ""), statement
-        for table in statement.targets:
-            if listed.possibly(table.schema, table.name):
-                happened = f"A change to {table} needs approval."
-                yield Refusal(Rule.APPROVAL_REQUIRED, happened, "", table=str(table)), statement
 
 
 def breaches_of_limits(

@@ -16,6 +16,10 @@ class AutocommitTables:
             return False
         return all(self._holds(table) for table in statement.tables)
 
+    def hold(self, quoted_name: str) -> bool:
+        schema, _, name = quoted_name.replace('"', "").partition(".")
+        return self._globs.surely(schema, name)
+
     def _holds(self, table: Name) -> bool:
         schemas = (table.schema,) if table.schema else self._path
         return all(self._globs.surely(schema, table.name) for schema in schemas)

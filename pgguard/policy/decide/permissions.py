@@ -127,12 +127,7 @@ class Permissions:
         if self._guards_commit and statement.two_phase:
             return wording.two_phase()
         if statement.holds_cursor and statement.may_write and self._inspects_commit:
-            return Refusal(
-                Rule.NOT_ALLOWED,
-                "A cursor WITH HOLD runs during COMMIT, after the policy's checks, and this one "
-                "calls a function that might write.",
-                "Declare the cursor without WITH HOLD, inside BEGIN and COMMIT.",
-            )
+            return wording.held_cursor()
         return None
 
 

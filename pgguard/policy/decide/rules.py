@@ -1,10 +1,10 @@
 """A profile in the form that sessions consult on every statement."""
 
-from enum import Enum, IntEnum
+from enum import Enum
 
 from pgguard.policy.decide.exemptions import AutocommitTables
 from pgguard.policy.decide.permissions import Permissions
-from pgguard.policy.file.model import Profile
+from pgguard.policy.file.model import Profile, file_key
 from pgguard.sql.facts import Statement
 
 
@@ -14,27 +14,48 @@ class Autocommit(Enum):
     ALLOW = "allow"
 
 
-class Coverage(IntEnum):
-    """The transactions that a guard must see. Each level includes those before it."""
+def judges_every_commit(profile: Profile) -> bool:
+    """Even a plain read can write, through a view."""
+    weighs_losses = profile.destructive != "allow" and not profile.read_only
+    by_counts = profile.max_rows_changed or profile.checks or profile.journal
+    return bool(weighs_losses or by_counts or profile.asks)
 
-    NONE = 0
-    ON_DEMAND = 1  # those with a key, a wrapper, or a function that might write
-    WRITES = 2  # those with any statement that might write
-    ALL = 3  # since even a plain read can write, through a view
+
+def guards_every_write(profile: Profile) -> bool:
+    by_ledger = profile.duplicate_window or profile.require_key
+    by_mode = profile.isolation or profile.read_only or profile.temporary_objects
+    return bool(by_ledger or by_mode or judges_every_commit(profile))
+
+
+def keys_that_hold_commits(profile: Profile) -> list[str]:
+    """The profile's keys that, each by itself, have pgguard watch every write's commit."""
+    bare = Profile(name=profile.name)
+    return [
+        file_key(name)
+        for name in sorted(profile.model_fields_set)
+        if guards_every_write(bare.model_copy(update={name: getattr(profile, name)}))
+    ]
 
 
 class Rules:
     """Durations that are off are 0, and caps that are off are -1."""
 
-    def __init__(self, profile: Profile, coverage: Coverage, policy_hash: str) -> None:
-        """`coverage` is the widest that any of the profile's guards asks for."""
+    def __init__(self, profile: Profile, policy_hash: str = "") -> None:
         self.profile = profile
         self.name: str = profile.name
         self.policy_hash = policy_hash
         self.mode: str = profile.mode
         self.enforcing = profile.mode == "enforce"
-        self.guards_writes = coverage >= Coverage.WRITES
-        self.guards_all = coverage is Coverage.ALL
+        self.guards_writes = guards_every_write(profile)
+        self.guards_all = judges_every_commit(profile)
+        self.asks: bool = profile.asks
+        self.journals: bool = profile.journal
+        self.has_window = bool(profile.duplicate_window)
+        self.has_checks = bool(profile.checks)
+        self.gathers = self.guards_all or self.has_window  # evidence, at each commit
+        self.weighs_losses = self.guards_all and (self.asks or profile.destructive != "allow")
+        self.compares_work = self.asks or self.has_window  # it wants every write's identity
+        self.reads_work = self.asks  # and also its text and parameters
         self.permissions = Permissions(profile, self.guards_writes, self.guards_all)
         self.read_only = self.permissions.read_only
         self.autocommit = Autocommit(profile.autocommit_writes)
@@ -71,6 +92,11 @@ class Rules:
         self.interrupts = self.caps_results or self.times_statements
         # Any transaction may need statements of pgguard's own.
         self.intervenes = self.guards_writes or self.interrupts or self.pins
+        # Statements can take the short cut in session/client/express.py.
+        self.express = self.enforcing and not (self.intervenes or self.saves_reads)
+
+    def exempts_table(self, quoted_name: str) -> bool:
+        return self.exempts and self._autocommit_tables.hold(quoted_name)
 
     def is_exempt(self, statement: Statement) -> bool:
         """From the transaction rule, require_key, duplicate_window and the retry budget."""

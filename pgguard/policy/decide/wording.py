@@ -231,6 +231,27 @@ def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def unverifiable(cause: str) -> Refusal:
+    return Refusal(
+        Rule.CHECK_FAILED,
+        f"What this transaction changed cannot be verified, because {cause}.",
+        "If you brought that about, send the unit again without it; "
+        "otherwise stop and tell an operator.",
+    )
+
+
+def held_cursor() -> Refusal:
+    return Refusal(
+        Rule.NOT_ALLOWED,
+        "A cursor WITH HOLD runs during COMMIT, after the policy's checks, and this one may write.",
+        "Declare the cursor without WITH HOLD, inside BEGIN and COMMIT.",
+    )
+
+
 def first_few(phrases: list[str]) -> str:
     more = f", and {len(phrases) - 3:,} more" if len(phrases) > 3 else ""
     return ", ".join(phrases[:3]) + more

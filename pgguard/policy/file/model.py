@@ -124,7 +124,7 @@ class Profile(Table):
     require_key: bool = False
     """Refuse a writing transaction that has no idempotency key."""
     duplicate_window: Duration | None = None
-    """Roll back a transaction that repeats one committed within this time."""
+    """Roll back the same text, sent again within this time, if it would compound its effect."""
     scope_settings: Many[SettingPattern] = ("*.*",)
     """Custom settings, such as a tenant's id, whose values make the same SQL different work."""
     journal: bool = False
@@ -137,6 +137,8 @@ class Profile(Table):
     """A transaction that changes more rows needs approval, triggers and cascades included."""
     approve_above_rows_per_hour: Count | None = None
     """The most rows that a role may change in an hour without approval."""
+    approve_additions: bool = True
+    """Whether inserts, and updates that fill a new column, count towards those two limits."""
     approve_tables: Many[TablePattern] = ()
     """Any change to one of these tables, by any route, needs approval."""
     approval_expires: Duration = Field(default="24h")  # type: ignore[assignment]

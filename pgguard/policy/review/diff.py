@@ -189,6 +189,7 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "destructive": _ranked("refuse", "approve", "allow"),
     "approve_above_rows": _CEILING,
     "approve_above_rows_per_hour": _CEILING,
+    "approve_additions": _SAFEGUARD,
     "approve_tables": _held,
     "approval_expires": _CEILING,
     "approval_ignores": _permitted,

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Final
 
+from pgguard.evidence.definitions import Tagged
+from pgguard.evidence.from_text import CREATES
+from pgguard.policy.commit.verdict import Breach, foresee
 from pgguard.policy.decide import wording
-from pgguard.policy.decide.block import Block, Wrapper
+from pgguard.policy.decide.block import Block, Wrapper, ends_transaction
 from pgguard.policy.decide.plan import Plan, QueryNames, QueryPlan
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Policy, Profile
-from pgguard.policy.file.patterns import denying
 from pgguard.policy.review.overlap import TooIntricateError, cases
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Control, Dialect, Kind, Statement
@@ -19,6 +21,12 @@ WRAPPED: Final = {
     Wrapper.READ_ONLY: "It runs in a read-only transaction, and is refused if it tries to write.",
     Wrapper.READ_WRITE: "It runs in a transaction that pgguard opens and commits.",
 }
+_PROVISO: Final = (
+    "Only the server can tell if it finds nothing lasting to change, and then it commits."
+)
+_DOUBT: Final = (
+    "Only the server can tell: if no value changes, as for a longer varchar, it commits."
+)
 
 
 class LoginError(Exception):
@@ -66,34 +74,38 @@ def explain_text(rules: Rules, text: bytes, in_transaction: bool = False) -> lis
     while query.advance():
         pass
     verdicts = []
-    has_created = False
+    earlier: list[Tagged] = []  # what the transaction has defined so far
     for statement, plan in zip(statements, query.plans, strict=True):
         verdict = _verdict(statement, plan, rules)
         if plan.refusal is None:
-            verdict = _at_commit(verdict, statement, rules, has_created)
+            breaches = foresee(rules, [*earlier, (statement, -1)])
+            own = [breach for breach in breaches if breach.statement is statement]
+            verdict = _at_commit(verdict, statement, rules.profile, own)
         verdicts.append(verdict)
-        has_created = has_created or statement.command.startswith(("CREATE", "SELECT INTO"))
+        if ends_transaction(statement):
+            earlier = []
+        elif statement.command.startswith(CREATES):
+            earlier.append((statement, -1))
     return verdicts
 
 
-def _at_commit(verdict: Verdict, statement: Statement, rules: Rules, has_created: bool) -> Verdict:
+def _at_commit(
+    verdict: Verdict, statement: Statement, profile: Profile, breaches: list[Breach]
+) -> Verdict:
     """Adds what the text foretells of the rules that go by the server's evidence."""
-    profile = rules.profile
     notes = [verdict.reason]
-    spared = "update" if rules.is_exempt(statement) else ""
-    sweeps = [f"{s.verb}s every row of {s.table}" for s in statement.sweeps if s.verb != spared]
-    loss = " and ".join(filter(None, [statement.destroys, *sweeps]))
-    if loss and profile.destructive != "allow":
-        fate = "needs approval" if profile.destructive == "approve" else "is refused"
-        notes.append(f"It {loss}, which {fate} unless that is temporary or the transaction's own.")
-        if profile.destructive == "refuse" and not has_created:
-            return replace(verdict, verdict="refused", rule=Rule.DESTRUCTIVE.value, reason=notes[1])
-    held = denying(profile.approve_tables)
-    tables = [t for t in statement.targets if held.possibly(t.schema.lower(), t.name.lower())]
-    if tables:
-        proviso = "" if tables[0].schema else ", if approve_tables covers its schema"
-        notes.append(f"A change to {tables[0]} needs approval{proviso}.")
-    elif statement.kind is Kind.WRITE:
+    if breaches:
+        first = breaches[0]
+        notes += [breach.refusal.happened for breach in breaches]
+        notes.append(_DOUBT if first.is_doubtful else _PROVISO)
+        if first.is_doubtful:
+            verdict = replace(verdict, verdict="unknown", rule=first.refusal.rule.value)
+        elif first.refusal.rule is not Rule.APPROVAL_REQUIRED:
+            verdict = replace(verdict, verdict="refused", rule=first.refusal.rule.value)
+    elif statement.hides_sql and profile.destructive != "allow" and not profile.read_only:
+        notes.append("Only the server can tell whether it destroys anything.")
+    is_counted = profile.approve_additions or statement.command not in ("INSERT", "COPY")
+    if statement.kind is Kind.WRITE and is_counted and verdict.verdict == "allowed":
         if rows := profile.approve_above_rows:
             notes.append(f"It needs approval if its transaction changes more than {rows} rows.")
         if rows := profile.approve_above_rows_per_hour:

@@ -1,16 +1,18 @@
 """What a policy would have refused of the traffic in audit logs, by the proxy's own plans."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Final
 
+from pgguard.evidence.from_text import sharing_rows
+from pgguard.policy.commit.verdict import foresee
 from pgguard.policy.decide.block import Block, could_write
-from pgguard.policy.decide.breaches import Breach, breaches_at_commit, breaches_of_limits, table_of
+from pgguard.policy.decide.breaches import Breach, breaches_of_limits, table_of
 from pgguard.policy.decide.plan import QueryPlan
 from pgguard.policy.decide.refusal import Rule
 from pgguard.policy.decide.rules import Rules
-from pgguard.policy.file.model import Policy, Profile, file_key
+from pgguard.policy.file.model import Policy, file_key
 from pgguard.policy.review.traffic import Agent, Seen, Shape
 from pgguard.sql.facts import Control
 
@@ -48,9 +50,9 @@ class Group:
 
 
 class Replay:
-    def __init__(self, policy: Policy, compile_profile: Callable[[Profile], Rules]) -> None:
+    def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._compiled = {profile.name: compile_profile(profile) for profile in policy.profiles}
+        self._compiled = {profile.name: Rules(profile) for profile in policy.profiles}
         self._rules_for = lru_cache(_CACHED)(self._match)
         self._groups: dict[tuple[str, Agent], Group] = {}
         self._used: set[str] = set()
@@ -91,9 +93,8 @@ class Replay:
             yield Rule.PHANTOM_TRANSACTION.value, "", "Its tool committed an open BEGIN."
         sizes = seen.sizes
         if seen.outcome == "committed":
-            statements = seen.shape.statements
-            write = next((each for each in statements if each.targets), None)
-            refusals += breaches_at_commit(rules.profile, statements, sizes.rows_written, write)
+            runs = sharing_rows(seen.shape.statements, [], sizes.rows_written)
+            refusals += [(each.refusal, each.statement) for each in foresee(rules, runs)]
         refusals += breaches_of_limits(
             rules.profile,
             sizes.largest_result,

@@ -187,6 +187,8 @@ def _approval(profile: Profile) -> Iterator[str]:
         yield f"A transaction that changes more than {most} rows needs approval."
     if most := profile.approve_above_rows_per_hour:
         yield f"Work that takes a role past {most} unapproved rows in an hour needs approval."
+    if not profile.approve_additions:
+        yield "Inserts, and updates that fill a new column, do not count towards approval."
     if profile.approve_tables:
         yield f"Any change to {_series(profile.approve_tables, 'or')} needs approval."
     yield f"A request, and its approval, last for {format_duration(profile.approval_expires)}."

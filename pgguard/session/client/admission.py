@@ -9,19 +9,20 @@ from pgguard.policy.decide.block import (
     commits,
     could_write,
     ends_transaction,
-    is_write,
     runs_a_query,
 )
 from pgguard.policy.decide.plan import FORWARD, Plan, Route, plan_statement
 from pgguard.policy.decide.refusal import Refusal
-from pgguard.session.client.names import MAX_NAMES
-from pgguard.session.client.sources import Source
 from pgguard.session.context import Context
-from pgguard.session.flow import Aborted, Steps
-from pgguard.session.server.queue import Run
-from pgguard.session.server.waiting import drain, settle
+from pgguard.session.guards.guard_set import GuardSet
+from pgguard.session.state.flow import Aborted, Steps
+from pgguard.session.state.internal import Exchange, InternalQuery
+from pgguard.session.state.names import MAX_NAMES
+from pgguard.session.state.queue import Run
+from pgguard.session.state.sources import Source
 from pgguard.session.transaction import abort, lifecycle, pins, read_savepoint, runner
 from pgguard.session.transaction.commit import clear_for_commit
+from pgguard.session.transaction.waiting import drain, settle
 from pgguard.session.transaction.wrappers import set_wrapper
 from pgguard.sql.facts import Control, Kind, Naming, Statement
 from pgguard.wire import errors
@@ -101,18 +102,18 @@ def enter_transaction(s: Context, statement: Statement, wrapper: Wrapper) -> Ste
     if wrapper is not block.wrapper:
         yield from set_wrapper(s, wrapper)
     if block.is_writable() and runs_a_query(statement):
-        work = s.transaction.work or (yield from runner.begin_guards(s, statement))
-        if not work.has_run_a_query and statement.control is Control.NONE:
-            work.note_query()
-            yield from runner.run(s, lambda guard: guard.before_first_query())
+        guards = s.transaction.guards or (yield from runner.begin_guards(s, statement))
+        if not guards.work.has_run_a_query and statement.control is Control.NONE:
+            guards.work.note_query()
+            runner.send(s, guards.before_first_query())
     if block.phase is Phase.FENCED and statement.kind is Kind.READ:
         s.fence.admit(statement)
 
 
 def _has_entered(s: Context, wrapper: Wrapper) -> bool:
     """Whether `enter_transaction` would find nothing left to do."""
-    work = s.transaction.work
-    if work is None or not work.has_run_a_query or s.request.has_read_savepoint:
+    guards = s.transaction.guards
+    if guards is None or not guards.work.has_run_a_query or s.request.has_read_savepoint:
         return False
     return wrapper is s.block.wrapper and s.block.phase is not Phase.FENCED
 
@@ -121,6 +122,7 @@ def admit(
     s: Context, statement: Statement, plan: Plan, identity: bytes, source: Source | None
 ) -> Steps:
     """Refuse the statement, or send all that must reach the server just ahead of it."""
+    s.transaction.set_follow_up(None)
     if plan.refusal is not None:
         yield from abort.refuse(s, plan.refusal, statement)
     if s.request.cancelled:
@@ -132,8 +134,8 @@ def admit(
             yield from pins.before(s, statement)
         if ends_transaction(statement):
             yield from _before_end(s, statement)
-        elif s.transaction.work is not None and s.block.is_writable():
-            yield from _show_guards(s, statement, identity, source)
+        elif (guards := s.transaction.guards) is not None and s.block.is_writable():
+            yield from runner.run(s, _show_guards(s, guards, statement, identity, source))
     if s.request.cancelled and not commits(statement):
         yield from abort.honour_cancel(s)
     if s.request.failure is not None:
@@ -149,25 +151,17 @@ def _before_end(s: Context, statement: Statement) -> Steps:
         s.outbox.send(_NO_TRANSACTION)
     if commits(statement) and (wrapped or s.block.phase is Phase.OPEN):
         yield from clear_for_commit(s)
+        if statement.chain and s.transaction.ends_read_only:  # which the next would inherit
+            s.transaction.set_follow_up([InternalQuery(b"SET TRANSACTION READ WRITE")])
 
 
-def _show_guards(s: Context, statement: Statement, identity: bytes, source: Source | None) -> Steps:
-    if statement.control is Control.SAVEPOINT:
-        depth = len(s.transaction.savepoints)
-        yield from runner.run(s, lambda guard: guard.before_savepoint(depth))
-    elif statement.command == "CLOSE" and not statement.name:
-        yield from runner.run(s, lambda guard: guard.before_close_all())
-    elif is_write(statement) or (could_write(statement) and not _is_read_only(s)):
-        yield from runner.run(s, lambda guard: guard.before_write(statement, identity))
-        if identity and s.transaction.work is not None:
-            s.transaction.work.note_identity()
-        if source is not None:
-            s.transaction.show_source(source, s.sources.text_of(statement.origin))
-
-
-def _is_read_only(s: Context) -> bool:
-    """The ledger cannot be written there, and a read that does write is still caught at COMMIT."""
-    return s.rules.read_only or s.block.began_read_only()
+def _show_guards(
+    s: Context, guards: GuardSet, statement: Statement, identity: bytes, source: Source | None
+) -> Exchange:
+    follow_up = yield from guards.before_statement(statement, identity)
+    s.transaction.set_follow_up(follow_up or None)
+    if source is not None and guards.sees_as_write(statement):
+        guards.on_source(source, s.sources.text_of(statement.origin))
 
 
 def launch(s: Context, statement: Statement, run: Run) -> None:
@@ -193,13 +187,18 @@ def opens_afresh(s: Context, statement: Statement) -> bool:
     return s.block.is_autocommit() and s.transaction.attempt.statement_count == 0
 
 
-def needs_follow_up(statement: Statement) -> bool:
+def needs_follow_up(s: Context, statement: Statement) -> bool:
     """Whether `after_sending` must run before any other statement is sent."""
-    return statement.copies_in or statement.control is Control.ROLLBACK_TO
+    is_special = statement.copies_in or statement.control is Control.ROLLBACK_TO
+    return is_special or s.transaction.follow_up is not None
 
 
 def after_sending(s: Context, statement: Statement) -> Steps:
+    transaction = s.transaction
     if statement.copies_in:
         yield from drain(s)
-    elif (depth := s.transaction.find_savepoint(statement.name)) >= 0:
-        yield from runner.run(s, lambda guard: guard.after_rollback_to(depth))
+    elif statement.control is not Control.ROLLBACK_TO:
+        runner.send(s, transaction.follow_up or [])
+    elif (depth := transaction.find_savepoint(statement.name)) >= 0:
+        runner.send(s, transaction.return_guards_to(transaction.savepoints[depth]))
+    transaction.set_follow_up(None)

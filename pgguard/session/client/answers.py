@@ -5,12 +5,12 @@ from typing import Final
 
 from pgguard.policy.decide.block import Wrapper
 from pgguard.session.context import Context
-from pgguard.session.flow import Steps
-from pgguard.session.server.own import Own
-from pgguard.session.server.waiting import settle
+from pgguard.session.state.flow import Steps
+from pgguard.session.state.internal import InternalQuery
 from pgguard.session.transaction import abort, lifecycle
 from pgguard.session.transaction.commit import rehearse
 from pgguard.session.transaction.recovery import roll_back
+from pgguard.session.transaction.waiting import settle
 from pgguard.sql.facts import Statement
 from pgguard.wire import backend, tags, values
 from pgguard.wire.frames import frame
@@ -53,7 +53,7 @@ def answer(s: Context, statement: Statement, with_description: bool) -> Steps:
     lifecycle.complete_statement(s, statement, _ROLLBACK_TAG)
     s.outbox.send(_ROLLBACK_TAG)
     if statement.chain:
-        s.server.send_own(Own(b"BEGIN " + s.block.modes.encode()))
+        s.server.send_internal(InternalQuery(b"BEGIN " + s.block.modes.encode()))
 
 
 def _receipt(s: Context) -> dict[str, object]:

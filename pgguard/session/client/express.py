@@ -13,9 +13,9 @@ from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.plan import FORWARD
 from pgguard.session import reloading
 from pgguard.session.client import admission, extended, texts
-from pgguard.session.client.names import Prepared
 from pgguard.session.context import Context
-from pgguard.session.server.queue import DESCRIPTION, Definition, Replying, Run
+from pgguard.session.state.names import Prepared
+from pgguard.session.state.queue import DESCRIPTION, Definition, Replying, Run
 from pgguard.session.transaction import lifecycle
 from pgguard.sql.facts import Naming, Script, Statement
 from pgguard.wire import tags
@@ -62,7 +62,7 @@ def _is_steady(s: Context) -> bool:
         return False
     if s.block.phase is not Phase.IDLE and s.block.phase is not Phase.OPEN:
         return False
-    if s.block.key or s.block.session_key or s.transaction.lent_in:
+    if s.block.key or s.block.session_key or s.transaction.pinned_session_in:
         return False
     return s.request.failure is None and not s.deadlines.stops_requests()
 
@@ -167,7 +167,7 @@ def _read(s: Context, text: bytes) -> Script | None:
 def _is_forwarded(s: Context, statement: Statement) -> bool:
     if statement.naming is not Naming.NONE or len(statement.setting_parameters):
         return False  # what it will do is not yet known
-    if admission.needs_follow_up(statement):
+    if admission.needs_follow_up(s, statement):
         return False
     return admission.decide(s, statement, False) is FORWARD
 

@@ -13,13 +13,13 @@ from pgguard.policy.decide.plan import Route, plan_statement
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.decide.verdicts import judge, judge_text
 from pgguard.session.client import admission, answers, texts
-from pgguard.session.client.names import Prepared
-from pgguard.session.client.sources import Signature
 from pgguard.session.context import Context
-from pgguard.session.flow import Aborted, Steps
-from pgguard.session.server.queue import DESCRIPTION, Definition, Description, Replying, Run
-from pgguard.session.server.waiting import drain, forward_rest, settle
+from pgguard.session.state.flow import Aborted, Steps
+from pgguard.session.state.names import Prepared
+from pgguard.session.state.queue import DESCRIPTION, Definition, Description, Replying, Run
+from pgguard.session.state.sources import Signature
 from pgguard.session.transaction import abort, pins, read_savepoint
+from pgguard.session.transaction.waiting import drain, forward_rest, settle
 from pgguard.sql.facts import Control, Kind, Naming, Script, Statement
 from pgguard.sql.prepared import (
     SEVERAL_IN_PARSE,
@@ -240,7 +240,7 @@ def on_execute(s: Context, message: bytes) -> Steps:
     s.server.send_extended(message, run)
     if s.rules.interrupts:
         s.server.flush()  # so that each statement's end shows when it happens
-    if statement is not None and admission.needs_follow_up(statement):
+    if statement is not None and admission.needs_follow_up(s, statement):
         try:
             yield from admission.after_sending(s, statement)
         except Aborted:

@@ -6,13 +6,13 @@ from pgguard.policy.decide.block import Phase, Wrapper
 from pgguard.session import reloading
 from pgguard.session.client import express, extended, simple
 from pgguard.session.context import Context
-from pgguard.session.flow import Aborted, Closing, Steps, upstream_lost
 from pgguard.session.record.attempt import Outcome
-from pgguard.session.server.own import Own
-from pgguard.session.server.waiting import drain, is_congested, is_drained
+from pgguard.session.state.flow import Aborted, Closing, Steps, upstream_lost
+from pgguard.session.state.internal import InternalQuery
 from pgguard.session.transaction import pins, read_savepoint, recovery
 from pgguard.session.transaction.commit import commit_wrapper
 from pgguard.session.transaction.lifecycle import Then, end_transaction
+from pgguard.session.transaction.waiting import drain, is_congested, is_drained
 from pgguard.wire import backend, tags
 from pgguard.wire.inbox import LARGE_MESSAGE_BYTES, NO_MESSAGE
 
@@ -37,9 +37,9 @@ def serve(s: Context) -> Steps:
                 yield from _conclude_troubled(s)
             else:
                 _conclude(s)
-                errand = s.transaction.memory.errand
-                if errand is not None and server.status == tags.IDLE:
-                    yield from recovery.run_errand(s, errand)
+                deferred = s.transaction.memory.deferred
+                if deferred is not None and server.status == tags.IDLE:
+                    yield from recovery.run_deferred(s, deferred)
             _say_ready(s)
             if s.clock.turn_is_over():
                 yield
@@ -105,7 +105,7 @@ def serve(s: Context) -> Steps:
                 yield from _close_own_scopes(s)
             if request.failure is None and (tag == tags.SYNC or not server.is_synced()):
                 server.send_sync()
-            if s.transaction.lent_in:
+            if s.transaction.pinned_session_in:
                 pins.take_back(s)
             request.set_sent(True)
         elif s.clock.turn_is_over():
@@ -118,7 +118,7 @@ def end_at_once(s: Context) -> bool:
         return False
     if not s.inbox.is_empty() or s.client.finished or s.deadlines.stops_requests():
         return False
-    if s.transaction.memory.errand is not None or not is_drained(s):
+    if s.transaction.memory.deferred is not None or not is_drained(s):
         return False
     s.request.set_sent(False)
     _conclude(s)
@@ -177,7 +177,7 @@ def _close_own_scopes(s: Context) -> Steps:
     if s.request.failure is not None:
         return
     if s.request.has_read_savepoint:
-        s.server.send_own(Own(read_savepoint.RELEASE))
+        s.server.send_internal(InternalQuery(read_savepoint.RELEASE))
     elif s.block.phase is Phase.IDLE and s.block.wrapper is not Wrapper.NONE:
         try:
             yield from commit_wrapper(s)

@@ -10,15 +10,15 @@ from pgguard.policy.decide.plan import FORWARD, Plan, QueryNames, QueryPlan, Rou
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.session import reloading
 from pgguard.session.client import admission, answers, texts
-from pgguard.session.client.names import Prepared
 from pgguard.session.context import Context
-from pgguard.session.flow import Aborted, Steps
 from pgguard.session.record.usage import MAX_BREACHES
-from pgguard.session.server import own
-from pgguard.session.server.own import Hidden
-from pgguard.session.server.queue import Replying, Run
-from pgguard.session.server.waiting import drain, forward_rest, is_congested, settle
+from pgguard.session.state import internal
+from pgguard.session.state.flow import Aborted, Steps
+from pgguard.session.state.internal import Hidden
+from pgguard.session.state.names import Prepared
+from pgguard.session.state.queue import Replying, Run
 from pgguard.session.transaction import abort, lifecycle
+from pgguard.session.transaction.waiting import drain, forward_rest, is_congested, settle
 from pgguard.session.transaction.wrappers import set_wrapper
 from pgguard.sql.facts import Control, Naming, Script, Statement
 from pgguard.sql.prepared import FUNCTION_CALL
@@ -191,7 +191,7 @@ def _before_next_piece(s: Context, previous: Statement, statement: Statement) ->
     if reloading.is_stale(s):
         reloading.follow_policy(s, True)
     if s.server.is_synced() and s.server.queue.head is not None:
-        s.server.send_extended(own.TRIPWIRE, Hidden(3))
+        s.server.send_extended(internal.TRIPWIRE, Hidden(3))
 
 
 def _send_piece(s: Context, query: Query, plan: Plan, start: int, end: int) -> Steps:
@@ -217,7 +217,7 @@ def _send_piece(s: Context, query: Query, plan: Plan, start: int, end: int) -> S
     admission.launch(s, statement, run)
     is_whole = len(query.statements) == 1
     s.server.send_query(query.message if is_whole else frame(tags.QUERY, text + b"\0"), run)
-    if admission.needs_follow_up(statement):
+    if admission.needs_follow_up(s, statement):
         yield from admission.after_sending(s, statement)
 
 
@@ -234,6 +234,6 @@ def _send_begin(s: Context, statement: Statement, text: bytes) -> None:
     """By Execute: if it fails, the pieces behind it are skipped, where they would autocommit."""
     run = Run((statement,), Prepared(statement, b""), Replying.AS_THEY_ARE)
     admission.launch(s, statement, run)
-    s.server.send_extended(own.opening(text), Hidden(4))
-    s.server.send_extended(own.EXECUTE, run)
-    s.server.send_extended(own.CLOSE_BOTH, Hidden(2))
+    s.server.send_extended(internal.opening(text), Hidden(4))
+    s.server.send_extended(internal.EXECUTE, run)
+    s.server.send_extended(internal.CLOSE_BOTH, Hidden(2))

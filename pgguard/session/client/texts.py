@@ -4,9 +4,9 @@ from collections.abc import Generator
 from hashlib import sha256
 
 from pgguard.policy.decide.block import Phase, could_write
-from pgguard.session.client.names import Prepared
-from pgguard.session.client.sources import Source
 from pgguard.session.context import Context
+from pgguard.session.state.names import Prepared
+from pgguard.session.state.sources import Source
 from pgguard.sql import lexer
 from pgguard.sql.copying import replace
 from pgguard.sql.facts import Naming, Script, Statement
@@ -82,9 +82,9 @@ def identify(fingerprint: bytes, statement: Statement, parameters: bytes) -> byt
 
 def needs_identity(s: Context, statement: Statement) -> bool:
     if not s.rules.compares_work:
-        work = s.transaction.work
+        guards = s.transaction.guards
         if not (statement.key or s.block.key or s.block.session_key):
             return False
-        if work is not None and work.has_an_identity and s.block.phase is Phase.OPEN:
+        if guards is not None and guards.work.first_write and s.block.phase is Phase.OPEN:
             return False  # a key goes by the first write alone
     return could_write(statement)

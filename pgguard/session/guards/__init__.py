@@ -1,1 +1,1 @@
-"""One guard to a file. Every subclass of `base.Guard` in this package is found by itself."""
+"""The guards that must send SQL to enforce something. `guard_set` calls them in their order."""

@@ -1,14 +1,11 @@
 """The profile's checks, each judged at the commit of a transaction that changed its tables."""
 
-from typing import ClassVar, Final
+from typing import Final
 
-from pgguard.ledger import calls, check_sql
-from pgguard.ledger.check_sql import MAX_ROWS, Values, read_values
-from pgguard.ledger.effects import written_among
-from pgguard.policy.decide.rules import Coverage
-from pgguard.policy.file.model import Check, Profile
-from pgguard.session.guards.base import WAIT, Guard, Refused, Rounds, Work
-from pgguard.session.guards.effects import Effects
+from pgguard.evidence.model import Evidence
+from pgguard.policy.file.model import Check
+from pgguard.session.guards import check_sql, stopping
+from pgguard.session.guards.check_sql import MAX_ROWS, Values, read_values
 from pgguard.session.guards.first_values import (
     CANNOT_RUN,
     FirstValues,
@@ -16,8 +13,8 @@ from pgguard.session.guards.first_values import (
     check_failed,
     pinned,
 )
-from pgguard.session.guards.preview import Preview
-from pgguard.session.server.own import Own
+from pgguard.session.guards.work import Refused, Work
+from pgguard.session.state.internal import Exchange, InternalQuery
 from pgguard.wire.errors import Error
 
 _MAX_VALUE_SHOWN: Final = 80
@@ -30,44 +27,40 @@ RESEND: Final = (
 _DOES_NOT_HOLD: Final = "its condition does not hold after these changes"
 
 
-class Checks(Guard):
-    order: ClassVar[int] = 30
-    needs: ClassVar[tuple[type[Guard], ...]] = (Effects, FirstValues)
+class Checks:
+    """Made for one commit."""
 
-    @staticmethod
-    def coverage(profile: Profile) -> Coverage:
-        has_any = any(not check.conserves for check in profile.checks)
-        return Coverage.ALL if has_any else Coverage.NONE
-
-    def __init__(self, work: Work) -> None:
-        super().__init__(work)
+    def __init__(self, work: Work, firsts: FirstValues) -> None:
+        self.work = work
+        self._firsts = firsts
         self._changed: dict[str, list[str]] = {}  # by check: those of its tables that were written
-        self._comparing: tuple[Own, Refused] | None = None
-        self._left_to_server: list[tuple[Check, Own | None]] = []
+        self._comparing: tuple[InternalQuery, Refused] | None = None
+        self._left_to_server: list[tuple[Check, InternalQuery | None]] = []
 
-    def before_commit(self) -> Rounds:
-        yield WAIT
-        firsts = self.work.peer(FirstValues)
-        written = self.work.peer(Effects).written()
+    def judge(self, evidence: Evidence, commit_follows: bool) -> Exchange:
+        firsts = self._firsts
+        firsts.learn()
         checks = [check for check in self.work.profile.checks if not check.conserves]
-        self._changed = {check.name: written_among(check.tables, written) for check in checks}
+        self._changed = {check.name: evidence.written_among(check.tables) for check in checks}
         applying = [check for check in checks if self._changed[check.name]]
         # From here to the commit, so that two transactions cannot each pass and together fail.
         turns = sorted([check.name for check in applying if check.after])
         encode = self.work.dialect.encode
-        batch = [Own(check_sql.TAKE_TURN, (encode(name),), awaited=False) for name in turns]
-        if self._server_can_judge(applying):
+        batch = [
+            InternalQuery(check_sql.TAKE_TURN, (encode(name),), awaited=False) for name in turns
+        ]
+        if commit_follows and self._server_can_judge(applying):
             batch += self._leave_to_server(applying)
             if batch:
                 yield pinned(batch)
             return
-        lasts: dict[str, Own] = {}
+        lasts: dict[str, InternalQuery] = {}
         for check in applying:
             if self._missed(check):
                 break
             batch += firsts.fetch(check)
             if check.after or check.unchanged:
-                lasts[check.name] = firsts.ask(check, Own(firsts.sql_of(check).value))
+                lasts[check.name] = firsts.ask(check, InternalQuery(firsts.sql_of(check).value))
                 batch.append(lasts[check.name])
         if batch:
             yield pinned(batch)
@@ -76,43 +69,39 @@ class Checks(Guard):
             yield from self._judge(check, lasts.get(check.name))
             self.work.attempt.note_check(check.name, True)
 
-    def on_error(self, own: Own, error: Error) -> Rounds | None:
+    def explain_error(self, own: InternalQuery, error: Error) -> None:
         # A type that has no equality, such as json, is equal only when its text is.
         if self._comparing is not None and self._comparing[0] is own:
             if error.sqlstate.startswith(("42", "0A", "22")):
                 raise self._comparing[1]
-        self._take_back_passes()
+        self.take_back_passes()
         for check, stop in self._left_to_server:
             if stop is own:
-                if calls.is_stop(error):
+                if stopping.is_stop(error):
                     raise check_failed(check, _DOES_NOT_HOLD, RESEND)
                 blame_check(self.work, check, error)
-        return None
-
-    def on_end(self) -> None:
-        self._take_back_passes()
 
     def _server_can_judge(self, checks: list[Check]) -> bool:
         """Then the commit follows with no wait, and a turn is not held for a round trip.
 
         A timeout could not stop the wait for a turn with a COMMIT queued behind it.
         """
-        if self.work.rules.times_statements or self.work.find(Preview):
+        if self.work.rules.times_statements:
             return False
         return not any(check.before or check.unchanged or self._missed(check) for check in checks)
 
-    def _leave_to_server(self, checks: list[Check]) -> list[Own]:
+    def _leave_to_server(self, checks: list[Check]) -> list[InternalQuery]:
         """The receipt is sealed behind these, so each is noted as passed until it fails."""
-        firsts = self.work.peer(FirstValues)
+        firsts = self._firsts
         for check in checks:
             stop = None
             if check.after:
-                stop = Own(firsts.sql_of(check).stop_unless_true, awaited=False)
+                stop = InternalQuery(firsts.sql_of(check).stop_unless_true, awaited=False)
             self._left_to_server.append((check, stop))
             self.work.attempt.note_check(check.name, True)
         return [stop for _, stop in self._left_to_server if stop is not None]
 
-    def _take_back_passes(self) -> None:
+    def take_back_passes(self) -> None:
         is_reached = True
         for check, stop in self._left_to_server:
             if is_reached and stop is not None and stop.failed:
@@ -127,8 +116,8 @@ class Checks(Guard):
         changed = self._changed[check.name]
         return [table for table in check.tables if table not in changed] if check.together else []
 
-    def _judge(self, check: Check, last: Own | None) -> Rounds:
-        firsts = self.work.peer(FirstValues)
+    def _judge(self, check: Check, last: InternalQuery | None) -> Exchange:
+        firsts = self._firsts
         if missing := self._missed(check):
             changed = self._changed[check.name]
             fault = f"it changed {', '.join(changed)} but not {', '.join(missing)}"
@@ -145,7 +134,7 @@ class Checks(Guard):
         elif _within_limit(check, values) != _TRUE:
             raise check_failed(check, _DOES_NOT_HOLD, RESEND)
 
-    def _compare(self, check: Check, first: Values, last: Values) -> Rounds:
+    def _compare(self, check: Check, first: Values, last: Values) -> Exchange:
         """Where the text differs, the type decides: 500 is 500.00, and '1.1' is not '1.10'."""
         if first == last:
             return
@@ -163,7 +152,7 @@ class Checks(Guard):
                         raise changed
                     columns.append(column)
                     values += [self.work.dialect.encode(old), self.work.dialect.encode(new)]
-        equal = Own(self.work.peer(FirstValues).sql_of(check).are_equal(columns), tuple(values))
+        equal = InternalQuery(self._firsts.sql_of(check).are_equal(columns), tuple(values))
         self._comparing = (equal, changed)
         yield pinned([equal])
         if equal.value() != b"t":

@@ -1,59 +1,50 @@
 """The `conserves` check, which adds up the journal's rows and reads no table."""
 
-import json
-from typing import ClassVar
+from typing import Final
 
-from pgguard.ledger import journal_calls as calls
-from pgguard.ledger.effects import written_among
-from pgguard.policy.decide.rules import Coverage
-from pgguard.policy.file.model import Check, Profile
-from pgguard.session.guards.base import WAIT, Guard, Rounds
+from pgguard.evidence.model import Evidence, TableEffect
+from pgguard.policy.file.model import Check
+from pgguard.schema import calls
 from pgguard.session.guards.checks import RESEND
-from pgguard.session.guards.effects import Effects
 from pgguard.session.guards.first_values import CANNOT_RUN, check_failed
-from pgguard.session.server.own import Own
+from pgguard.session.guards.work import Work
+from pgguard.session.state.internal import Exchange, InternalQuery
+
+_NO_DDL: Final = "Change those rows in a transaction with no DDL or TRUNCATE on them."
 
 
-class Conserves(Guard):
-    order: ClassVar[int] = 31
-    needs: ClassVar[tuple[type[Guard], ...]] = (Effects,)
-
-    @staticmethod
-    def coverage(profile: Profile) -> Coverage:
-        return Coverage.ALL if any(check.conserves for check in profile.checks) else Coverage.NONE
-
-    def before_commit(self) -> Rounds:
-        yield WAIT
-        work = self.work
-        written = work.peer(Effects).written()
-        asked = [
-            (check, self._ask(check))
-            for check in work.profile.checks
-            if check.conserves and written_among(check.tables, written)
-        ]
-        if asked:
-            yield [own for _, own in asked]
-        for check, own in asked:
-            work.attempt.note_check(check.name, False)
-            self._judge(check, own)
-            work.attempt.note_check(check.name, True)
-
-    def _ask(self, check: Check) -> Own:
-        encode = self.work.dialect.encode
-        return Own(
-            calls.SUM_CHANGE, (json.dumps(check.tables).encode(), encode(check.conserves or ""))
-        )
-
-    def _judge(self, check: Check, answer: Own) -> None:
-        decode = self.work.dialect.decode
-        holds, change, problem, subject = [decode(value or b"") for value in answer.row(4)]
+def judge(work: Work, evidence: Evidence) -> Exchange:
+    asked: list[tuple[Check, list[TableEffect], InternalQuery]] = []
+    for check in work.profile.checks:
+        if check.conserves and evidence.written_among(check.tables):
+            tables = evidence.tables_among(check.tables)
+            oids = b"{%b}" % b",".join([b"%d" % each.oid for each in tables if each.is_exact()])
+            column = work.dialect.encode(check.conserves)
+            asked.append((check, tables, InternalQuery(calls.SUM_CHANGE, (oids, column))))
+    if asked:
+        yield [own for _, _, own in asked]
+    for check, tables, own in asked:
+        work.attempt.note_check(check.name, False)
+        _require_recorded(check, tables, evidence)
+        holds, change, problem, subject = [work.dialect.decode(value) for value in own.row(4)]
         if problem:
             cause = calls.SUM_PROBLEMS[problem].format(subject=subject)
-            advice = CANNOT_RUN
-            if problem == "unrecorded":
-                advice = "Change those rows in a transaction with no DDL, TRUNCATE or LOCK on them."
-            raise check_failed(check, f"it cannot add up {check.conserves}, as {cause}", advice)
+            raise check_failed(check, f"it cannot add up {check.conserves}, as {cause}", CANNOT_RUN)
         if holds != "t":
+            fault = f"the sum of {check.conserves} changed by {change[:80]}"
+            raise check_failed(check, fault, RESEND)
+        work.attempt.note_check(check.name, True)
+
+
+def _require_recorded(check: Check, tables: list[TableEffect], evidence: Evidence) -> None:
+    cannot = f"it cannot add up {check.conserves}, as"
+    if evidence.has_unknown_drop:
+        raise check_failed(check, f"{cannot} a relation was dropped", _NO_DDL)
+    for table in tables:
+        is_reshaped = table.emptied or table.is_redefined or table.is_new
+        if not table.is_exact() and (table.is_watched or is_reshaped):
             raise check_failed(
-                check, f"the sum of {check.conserves} changed by {change[:80]}", RESEND
+                check, f"{cannot} not every change to {table.name} was recorded", _NO_DDL
             )
+        if not table.is_exact():
+            raise check_failed(check, f"{cannot} {table.name} is not watched", CANNOT_RUN)

@@ -1,20 +1,23 @@
 """Keeps what `before` and `unchanged` checks would have given ahead of the first write.
 
 Nothing is read, locked or even planned for them unless the check turns out to apply: see
-`ledger.check_sql`.
+`check_sql`.
 """
 
 import json
-from typing import ClassVar, Final
+from typing import Final
 
-from pgguard.ledger import check_sql
-from pgguard.ledger.check_sql import CheckSql, Values, read_xml
+from pgguard.evidence import answers, probes
+from pgguard.evidence.answers import Families
+from pgguard.evidence.definitions import add_families
+from pgguard.evidence.model import Evidence
 from pgguard.policy.decide.refusal import Refusal, Rule
-from pgguard.policy.decide.rules import Coverage
-from pgguard.policy.file.model import Check, Profile
-from pgguard.session.guards.base import WAIT, Guard, Refused, Rounds, Work
-from pgguard.session.guards.survey import Survey
-from pgguard.session.server.own import Own
+from pgguard.policy.file.model import Check
+from pgguard.session.guards import check_sql
+from pgguard.session.guards.check_sql import CheckSql, Values, read_xml
+from pgguard.session.guards.counting import Counting, ask_account, read_account
+from pgguard.session.guards.work import WAIT, Refused, Work
+from pgguard.session.state.internal import Exchange, InternalQuery
 from pgguard.sql.facts import Kind, Statement
 from pgguard.wire.errors import Error
 
@@ -22,60 +25,51 @@ CANNOT_RUN: Final = "Stop, and tell an operator that this check cannot be run."
 _TRANSIENT_CLASSES: Final = ("40", "53", "55", "57")
 
 
-class SnapshotSuffices:
-    """The checks that, when last asked, read nothing that ignores a snapshot."""
-
-    def __init__(self) -> None:
-        self._names: set[str] = set()
-
-    def holds_for(self, check: Check) -> bool:
-        return check.name in self._names
-
-    def learn(self, check: Check, holds: bool) -> None:
-        (self._names.add if holds else self._names.discard)(check.name)
-
-
 class First:
     """One check's first value: in its cursor, or already out of it, or taken at once."""
 
     def __init__(
-        self, check: Check, sql: CheckSql, if_live: Own | None, scope: Own, changes: int
+        self,
+        check: Check,
+        sql: CheckSql,
+        if_live: InternalQuery | None,
+        scope: InternalQuery,
+        changes: int,
     ) -> None:
         self.check = check
         self.sql = sql
         self.if_live = if_live
         self.scope = scope  # the role and custom settings, which row security may go by
         self.changes = changes  # of settings, until then
-        self.fetched: Own | None = None
+        self.fetched: InternalQuery | None = None
 
     def is_in_cursor(self) -> bool:
         is_live = self.if_live is not None and bool(self.if_live.value())
         return not is_live and (self.fetched is None or self.fetched.due > 0)
 
 
-class FirstValues(Guard):
-    order: ClassVar[int] = 25
-    needs: ClassVar[tuple[type[Guard], ...]] = (Survey,)
-
-    @staticmethod
-    def coverage(profile: Profile) -> Coverage:
-        return Coverage.NONE
-
+class FirstValues:
     def __init__(self, work: Work) -> None:
-        super().__init__(work)
-        self._known = work.memory.recall(SnapshotSuffices)
+        self.work = work
         self._firsts: dict[str, First] | None = None
-        self._firsts_at: dict[int, dict[str, First] | None] = {}
-        self._asked: list[tuple[Own, Check]] = []
+        self._asked: list[tuple[InternalQuery, Check]] = []
+        # What plain reads had changed, through views, ahead of the first visible write.
+        self._after_reads: tuple[InternalQuery, InternalQuery, Counting] | None = None
 
-    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
-        is_settled = self._firsts is not None and statement.plain
-        return None if is_settled else self._keep_first_values(statement)
+    def copy(self) -> "FirstValues":
+        copy = FirstValues(self.work)
+        copy._firsts, copy._asked, copy._after_reads = self._firsts, self._asked, self._after_reads
+        return copy
 
-    def _keep_first_values(self, statement: Statement) -> Rounds:
+    def before_write(self, statement: Statement, counting: Counting) -> Exchange:
         if self._firsts is None:
             self._firsts = {}
             batch = self._declare(self._firsts)
+            if batch and self.work.follows_a_query():
+                families = self.work.probe(probes.FAMILIES, awaited=False)
+                account = ask_account(self.work, False)
+                self._after_reads = (account, families, counting.copy())
+                batch += [account, families]
             if batch:
                 yield batch
         if statement.restructures:
@@ -83,25 +77,13 @@ class FirstValues(Guard):
         elif statement.tables and (statement.kind is Kind.DDL or statement.kind is Kind.ADMIN):
             yield from self._before_changing(sorted({table.name for table in statement.tables}))
 
-    def before_savepoint(self, depth: int) -> Rounds | None:
-        self._firsts_at[depth] = self._firsts
-        return None
-
-    def after_rollback_to(self, depth: int) -> Rounds | None:
-        self._firsts = self._firsts_at[depth]
-        return None
-
-    def before_close_all(self) -> Rounds | None:
+    def before_close_all(self) -> Exchange:
         return self._empty_cursors(self._in_cursors())
 
-    def before_commit(self) -> Rounds | None:
-        return self._learn() if self._firsts else None
-
-    def on_error(self, own: Own, error: Error) -> Rounds | None:
+    def explain_error(self, own: InternalQuery, error: Error) -> None:
         for asked, check in self._asked:
             if asked is own:
                 blame_check(self.work, check, error)
-        return None
 
     def sql_of(self, check: Check) -> CheckSql:
         number = [each is check for each in self.work.profile.checks].index(True)
@@ -111,28 +93,33 @@ class FirstValues(Guard):
         except UnicodeEncodeError:
             raise check_failed(check, "client_encoding cannot spell it", CANNOT_RUN) from None
 
-    def ask(self, check: Check, own: Own) -> Own:
+    def ask(self, check: Check, own: InternalQuery) -> InternalQuery:
         """Makes an error of this statement the check's failure."""
         self._asked.append((own, check))
         return own
 
-    def fetch(self, check: Check) -> list[Own]:
+    def fetch(self, check: Check) -> list[InternalQuery]:
         """What must be answered, under `pinned`, before `value` can be asked."""
         first = (self._firsts or {}).get(check.name)
         if first is None or not first.is_in_cursor():
             return []
-        first.fetched = self.ask(check, Own(first.sql.fetch))
+        first.fetched = self.ask(check, InternalQuery(first.sql.fetch))
         if first.changes == self.work.settings.changes:
             return [first.fetched]
         names = self._scope_names()
-        enter = Own(check_sql.ENTER_SCOPE, (names, first.scope.value()))
-        restore = Own(check_sql.RESTORE_SCOPE, (names,))
-        return [Own(check_sql.SAVE_SCOPE, (names,)), self.ask(check, enter), first.fetched, restore]
+        enter = InternalQuery(check_sql.ENTER_SCOPE, (names, first.scope.value()))
+        restore = InternalQuery(check_sql.RESTORE_SCOPE, (names,))
+        return [
+            InternalQuery(check_sql.SAVE_SCOPE, (names,)),
+            self.ask(check, enter),
+            first.fetched,
+            restore,
+        ]
 
     def value(self, check: Check) -> Values:
         first = (self._firsts or {}).get(check.name)
-        read_first = self.work.peer(Survey).changed_by_reads()
-        if first is None or any(not each.family.isdisjoint(check.tables) for each in read_first):
+        read_first = self._changed_by_reads()
+        if first is None or read_first.written_among(check.tables):
             self.sql_of(check)
             raise _came_late(check)
         codec = self.work.dialect.codec
@@ -141,10 +128,10 @@ class FirstValues(Guard):
         assert first.fetched is not None
         values, facts = first.fetched.row(2)
         is_live, was_replaced, reach = read_xml(facts, codec)[0]
-        if any(str(each.oid) in (reach or "").split() for each in read_first):
+        if any(str(each.oid) in (reach or "").split() for each in read_first.tables):
             raise _came_late(check)
         if is_live == "t":
-            self._known.learn(check, False)
+            self.work.memory.learn_check(check.name, False)
             raise check_failed(
                 check, "what it reads was redefined meanwhile", "Send the unit again."
             )
@@ -157,22 +144,26 @@ class FirstValues(Guard):
             )
         return read_xml(values, codec)
 
-    def _declare(self, firsts: dict[str, First]) -> list[Own]:
-        cursors: list[Own] = []
-        at_once: list[Own] = []
+    def _declare(self, firsts: dict[str, First]) -> list[InternalQuery]:
+        cursors: list[InternalQuery] = []
+        at_once: list[InternalQuery] = []
         checks = [check for check in self.work.profile.checks if check.before or check.unchanged]
         if not checks:
             return []
-        scope = Own(check_sql.READ_SCOPE, (self._scope_names(),), awaited=False)
+        scope = InternalQuery(check_sql.READ_SCOPE, (self._scope_names(),), awaited=False)
         for check in checks:
             try:
                 sql = self.sql_of(check)
             except Refused:
                 continue  # that is said if the check applies
-            cursors.append(self.ask(check, Own(sql.declare, sql.declare_parameters, awaited=False)))
+            cursors.append(
+                self.ask(check, InternalQuery(sql.declare, sql.declare_parameters, awaited=False))
+            )
             if_live = None
-            if not self._known.holds_for(check):
-                if_live = self.ask(check, Own(sql.value_if_live, (sql.value,), awaited=False))
+            if check.name not in self.work.memory.snapshot_suffices:
+                if_live = self.ask(
+                    check, InternalQuery(sql.value_if_live, (sql.value,), awaited=False)
+                )
                 at_once.append(if_live)
             firsts[check.name] = First(check, sql, if_live, scope, self.work.settings.changes)
         return [scope, *cursors, *pinned(at_once)] if cursors else []
@@ -181,26 +172,34 @@ class FirstValues(Guard):
         names = ["role", *self.work.settings.names]
         return self.work.dialect.encode(json.dumps(names, ensure_ascii=False))
 
-    def _learn(self) -> Rounds:
-        yield WAIT
+    def _changed_by_reads(self) -> Evidence:
+        if self._after_reads is None:
+            return Evidence([], [])
+        account, families, counting = self._after_reads
+        evidence = read_account(self.work, account).evidence(counting.baseline(), [])
+        add_families(evidence, answers.read(self.work.text_of(families) or "[]", Families), None)
+        return evidence
+
+    def learn(self) -> None:
+        """Ask once all that was sent has been answered."""
         for first in (self._firsts or {}).values():
             if first.if_live is not None:
-                self._known.learn(first.check, not first.if_live.value())
+                self.work.memory.learn_check(first.check.name, not first.if_live.value())
 
     def _in_cursors(self) -> list[First]:
         return [first for first in (self._firsts or {}).values() if first.is_in_cursor()]
 
-    def _before_changing(self, tables: list[str]) -> Rounds:
+    def _before_changing(self, tables: list[str]) -> Exchange:
         """DDL can change what an old snapshot shows, so a value in its reach is taken now."""
         firsts = self._in_cursors()
         names = (self.work.dialect.encode(json.dumps(tables, ensure_ascii=False)),)
-        reached = [Own(first.sql.reaches_any, names) for first in firsts]
+        reached = [InternalQuery(first.sql.reaches_any, names) for first in firsts]
         if reached:
             yield pinned(reached)
             pairs = zip(firsts, reached, strict=True)
             yield from self._empty_cursors([first for first, own in pairs if own.value() == b"t"])
 
-    def _empty_cursors(self, firsts: list[First]) -> Rounds:
+    def _empty_cursors(self, firsts: list[First]) -> Exchange:
         if firsts:
             yield WAIT
         batch = [own for first in firsts for own in self.fetch(first.check)]
@@ -208,11 +207,11 @@ class FirstValues(Guard):
             yield pinned(batch)
 
 
-def pinned(statements: list[Own]) -> list[Own]:
+def pinned(statements: list[InternalQuery]) -> list[InternalQuery]:
     if not statements:
         return []
-    pin = Own(check_sql.PIN_SETTINGS, awaited=False)
-    return [pin, *statements, Own(check_sql.RESTORE_SETTINGS, awaited=False)]
+    pin = InternalQuery(check_sql.PIN_SETTINGS, awaited=False)
+    return [pin, *statements, InternalQuery(check_sql.RESTORE_SETTINGS, awaited=False)]
 
 
 def check_failed(check: Check, fault: str, advice: str) -> Refused:

@@ -1,106 +1,76 @@
 """Exactly once: claims a key's marker in the client's own transaction."""
 
+import json
 from hashlib import sha256
-from typing import ClassVar
 
-from pgguard.ledger import calls
-from pgguard.policy.decide import wording
-from pgguard.policy.decide.refusal import Rule
-from pgguard.policy.decide.rules import Coverage
-from pgguard.policy.file.model import Profile
+from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.scope import in_scope
+from pgguard.schema import calls
 from pgguard.session.guards import markers
-from pgguard.session.guards.base import SEALING, WAIT, Guard, Refused, Rounds, Work
-from pgguard.session.guards.writes import Writes
-from pgguard.session.server.own import Own
-from pgguard.sql.facts import Statement
+from pgguard.session.guards.markers import Marker
+from pgguard.session.guards.work import Refused, Work
+from pgguard.session.state.internal import Exchange, InternalQuery
+from pgguard.wire import errors
 from pgguard.wire.errors import Error
 
 
-class Keys(Guard):
-    order: ClassVar[int] = 80
-    needs: ClassVar[tuple[type[Guard], ...]] = (Writes,)
+def claim(work: Work, key: str, digest: str) -> InternalQuery:
+    """It fails if the key is used, so the write can be sent right behind it."""
+    identity = sha256(digest.encode()).digest() if digest else work.first_write
+    work.attempt.note_key(key)
+    names = in_scope(work.settings.names, work.profile.scope_settings)
+    encode = work.dialect.encode
+    settings = encode(json.dumps(names, ensure_ascii=False)) if names else None
+    return InternalQuery(
+        calls.CLAIM_KEY, (encode(key), identity.hex().encode(), settings), awaited=False
+    )
 
-    @staticmethod
-    def coverage(profile: Profile) -> Coverage:
-        return Coverage.WRITES if profile.require_key else Coverage.ON_DEMAND
 
-    def __init__(self, work: Work) -> None:
-        super().__init__(work)
-        self._first_write = b""
-        self._claimed = False
-        self._latest_claim: Own | None = None
-        self._claimed_at: dict[int, bool] = {}
-
-    def before_write(self, statement: Statement, identity: bytes) -> Rounds | None:
-        self._first_write = self._first_write or identity
-        key = statement.key or self.work.block.active_key()
-        # Under READ ONLY, Postgres is left to reject the write. Else the commit claims the key.
-        if self._claimed or not key or self.work.block.began_read_only():
-            return None
-        return self._claim(key, statement.digest or self.work.block.digest)
-
-    def before_savepoint(self, depth: int) -> Rounds | None:
-        self._claimed_at[depth] = self._claimed
-        return None
-
-    def after_rollback_to(self, depth: int) -> Rounds | None:
-        self._claimed = self._claimed_at.get(depth, False)
-        return None
-
-    def before_commit(self) -> Rounds:
-        work = self.work
-        key = work.block.active_key()
-        if not key and (not work.rules.require_key or work.peer(Writes).is_exempt()):
-            return
-        yield WAIT
-        if not work.peer(Writes).wrote():
-            return
-        if not key:
-            raise Refused(wording.key_required())
-        if not self._claimed:
-            yield from self._claim(key, work.block.digest)
-        yield SEALING
-        self._note_transaction_id()
-        yield [markers.seal(work, work.dialect.encode(key), None)]
-
-    def on_end(self) -> None:
-        self._note_transaction_id()
-
-    def on_error(self, own: Own, error: Error) -> Rounds:
-        markers.explain_error(own, error)
-        if own.sql != calls.CLAIM_OR_STOP:
-            return
-        if error.sqlstate == markers.SERIALIZATION_FAILURE:
-            own = Own(calls.CLAIM, own.parameters)
-            yield markers.afresh(own)
-        marker = markers.marker_met_by(self.work, own)
-        if marker is not None:
-            raise self._refusal(marker)
-
-    def _claim(self, key: str, digest: str) -> Rounds:
-        identity = sha256(digest.encode()).digest() if digest else self._first_write
-        self._claimed = True
-        self.work.attempt.note_key(key)
-        parameters = (self.work.dialect.encode(key), identity.hex().encode())
-        self._latest_claim = Own(calls.CLAIM_OR_STOP, parameters, awaited=False)
-        yield [self._latest_claim]
-
-    def _note_transaction_id(self) -> None:
-        if self._latest_claim is not None and not self._latest_claim.failed:
-            markers.note_transaction_id(self.work, self._latest_claim)
-
-    def _refusal(self, marker: markers.Marker) -> Refused:
-        key = self.work.attempt.key
-        if marker.is_other_work:
-            rule = Rule.KEY_REUSED
-            happened = f"The key '{key}' belongs to different work, which committed"
-            advice = (
-                "If this is new work, send it under a new key. If it is a retry, it is done: stop."
+def explain_error(work: Work, own: InternalQuery, error: Error) -> Exchange:
+    if own.sql == calls.SEAL and error.sqlstate == calls.MARKER_LOST:
+        raise Refused(
+            Refusal(
+                Rule.NOTHING_COMMITTED,
+                "This transaction no longer holds its ledger marker, so it could be applied twice.",
+                "Send the whole unit again under the same key, without changing the session user.",
             )
-        else:
-            rule = Rule.ALREADY_APPLIED
-            happened = f"The work under the key '{key}' already committed"
-            advice = "It is done: do not send it again."
-        return markers.refusal_over(
-            self.work, marker, rule, f"{happened}{marker.describe()}.", advice
         )
+    if own.sql != calls.CLAIM_KEY:
+        return
+    if error.sqlstate == markers.SERIALIZATION_FAILURE:
+        # Settings made for the transaction are gone now, so the scope comes from the first claim.
+        again = InternalQuery(
+            calls.CLAIM_KEY_IN_SCOPE, (*own.parameters[:2], error.field(errors.DETAIL))
+        )
+        yield markers.afresh(again)
+        error = again.error or error
+    if error.sqlstate in (calls.ALREADY_APPLIED, calls.KEY_REUSED, calls.OTHER_SCOPE):
+        raise Refused(
+            _refusal(work, error.sqlstate, work.dialect.decode(error.field(errors.DETAIL)))
+        )
+
+
+def _refusal(work: Work, sqlstate: str, detail: str) -> Refusal:
+    key = work.attempt.key
+    if sqlstate == calls.OTHER_SCOPE:
+        return Refusal(
+            Rule.KEY_REUSED,
+            f"The key '{key}' belongs to work that committed in another scope, with other values "
+            f"for {detail}.",
+            "If this is other work, such as another tenant's, send it under a new key. If it is a "
+            "retry, it is done: stop.",
+        )
+    marker = Marker(detail)
+    work.attempt.note_original(marker.receipt)
+    undo = marker.describe_undo()
+    if sqlstate == calls.KEY_REUSED:
+        rule = Rule.KEY_REUSED
+        happened = f"The key '{key}' belongs to different work, which committed"
+        advice = "If this is new work, send it under a new key. If it is a retry, it is done: stop."
+    else:
+        rule = Rule.ALREADY_APPLIED
+        happened = f"The work under the key '{key}' already committed"
+        advice = "It is done: do not send it again."
+        if undo:
+            advice = "Do not send it again unless the user asks; then send it under a new key."
+    return Refusal(rule, f"{happened}{marker.describe()}.{undo}", advice, detail=marker.stored)

@@ -171,6 +171,9 @@ class Attempt:
         if rows > 0:
             self.tagged_rows += rows
 
+    def runs(self) -> list[tuple[Statement, int]]:
+        return [(write.statement, write.rows) for write in self.writes]
+
     def keep_writes(self, count: int, tagged_rows: int) -> None:
         """Forget the writes that ROLLBACK TO undid."""
         del self.writes[count:]

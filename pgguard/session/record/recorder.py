@@ -1,6 +1,8 @@
 """Enters what a session does in its counters, its agent's history and the observer's events."""
 
-from pgguard.policy.decide.breaches import breaches_at_commit, table_of
+from pgguard.evidence.from_text import sharing_rows
+from pgguard.policy.commit.verdict import foresee
+from pgguard.policy.decide.breaches import table_of
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.session.record.agents import Agent, Budget
@@ -81,15 +83,11 @@ class Recorder:
             self.totals.count_transaction(attempt.outcome, attempt.ended - attempt.started)
 
     def _observe_commit(self, attempt: Attempt) -> None:
-        largest = max(attempt.writes, key=lambda write: write.rows, default=None)
-        breaches = breaches_at_commit(
-            self._rules.profile,
-            attempt.all_statements(),
-            attempt.tagged_rows,
-            None if largest is None else largest.statement,
-        )
-        for refusal, statement in list(breaches)[:MAX_BREACHES]:
-            self.refusal(attempt, refusal, statement)
+        is_whole = attempt.write_count == len(attempt.writes)
+        unlisted = [] if is_whole else attempt.all_statements()
+        runs = sharing_rows(unlisted, attempt.runs(), attempt.tagged_rows)
+        for breach in foresee(self._rules, runs)[:MAX_BREACHES]:
+            self.refusal(attempt, breach.refusal, breach.statement)
 
     def attempt(self, attempt: Attempt, was_write: bool) -> None:
         self.agent.remember(attempt)

@@ -7,15 +7,14 @@ from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.session import errors
 from pgguard.session.context import Context
-from pgguard.session.flow import Aborted, Closing, Steps
-from pgguard.session.guards.base import Rounds
 from pgguard.session.record.attempt import Result
-from pgguard.session.server import own
-from pgguard.session.server.own import Cancellation, Hidden, Own
-from pgguard.session.server.queue import Definition, Expected, Ready, Run
-from pgguard.session.server.waiting import settle
+from pgguard.session.state import internal
+from pgguard.session.state.failure import Failure
+from pgguard.session.state.flow import Aborted, Closing, Steps
+from pgguard.session.state.internal import Cancellation, Exchange, Hidden, InternalQuery
+from pgguard.session.state.queue import Definition, Expected, Ready, Run
 from pgguard.session.transaction import lifecycle
-from pgguard.session.transaction.failure import Failure
+from pgguard.session.transaction.waiting import settle
 from pgguard.sql.facts import Statement
 from pgguard.wire.errors import Error
 
@@ -39,7 +38,7 @@ def observe(s: Context, refusal: Refusal, statement: Statement | None) -> bool:
 
 
 def refuse(
-    s: Context, refusal: Refusal, statement: Statement | None, afterwards: Rounds | None = None
+    s: Context, refusal: Refusal, statement: Statement | None, afterwards: Exchange | None = None
 ) -> Steps:
     """Refuse in the statement's position: an earlier failure would have skipped it instead.
 
@@ -79,7 +78,7 @@ def cancel(s: Context, insistent: bool) -> None:
 def honour_cancel(s: Context) -> Steps:
     """The client's cancel found the server between statements, so fail as the server would have."""
     yield from settle(s)
-    s.server.send_extended(own.STUMBLE, Cancellation(2))
+    s.server.send_extended(internal.STUMBLE, Cancellation(2))
     yield from settle(s)
 
 
@@ -124,7 +123,7 @@ def on_server_error(s: Context, message: bytes) -> None:
     if refusal is None and not _is_pgguards(s, head):
         _pass_on(s, failure, head, error, message)
         return
-    failure.hold_error(error, head if isinstance(head, Own) else None)
+    failure.hold_error(error, head if isinstance(head, InternalQuery) else None)
     if refusal is not None:
         failure.refuse(refusal)
 
@@ -159,6 +158,8 @@ def _refusal_behind(s: Context, sqlstate: str) -> Refusal | None:
         return None
     if sqlstate == _CANCELLED:
         return s.deadlines.overdue
+    if sqlstate == _READ_ONLY_VIOLATION and s.transaction.ends_read_only:
+        return wording.held_cursor()
     fenced = s.block.phase is Phase.FENCED
     if sqlstate != _READ_ONLY_VIOLATION or not (s.rules.read_only or s.request.sandboxed or fenced):
         return None

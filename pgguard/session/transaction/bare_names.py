@@ -10,7 +10,7 @@ from typing import Final
 from pgguard.policy.decide.name_rules import Suspect
 from pgguard.policy.decide.pins import identifier
 from pgguard.session.context import Context
-from pgguard.session.server.own import Own
+from pgguard.session.state.internal import InternalQuery
 from pgguard.wire.errors import Error
 
 # pg_identify_object sees the catalog as it is now, also at REPEATABLE READ.
@@ -28,10 +28,10 @@ _FOUND: Final = re.compile(rb"pgguard: forbidden table (\d+)")
 
 def check(s: Context, suspects: list[Suspect]) -> None:
     if suspects:
-        s.server.send_own(_Check(s, suspects))
+        s.server.send_internal(_Check(s, suspects))
 
 
-class _Check(Own):
+class _Check(InternalQuery):
     def __init__(self, s: Context, suspects: list[Suspect]) -> None:
         rows = [
             {

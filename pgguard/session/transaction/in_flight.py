@@ -2,7 +2,7 @@
 
 from pgguard.policy.decide.block import commits, could_write, ends_transaction
 from pgguard.session.context import Context
-from pgguard.session.server.queue import Ready, Run
+from pgguard.session.state.queue import Ready, Run
 from pgguard.sql.facts import Statement
 
 

@@ -4,10 +4,10 @@ from enum import Enum
 
 from pgguard.policy.decide.block import Phase, Writing, commits, could_write, ends_transaction
 from pgguard.policy.decide.verdicts import note_attempt
-from pgguard.session.client.names import Prepared
 from pgguard.session.context import Context
-from pgguard.session.flow import Closing, upstream_lost
 from pgguard.session.record.attempt import Attempt, Outcome, Result
+from pgguard.session.state.flow import Closing, upstream_lost
+from pgguard.session.state.names import Prepared
 from pgguard.sql.facts import Control, Kind, Naming, Statement
 from pgguard.wire.frames import row_count
 

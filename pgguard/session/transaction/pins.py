@@ -12,11 +12,11 @@ from pgguard.policy.decide.own_path import OWN_PATH_QUERY, hiding, own_path
 from pgguard.policy.decide.pins import Pinning, as_setting, may_wait_for_locks, pinning_for
 from pgguard.session import errors
 from pgguard.session.context import Context
-from pgguard.session.flow import Closing, Steps
-from pgguard.session.server.own import Own
-from pgguard.session.server.waiting import settle
+from pgguard.session.state.flow import Closing, Steps
+from pgguard.session.state.internal import InternalQuery
 from pgguard.session.transaction import bare_names
 from pgguard.session.transaction.in_flight import running
+from pgguard.session.transaction.waiting import settle
 from pgguard.sql.facts import Control, Statement
 from pgguard.wire.errors import Error
 
@@ -42,7 +42,7 @@ def before(s: Context, statement: Statement) -> Steps:
     if commits(statement) and s.block.phase is Phase.OPEN and s.block.has_written():
         pinning = Pinning.LOCAL  # for deferred triggers
     if pinning is Pinning.LENT:
-        if s.transaction.lent_in == s.request.number:
+        if s.transaction.pinned_session_in == s.request.number:
             return
         # Behind other work it cannot end the transaction, and neither must the loan.
         if s.transaction.attempt.statement_count == 0 and not s.portals.any_unstarted():
@@ -71,14 +71,14 @@ def take_back(s: Context) -> None:
     if s.block.is_autocommit() and not moves and (failure is None or failure.reported):
         if not s.server.is_synced():
             s.server.send_sync()
-        s.server.send_own(Own(_PUT_BACK))
+        s.server.send_internal(InternalQuery(_PUT_BACK))
         s.server.send_sync()
-        s.transaction.lend_pins(0)
+        s.transaction.pin_session_in(0)
 
 
 def take_back_on_rollback(s: Context) -> list[bytes]:
     """What must follow pgguard's ROLLBACK, ahead of the Sync that frees a pooled server."""
-    return [_PUT_BACK] if s.transaction.lent_in else []
+    return [_PUT_BACK] if s.transaction.pinned_session_in else []
 
 
 def _needs_pin(s: Context) -> bool:
@@ -102,7 +102,7 @@ def _suspects(s: Context, statement: Statement) -> list[Suspect]:
 
 def _require_nothing_hidden(s: Context) -> Steps:
     """What a login is asked, for a session that a reload has given a new pin."""
-    asked = s.server.send_own(Own(OWN_PATH_QUERY.encode()))
+    asked = s.server.send_internal(InternalQuery(OWN_PATH_QUERY.encode()))
     s.transaction.set_pinned(False)
     yield from settle(s)
     own = own_path([row[0] for row in asked.table(1)])
@@ -116,21 +116,21 @@ def _require_nothing_hidden(s: Context) -> Steps:
 
 def _lend(s: Context, statement: Statement) -> Steps:
     """COMMIT ends the server's implicit transaction with no ReadyForQuery, as Sync would not."""
-    s.server.send_own(Own(b"BEGIN"))
+    s.server.send_internal(InternalQuery(b"BEGIN"))
     if s.settings.pin_is_unchecked:
         yield from _require_nothing_hidden(s)
     for sql in (b"COMMIT AND CHAIN", _PUT_BACK, _PUT_ASIDE):
-        s.server.send_own(Own(sql))
+        s.server.send_internal(InternalQuery(sql))
     _set(s, not may_wait_for_locks(statement), False)
-    s.server.send_own(Own(b"COMMIT"))
-    s.transaction.lend_pins(s.request.number)
+    s.server.send_internal(InternalQuery(b"COMMIT"))
+    s.transaction.pin_session_in(s.request.number)
 
 
 def _set(s: Context, limits_waits: bool, is_local: bool) -> None:
     path = s.rules.profile.search_path
     sql = _setting_query(path, _milliseconds(s) if limits_waits else 0, is_local)
     if sql:
-        s.server.send_own(Own(s.dialect.encode(sql)))
+        s.server.send_internal(InternalQuery(s.dialect.encode(sql)))
 
 
 def _pin_quietly(s: Context, statement: Statement, suspects: list[Suspect]) -> Steps:
@@ -140,15 +140,17 @@ def _pin_quietly(s: Context, statement: Statement, suspects: list[Suspect]) -> S
             path = path[: min([path.index(each.table.schema) for each in suspects])]
             s.transaction.set_pinned(False)
         schemas = ", ".join([_literal(each) for each in (*path, "pg_temp")])
-        s.server.send_own(Own(s.dialect.encode(f"SET LOCAL search_path = {schemas}")))
+        s.server.send_internal(
+            InternalQuery(s.dialect.encode(f"SET LOCAL search_path = {schemas}"))
+        )
     limit = _milliseconds(s)
     if limit and (statement.command != "SHOW" or "lock_timeout" in statement.redacted.lower()):
-        shown = s.server.send_own(Own(_SHOW_TIMEOUT))
+        shown = s.server.send_internal(InternalQuery(_SHOW_TIMEOUT))
         yield from settle(s)
         value = shown.value().decode()
         unit = value.lstrip("0123456789")
         if not 0 < int(value.removesuffix(unit)) * _UNITS[unit] <= limit:
-            s.server.send_own(Own(b"SET LOCAL lock_timeout = %d" % limit))
+            s.server.send_internal(InternalQuery(b"SET LOCAL lock_timeout = %d" % limit))
 
 
 def _milliseconds(s: Context) -> int:

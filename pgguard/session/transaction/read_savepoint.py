@@ -4,7 +4,7 @@ from typing import Final
 
 from pgguard.policy.decide.block import Phase
 from pgguard.session.context import Context
-from pgguard.session.server.own import Own
+from pgguard.session.state.internal import InternalQuery
 from pgguard.sql.facts import Kind, Statement
 from pgguard.sql.prepared import UNKNOWN_PORTAL
 
@@ -21,7 +21,7 @@ def before(s: Context, statement: Statement) -> None:
         is_read = statement.kind is Kind.READ and statement is not UNKNOWN_PORTAL
         if is_read and statement.plain and not _exports(statement):
             request.set_read_savepoint(True)
-            s.server.send_own(Own(_SET))
+            s.server.send_internal(InternalQuery(_SET))
 
 
 def _exports(statement: Statement) -> bool:
@@ -33,4 +33,4 @@ def release_if_shared(s: Context) -> None:
     """Before anything else is set up for a second statement, which it must not take with it."""
     if s.request.crowded and s.request.has_read_savepoint:
         s.request.set_read_savepoint(False)
-        s.server.send_own(Own(RELEASE))
+        s.server.send_internal(InternalQuery(RELEASE))

@@ -10,16 +10,16 @@ from pgguard.policy.decide.block import Phase, Wrapper
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.session import errors
 from pgguard.session.context import Context
-from pgguard.session.deadlines import CONFIRM_SECONDS
-from pgguard.session.flow import RECONNECT, Closing, Steps
 from pgguard.session.record.attempt import Outcome, Result
 from pgguard.session.record.events import Recovery
-from pgguard.session.server.connection import Batch
-from pgguard.session.server.own import Own
-from pgguard.session.server.waiting import drain
+from pgguard.session.state.deadlines import CONFIRM_SECONDS
+from pgguard.session.state.failure import Failure
+from pgguard.session.state.flow import RECONNECT, Closing, Steps
+from pgguard.session.state.internal import InternalQuery
+from pgguard.session.state.server import Batch
 from pgguard.session.transaction import pins, read_savepoint, runner
-from pgguard.session.transaction.failure import Failure
 from pgguard.session.transaction.lifecycle import Then, end_transaction, list_statement
+from pgguard.session.transaction.waiting import drain
 from pgguard.wire import tags
 
 _REPORT_COST: Final = 16
@@ -47,7 +47,7 @@ def _restore(s: Context, commands: list[bytes], status: int) -> Steps:
     yield from _quiet_server(s)
     # ROLLBACK goes ahead of the Sync, which would commit an implicit transaction.
     if not server.is_synced() or server.status != status:
-        sent = [server.send_own(Own(command)) for command in commands]
+        sent = [server.send_internal(InternalQuery(command)) for command in commands]
         server.send_sync()
         yield from drain(s)
         if server.status != status or any(own.failed for own in sent):
@@ -63,12 +63,12 @@ def roll_back(s: Context) -> Steps:
     s.portals.forget_all()
 
 
-def run_errand(s: Context, statements: list[Own]) -> Steps:
+def run_deferred(s: Context, statements: list[InternalQuery]) -> Steps:
     """The request has succeeded, and nothing that happens here changes that."""
-    s.transaction.memory.leave_errand(None)
+    s.transaction.memory.run_after_commit(None)
     s.outbox.release_tag()
     for own in statements:
-        s.server.send_own(own)
+        s.server.send_internal(own)
     s.server.send_sync()
     yield from drain(s)
     yield from roll_back(s)

@@ -2,13 +2,13 @@
 
 from pgguard.policy.decide.block import Phase, Wrapper
 from pgguard.session.context import Context
-from pgguard.session.flow import Steps
 from pgguard.session.record.attempt import Outcome
-from pgguard.session.server.own import Own
-from pgguard.session.server.waiting import settle
+from pgguard.session.state.flow import Steps
+from pgguard.session.state.internal import InternalQuery
 from pgguard.session.transaction.commit import commit_wrapper
 from pgguard.session.transaction.lifecycle import Then, end_transaction
 from pgguard.session.transaction.recovery import roll_back
+from pgguard.session.transaction.waiting import settle
 
 
 def set_wrapper(s: Context, wanted: Wrapper) -> Steps:
@@ -19,10 +19,12 @@ def set_wrapper(s: Context, wanted: Wrapper) -> Steps:
         yield from _end_read_only(s)
     if wanted is Wrapper.READ_ONLY:
         is_open = block.wrapper is Wrapper.READ_WRITE
-        s.server.send_own(Own(b"SET TRANSACTION READ ONLY" if is_open else b"BEGIN READ ONLY"))
+        s.server.send_internal(
+            InternalQuery(b"SET TRANSACTION READ ONLY" if is_open else b"BEGIN READ ONLY")
+        )
         s.request.set_sandboxed(True)
     elif wanted is Wrapper.READ_WRITE:
-        s.server.send_own(Own(b"BEGIN"))
+        s.server.send_internal(InternalQuery(b"BEGIN"))
     block.wrap(wanted)
 
 

@@ -1,0 +1,1 @@
+"""The approver's side of requests: reading, deciding and showing them, and the stop switch."""

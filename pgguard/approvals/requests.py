@@ -1,0 +1,133 @@
+"""Lists, reads and decides requests, as the approver whose connection it is."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Final
+
+from psycopg import Connection
+from psycopg.rows import class_row
+
+from pgguard.approvals.reading import Write, read_work
+from pgguard.evidence.headlines import Effect, effects_of, headline
+from pgguard.schema import admin
+
+STATUSES: Final = ("pending", "approved", "denied", "applied", "expired")
+MAX_UP_TO: Final = 10**15
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    status: str
+    login: str
+    application: str
+    created_at: datetime
+    expires_at: datetime
+    reasons: list[str]
+    changes: dict[str, dict[str, int]]  # rows, by table and action
+    destroyed: list[str]
+    approved: bool | None
+    decided_by: str | None
+    decided_at: datetime | None
+    note: str | None
+    up_to: int | None
+    applied_at: datetime | None
+    receipt_id: str | None
+    replaced_by: str | None
+
+    @property
+    def rows(self) -> int:
+        return sum(sum(actions.values()) for actions in self.changes.values())
+
+    def effects(self) -> list[Effect]:
+        return effects_of(self.changes)
+
+    def headline(self) -> str:
+        return headline(self.effects(), self.destroyed)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of one table, each with a `before`, an `after` or both."""
+
+    table: str
+    columns: list[str]
+    key: list[str]
+    rows: list[dict[str, dict[str, str | None]]]
+    withheld: bool  # it has more columns, which the agent or this approver may not read
+
+    @classmethod
+    def of(cls, table: dict[str, Any]) -> "Sample":
+        """From an item of `calls.SAMPLE`."""
+        columns = [name for name in table["columns"] if name not in table["hidden"]]
+        images = [
+            {side: row[side] for side in ("before", "after") if row.get(side) is not None}
+            for row in table["rows"]
+            if row
+        ]
+        return cls(table["table"], columns, table["key"], images, bool(table["hidden"]))
+
+
+@dataclass(frozen=True)
+class Contents:
+    writes: list[Write] | None  # None if the proxy can't have stored it, so no resend can match
+    samples: list[Sample]
+
+
+@contextmanager
+def in_ledger(connection: Connection[Any]) -> Iterator[None]:
+    with admin.transaction(connection):
+        admin.require_current(connection)
+        yield
+
+
+def search(
+    connection: Connection[Any],
+    statuses: Sequence[str] = (),
+    *,
+    login: str | None = None,
+    before: str | None = None,
+    limit: int,
+) -> list[Request]:
+    """Newest first. `before` is the id that ended the previous page."""
+    return _select(connection, [None, list(statuses) or None, login, before, limit])
+
+
+def find(connection: Connection[Any], request_id: str) -> Request | None:
+    return next(iter(_select(connection, [request_id, None, None, None, 1])), None)
+
+
+def _select(connection: Connection[Any], arguments: list[object]) -> list[Request]:
+    with in_ledger(connection), connection.cursor(row_factory=class_row(Request)) as cursor:
+        query = "SELECT * FROM pgguard.list_approvals(%s, %s, %s, %s, %s)"
+        return cursor.execute(query, arguments).fetchall()
+
+
+def contents(connection: Connection[Any], request: Request) -> Contents:
+    with in_ledger(connection):
+        query = "SELECT * FROM pgguard.read_approval(%s)"
+        row = connection.execute(query, [request.id]).fetchone()
+        if row is None:
+            raise admin.LedgerError(f"the request {request.id} has just been pruned")
+        work, ignored, samples = row
+        return Contents(read_work(connection, work, ignored), list(map(Sample.of, samples)))
+
+
+def decide(
+    connection: Connection[Any],
+    request_id: str,
+    approve: bool,
+    note: str | None = None,
+    up_to: int | None = None,
+) -> None:
+    with in_ledger(connection):
+        query = "SELECT pgguard.decide_approval(%s, %s, %s, %s)"
+        connection.execute(query, [request_id, approve, note, up_to])
+
+
+def count_waiting(connection: Connection[Any]) -> int:
+    with in_ledger(connection):
+        [(waiting,)] = connection.execute("SELECT requests FROM pgguard.approvals_waiting()")
+        return int(waiting)

@@ -1,1 +1,0 @@
-"""Requests for approval, who decides them, and the stop switch. See docs/approvals.md."""

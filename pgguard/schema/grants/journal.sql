@@ -1,0 +1,32 @@
+-- Whoever owns a table can have it watched. The others tell only what the catalogs do.
+GRANT EXECUTE ON FUNCTION
+    pgguard.journal_make_recorder, pgguard.journal_trigger, pgguard.journal_triggers, pgguard.journal_hash,
+    pgguard.journal_key_names, pgguard.journal_keeps_whole, pgguard.journal_shape, pgguard.journal_shape_in,
+    pgguard.journal_shape_name
+TO PUBLIC;
+
+DO $$
+DECLARE
+    recorder regprocedure;
+BEGIN
+    FOR recorder IN
+        SELECT oid FROM pg_proc
+        WHERE pronamespace = 'pgguard'::regnamespace AND starts_with(proname, 'journal_record')
+    LOOP
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', recorder);
+    END LOOP;
+END $$;
+
+-- These see only the caller's own transaction.
+GRANT EXECUTE ON FUNCTION
+    pgguard.journal_sum_change, pgguard.journal_sample, pgguard.journal_base_type
+TO PUBLIC;
+
+-- These compare it with an earlier one of the same login.
+GRANT EXECUTE ON FUNCTION pgguard.compare_runs, pgguard.journal_compare TO PUBLIC;
+
+-- These admit only those who may undo.
+GRANT EXECUTE ON FUNCTION
+    pgguard.journal_find, pgguard.journal_horizon, pgguard.journal_hold, pgguard.journal_show,
+    pgguard.journal_images, pgguard.journal_seal_undo, pgguard.journal_sequence_state
+TO PUBLIC;

@@ -1,1 +1,0 @@
-"""The server's side: the connection's state, the replies that are due, and pgguard's statements."""

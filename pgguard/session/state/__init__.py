@@ -1,0 +1,1 @@
+"""The objects that hold a session's state. None of them knows the `Context`."""

@@ -185,7 +185,9 @@ def test_a_loss_out_of_the_cursors_sight_is_refused(db, guard, unit):
 
 
 def test_a_loss_by_a_view_alone_cannot_be_shown_and_so_is_not_approved(db, desk, guard):
-    error = refused(transact(dial(guard(destructive="approve")), "TABLE innocent"), "approval_required")
+    error = refused(
+        transact(dial(guard(destructive="approve")), "TABLE innocent"), "approval_required"
+    )
     assert "No request could be stored" in error.message
     assert is_intact(db)
 

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from pgguard.ledger.journal.pruning import prune_rows
+from pgguard.schema.pruning import prune_rows
 from support.journal import Journaled, undo, watch
 
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]

@@ -11,9 +11,9 @@ DECLARE
 BEGIN
     IF names IS NOT NULL THEN
         scope := scope || (
-            SELECT coalesce(jsonb_object_agg(name, pgguard.journal_hash(value)), '{}')
-            FROM json_array_elements_text(names) AS name, current_setting(name, true) AS value
-            WHERE strpos(name, '.') > 0 AND value <> '');
+            SELECT coalesce(jsonb_object_agg(name, pgguard.journal_hash(setting)), '{}')
+            FROM json_array_elements_text(names) AS name, current_setting(name, true) AS setting
+            WHERE strpos(name, '.') > 0 AND setting <> '');
     END IF;
     RETURN scope;
 END $$;

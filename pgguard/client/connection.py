@@ -17,6 +17,7 @@ from pgguard.client.answers import Column, KeyStatus, Receipt, Request, Rows
 from pgguard.client.job import Parameter, Settings, Statement
 
 POLL_SECONDS: Final = 0.1  # how soon an interruption is noticed
+CANCEL_SECONDS: Final = 1.0
 COPY_CHUNK_BYTES: Final = 64 * 1024
 
 
@@ -47,6 +48,7 @@ class Connection:
         self._connection = connection
         self._pgconn = connection.pgconn
         self._why_stop = why_stop
+        self._is_committing = False
         self._scope: Settings = {}
         self._outer: dict[str, str] = {}  # what the scope's settings were before
 
@@ -61,10 +63,8 @@ class Connection:
                 f"the proxy is in {mode} mode" if mode else "it does not lead to a pgguard proxy"
             )
 
-    def execute(
-        self, statement: Statement, allowance: Allowance | None = None, *, finish: bool = True
-    ) -> Rows:
-        """The last result. Unless `finish`, a row past the allowance closes the connection."""
+    def execute(self, statement: Statement, allowance: Allowance | None = None) -> Rows:
+        """The last result. Rows past the allowance are read and dropped."""
         allowance = allowance or Allowance()
         self._send(statement)
         current, last = Rows(), Rows()
@@ -73,9 +73,6 @@ class Connection:
             while (result := self._next_result()) is not None:
                 if result.status == pq.ExecStatus.SINGLE_TUPLE:
                     _add_row(current, result, allowance)
-                    if current.is_cut and not finish:
-                        self._connection.close()
-                        return current
                 elif result.status == pq.ExecStatus.COPY_IN:
                     self._copy_in(statement.copy_data)
                 elif result.status == pq.ExecStatus.COPY_OUT:
@@ -143,6 +140,7 @@ class Connection:
     def _send(self, statement: Statement) -> None:
         if self.is_closed:
             raise psycopg.OperationalError("the connection is closed")
+        self._is_committing = statement.sql == "COMMIT"
         sql = statement.sql.encode(errors="surrogateescape")
         if parameters := statement.parameters:
             self._pgconn.send_query_params(
@@ -185,6 +183,10 @@ class Connection:
                 if selector.select(POLL_SECONDS):
                     self._pgconn.consume_input()
                     return
+        # Postgres would go on, locks and all. But a cancel would end a COMMIT's wait for a standby.
+        if not self._is_committing:
+            with suppress(psycopg.Error):
+                self._connection.cancel_safe(timeout=CANCEL_SECONDS)
         self._connection.close()
         raise psycopg.OperationalError(reason)
 

@@ -12,8 +12,8 @@ from support import ROOT
 LAYERS = [
     ["cli"],
     ["demo"],
-    ["console"],
-    ["doctor", "run", "undo"],
+    ["console", "init"],
+    ["doctor", "mcp", "run", "undo"],
     ["proxy"],
     ["telemetry"],
     ["client", "session"],

@@ -9,7 +9,7 @@ import psycopg
 from pgguard.cli.options import option
 from pgguard.cli.policy_output import fail, json_option, print_json, say
 from pgguard.doctor.examination import Report, examine
-from pgguard.doctor.findings import Grade
+from pgguard.doctor.findings import Finding, Grade
 from pgguard.policy.file.loading import PolicyError, load
 from pgguard.wire import libpq
 
@@ -52,7 +52,11 @@ def command(dsn: str, policy_file: Path | None, as_json: bool) -> None:
 def _print(report: Report) -> None:
     profile = f', profile "{report.profile}"' if report.profile else ""
     say(f'Role "{report.user}" on database "{report.database}"{profile}', bold=True)
-    for finding in report.findings:
+    print_findings(report.findings)
+
+
+def print_findings(findings: list[Finding]) -> None:
+    for finding in findings:
         click.echo()
         say(f"{finding.grade.upper()} {finding.id}", colour=COLOURS[finding.grade], bold=True)
         say(finding.problem, "  ")
@@ -61,5 +65,5 @@ def _print(report: Report) -> None:
         if len(finding.objects) > MAX_SHOWN:
             say(f"and {len(finding.objects) - MAX_SHOWN} more, which --json lists", "      ")
         say(finding.fix, "  Fix: ")
-    grades = [finding.grade for finding in report.findings]
+    grades = [finding.grade for finding in findings]
     click.echo("\n" + ", ".join(f"{grade}: {grades.count(grade)}" for grade in Grade))

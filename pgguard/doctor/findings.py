@@ -46,10 +46,11 @@ def column(connection: Connection, query: str, *parameters: object) -> list[Any]
     return [row[0] for row in connection.execute(query, parameters or None)]
 
 
+# `pgguard init` has no login as the agent, so it names the role in this setting.
+EXAMINED_ROLE = "pgguard.examined_role"
+_LOGIN = f"coalesce(nullif(current_setting('{EXAMINED_ROLE}', true), ''), session_user)"
 # The login role and every role that it can become with SET ROLE.
-REACH = (
-    "WITH RECURSIVE me AS (SELECT * FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER'))"
-)
+REACH = f"WITH RECURSIVE me AS (SELECT * FROM pg_roles WHERE pg_has_role({_LOGIN}, oid, 'MEMBER'))"
 USER_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'pgguard')"
 RELATIONS = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
 FUNCTIONS = "pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace"

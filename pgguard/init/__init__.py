@@ -1,0 +1,1 @@
+"""`pgguard init`: from a database and two roles to a guarded agent. `steps` lists what it does."""

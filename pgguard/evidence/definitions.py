@@ -34,6 +34,8 @@ def add_catalog(
             tables[oid].is_written = emptied or history.is_gone or is_moved
         if (known := tables.get(oid)) is not None:
             known.family = history.first.names() | history.last.names()
+            # Or a rename could have any table ignored.
+            known.is_ignored &= history.first.names() == history.last.names()
             known.emptied = emptied
             known.dropped = history.is_gone
             known.is_redefined = is_redefined

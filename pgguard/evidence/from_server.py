@@ -9,8 +9,9 @@ from pgguard.evidence.model import NO_ROWS, Counts, Evidence, Precision, TableEf
 from pgguard.wire.frames import ProtocolError
 
 _Table = tuple[int, str, str, int, int, int, bool]
-# oid, whether it is watched, whether all its rows are there, their number and bytes, net, columns
-_Recorded = tuple[int, bool, bool, int, int, tuple[int, int, int], list[str]]
+# oid, whether it is watched, whether all its rows are there, their number and bytes, net, columns,
+# and whether it is ignored
+_Recorded = tuple[int, bool, bool, int, int, tuple[int, int, int], list[str], bool]
 _Probe = tuple[str | None, bool, bool, str, list[_Table]]
 _DECODE_PROBE: Final = msgspec.json.Decoder(_Probe).decode
 _DECODE_JOURNAL: Final = msgspec.json.Decoder(list[_Recorded]).decode
@@ -81,6 +82,7 @@ class Account:
             kept = (max(counts[0], 0), max(counts[1], 0), max(counts[2], 0))
             table = TableEffect(oid, name, kept, Precision.COUNTED)
         table.is_watched = recorded is not None and recorded[1]
+        table.is_ignored = recorded is not None and recorded[7]
         return table
 
 

@@ -34,6 +34,7 @@ class TableEffect:
         self.is_new = False
         self.is_foreign = False
         self.is_watched = False
+        self.is_ignored = False  # by `pgguard journal ignore`: no loss, and no bar to an undo
         self.is_written = True  # it has other rows, or rows were written, even to the same values
         self.is_redefined = False  # it has another name, other columns or other parents
         self.emptied = False  # truncated or rewritten, so that no count of its rows exists

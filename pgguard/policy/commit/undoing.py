@@ -14,6 +14,8 @@ def why_not_undoable(evidence: Evidence) -> str | None:
     if evidence.unrecorded:
         return evidence.unrecorded
     for table in evidence.tables:
+        if table.is_ignored:
+            continue
         if table.is_foreign and table.is_written:
             return f"it wrote to the foreign table {table.name}"
         if table.precision is not Precision.EXACT and table.is_written:

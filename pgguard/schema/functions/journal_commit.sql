@@ -1,8 +1,8 @@
 -- The journal's part in a commit.
 
 -- For each of the `tables` of an account: its oid, whether it is watched, whether its layout is the
--- one that this snapshot shows, its recorded rows and their bytes, its net counts, and its changed
--- columns if they are wanted.
+-- one that this snapshot shows, its recorded rows and their bytes, its net counts, its changed
+-- columns if they are wanted, and whether it is ignored.
 CREATE OR REPLACE FUNCTION pgguard.journal_recorded(tables json, names_columns boolean) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -40,7 +40,8 @@ BEGIN
         END IF;
         recorded := recorded || json_build_array(
             t.oid::int8, t.is_watched, pgguard.reads_committed() OR NOT pgguard.journal_is_stale(t.oid),
-            t.rows, t.bytes, counts, columns);
+            t.rows, t.bytes, counts, columns,
+            t.rows = 0 AND NOT t.is_watched AND pgguard.journal_is_ignored(t.oid));
     END LOOP;
     RETURN to_json(recorded);
 END $$;

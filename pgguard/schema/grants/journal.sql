@@ -2,7 +2,8 @@
 GRANT EXECUTE ON FUNCTION
     pgguard.journal_make_recorder, pgguard.journal_trigger, pgguard.journal_triggers, pgguard.journal_hash,
     pgguard.journal_key_names, pgguard.journal_keeps_whole, pgguard.journal_shape, pgguard.journal_shape_in,
-    pgguard.journal_shape_name
+    pgguard.journal_shape_name, pgguard.journal_store_pattern, pgguard.journal_list_patterns,
+    pgguard.journal_intent, pgguard.journal_is_ignored, pgguard.journal_lineage, pgguard.journal_glob_matches
 TO PUBLIC;
 
 DO $$

@@ -26,8 +26,8 @@ HOT_MODULES = {
     "session/record": "agents attempt events recorder usage",
     "session/state": "clock deadlines dialect fence inbox internal names outbox queue request"
     " server settings",
-    "session/transaction": "bare_names commit in_flight lifecycle pins read_savepoint runner"
-    " waiting wrappers",
+    "session/transaction": "bare_names commit in_flight lifecycle pins principal read_savepoint"
+    " runner waiting wrappers",
     "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
     " reader settings shape statement_types versions",
     "wire": "frames inbox outgoing tags values",

@@ -15,6 +15,7 @@ from bench.chart import draw
 from bench.comparison import compare, medians_table, ratios_table
 from bench.crowd import crowd
 from bench.journal import conserving, journaling, undoing, watching
+from bench.logins import logins
 from bench.mcp import first_call
 from bench.rig import (
     MANY_CONNECTIONS,
@@ -34,7 +35,16 @@ from pgguard.demo.processes import LaunchError, forget_postgres_environment
 
 # By the server's max_connections. The journal's cost depends on that, so it is measured under both.
 STUDIES = {
-    USUAL_CONNECTIONS: (trips, schema, watching, journaling, conserving, undoing, first_call),
+    USUAL_CONNECTIONS: (
+        trips,
+        logins,
+        schema,
+        watching,
+        journaling,
+        conserving,
+        undoing,
+        first_call,
+    ),
     MANY_CONNECTIONS: (journaling, memory, scaling, stalls, crowd),
 }
 NAMES = [workload.name for workload in WORKLOADS]

@@ -79,14 +79,20 @@ class Rig:
 
     @contextmanager
     def pgguard(
-        self, build: str = PGGUARD, *, tls: bool = False, policy: str = "", upstream: int = 0
+        self,
+        build: str = PGGUARD,
+        *,
+        tls: bool = False,
+        policy: str = "",
+        upstream: int = 0,
+        flags: Sequence[str] = (),
     ) -> Iterator[Target]:
         """`policy` is the keys of one profile, and `upstream` a port in place of the server's."""
         port, metrics = free_port(), f"{HOST}:{free_port()}"
         sslmode = "require" if tls else "disable"
         command = [self.builds[build], "serve", "--listen", f"{HOST}:{port}"]
         url = f"postgresql://{HOST}:{upstream or self.server.port}?sslmode={sslmode}"
-        command += ["--upstream", url, "--metrics", metrics]
+        command += ["--upstream", url, "--metrics", metrics, *flags]
         if tls:
             pem = str(self.folder / "server.pem")
             command += ["--tls-cert", pem, "--tls-key", pem]

@@ -26,6 +26,7 @@ POLICIES = {
     "A cap": policies.CAP,
     "Two checks": policies.CHECKS,
     "Timeouts and a result limit": policies.LIMITS,
+    "A pinned setting": 'settings = { "app.tenant" = "1" }\n',
     "Every guard": policies.EVERY_GUARD,
 }
 

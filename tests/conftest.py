@@ -18,6 +18,7 @@ from pgguard.demo.processes import forget_postgres_environment
 from support.postgres import Certificates, Database, start_server
 from support.proxy import Pool
 from support.standby import Standby
+from support.tokens import LocalIssuer, start_provider
 
 settings.register_profile(
     "seeded",
@@ -125,3 +126,16 @@ def guard(db, proxy_pool):
         proxy.db.cleanup.close()  # so that a crash on disconnect is more likely this test's
     if trouble := "".join([proxy_pool.take_back(proxy) for proxy in lent]):
         pytest.fail(trouble, pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def issuer(tmp_path_factory):
+    """Signs tokens: `guard(issuer.policy(), flags=passfile(...))`, then `issuer.token()`."""
+    return LocalIssuer(tmp_path_factory.mktemp("issuer"))
+
+
+@pytest.fixture(scope="session")
+def provider():
+    """Like `issuer`, but a real OpenID provider."""
+    with start_provider() as running:
+        yield running

@@ -15,7 +15,7 @@ LAYERS = [
     ["console", "init"],
     ["doctor", "mcp", "run", "undo"],
     ["proxy"],
-    ["telemetry"],
+    ["telemetry", "tokens"],
     ["client", "session"],
     ["ledger", "policy"],
     ["sql"],

@@ -21,6 +21,7 @@ COMMANDS = (
     "policy",
     "run",
     "serve",
+    "token",
     "undo",
 )
 

@@ -19,7 +19,7 @@ from pgguard.policy.file.schema import json_schema
 from pgguard.policy.file.values import as_written
 from pgguard.policy.review.diff import Difference, Direction, compare, loosens
 from pgguard.policy.review.explain import LoginError, explain_text, profile_for
-from pgguard.policy.review.sentences import describe
+from pgguard.policy.review.sentences import describe, describe_issuer
 from pgguard.policy.review.warnings import find_warnings
 from pgguard.sql.limits import MAX_SQL_BYTES
 
@@ -53,12 +53,17 @@ def check(file: Path, as_json: bool) -> None:
         print_json(
             {
                 "hash": policy.hash,
+                "issuers": [issuer.model_dump() for issuer in policy.issuers],
                 "profiles": [_profile_json(profile) for profile in policy.profiles],
                 "warnings": [asdict(warning) for warning in warnings],
             }
         )
         return
     click.echo(f"{file} is valid.\nSHA-256 {policy.hash}")
+    for issuer in policy.issuers:
+        click.echo()
+        say(f'Issuer "{issuer.name}"', bold=True)
+        say(describe_issuer(issuer), "  ")
     for profile in policy.profiles:
         click.echo()
         say(f'Profile "{profile.name}"', bold=True)
@@ -111,6 +116,8 @@ def explain(
         return
     observing = ", which only observes: a refusal is counted, and the SQL runs"
     say(f'Profile "{profile.name}"{observing if profile.mode == "observe" else ""}', bold=True)
+    if profile.issuer:
+        say(f'Its logins need a token from "{profile.issuer}".')
     for number, verdict in enumerate(verdicts, 1):
         say(verdict.statement, f"{number:>3}. ")
         rule = f" [{verdict.rule}]" if verdict.rule else ""

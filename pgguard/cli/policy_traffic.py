@@ -120,7 +120,7 @@ def grants(file: Path, dsn: str, user: str, revoke_public: bool, widen: bool) ->
             script = align(server, user, profile_for(policy, user, server.info.dbname), widen)
     except (PolicyError, LoginError, GrantsError, psycopg.Error) as error:
         raise fail(str(error), False) from None
-    statements = [*script.memberships, *script.revokes, *script.grants]
+    statements = [*script.memberships, *script.revokes, *script.grants, *script.row_policies]
     notes = script.notes
     if revoke_public:
         statements += script.from_public

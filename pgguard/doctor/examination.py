@@ -7,6 +7,7 @@ from pgguard.doctor.findings import Ailment, Connection, Finding, Grade, column
 from pgguard.doctor.fit import examine_fit
 from pgguard.doctor.journal import examine_journal
 from pgguard.doctor.role import examine_role
+from pgguard.doctor.tenants import examine_tenants
 from pgguard.policy.file.model import Policy, Profile
 
 NO_PROFILE = Ailment(
@@ -49,6 +50,7 @@ def examine(connection: Connection, policy: Policy | None) -> Report:
     findings += examine_journal(connection, role, database, profile.journal if profile else None)
     if profile:
         findings += examine_fit(connection, role, profile)
+        findings += examine_tenants(connection, user, role, profile)
         findings += examine_approvals(connection, role, database, profile)
     elif policy:
         findings += NO_PROFILE.among([user], role)

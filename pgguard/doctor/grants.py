@@ -12,6 +12,7 @@ from typing import Final
 from pgguard.doctor.findings import Connection, column
 from pgguard.doctor.memberships import Memberships
 from pgguard.doctor.privileges import PUBLIC, WHOLE, WRITES, Privileges, Table, read_tables
+from pgguard.doctor.row_policies import RowSecurity
 from pgguard.policy.decide.name_rules import NameRules
 from pgguard.policy.file.model import Profile
 
@@ -32,6 +33,7 @@ class Script:
     memberships: list[str] = field(default_factory=list)
     revokes: list[str] = field(default_factory=list)
     grants: list[str] = field(default_factory=list)
+    row_policies: list[str] = field(default_factory=list)
     from_public: list[str] = field(default_factory=list)  # these reach other roles too
     notes: list[str] = field(default_factory=list)
 
@@ -48,7 +50,24 @@ def align(connection: Connection, user: str, profile: Profile, widen: bool = Fal
     superusers = set(column(connection, _SUPERUSERS))
     if role in superusers:
         raise GrantsError(f"{role} is a superuser, whom no privilege limits: use another role")
-    return _Alignment(connection, role, profile, superusers).script(widen)
+    script = _Alignment(connection, role, profile, superusers).script(widen)
+    if profile.settings:
+        _add_row_policies(script, connection, user, profile)
+    return script
+
+
+def _add_row_policies(script: Script, connection: Connection, user: str, profile: Profile) -> None:
+    changes = RowSecurity(connection, user, profile.settings or ()).changes()
+    if changes.statements and not any(column(connection, "SELECT to_regproc('pgguard.setting')")):
+        script.notes.append(
+            "These row policies need the ledger: run `pgguard ledger install` first."
+        )
+    script.row_policies = changes.statements
+    script.notes += [
+        f"A policy of {table} reads a pinned setting in a way that cannot be copied. Write one AS "
+        "RESTRICTIVE that compares the table's column with (SELECT pgguard.setting('NAME'))."
+        for table in changes.by_hand
+    ]
 
 
 class _Alignment:

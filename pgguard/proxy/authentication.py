@@ -1,13 +1,16 @@
-"""Carries the server's requests for credentials to the client. pgguard keeps none."""
+"""Answers the server's requests for credentials: by asking the client, or from the passfile."""
 
 import asyncio
+import hashlib
 import ssl
 
 from scramp import ScramException
 
 from pgguard.proxy import scram
 from pgguard.proxy.channel import Channel
+from pgguard.proxy.host import Host
 from pgguard.proxy.login_queue import LoginSlot
+from pgguard.proxy.passfile import Passfile
 from pgguard.proxy.startup import Rejected, reject
 from pgguard.wire import backend, frontend
 from pgguard.wire.errors import Error
@@ -16,7 +19,7 @@ from pgguard.wire.frames import HEADER_BYTES, ProtocolError
 _DATA_AT = HEADER_BYTES + 4
 
 
-class Authenticator:
+class RelayedAuthenticator:
     """One client's side of a login, with one server after another."""
 
     def __init__(self, client: Channel, slot: LoginSlot, is_local: bool, needs_password: bool):
@@ -33,11 +36,9 @@ class Authenticator:
         """Drivers run SASL only once, so a second server's takes the password itself."""
         return not self._has_run_gss and (self._is_private or not self._has_run_sasl)
 
-    async def answer(self, server: Channel, request: bytes) -> bytes:
+    async def answer(self, host: Host, server: Channel, request: bytes) -> bytes:
         """Returns AuthenticationOk, which the caller passes on if it keeps this server."""
-        if len(request) < _DATA_AT:
-            raise ProtocolError("an Authentication message is malformed")
-        method = int.from_bytes(request[HEADER_BYTES:_DATA_AT])
+        method = _method_of(request)
         if method in (backend.AUTHENTICATION_OK, backend.AUTHENTICATION_SASL_FINAL):
             if self._needs_password:
                 raise reject(
@@ -68,7 +69,7 @@ class Authenticator:
         self._has_run_sasl = True
         # SCRAM cannot be relayed between two TLS sessions: it is built to detect just that.
         if is_repeat or (tls is not None and self._client.tls is not None):
-            await self._run_scram(server, tls)
+            await _run_scram(server, tls, await self._ask_password())
             return
         if scram.BOUND in mechanisms:
             # The client could not bind to the server's TLS session, and would reject the offer.
@@ -100,29 +101,80 @@ class Authenticator:
             raise ProtocolError("a password was expected")
         return answer
 
-    async def _run_scram(self, server: Channel, tls: ssl.SSLSocket | None) -> None:
+    async def _ask_password(self) -> bytes:
         if self._password is None:
             ask = backend.Authentication.build(method=backend.AUTHENTICATION_CLEARTEXT, data=b"")
-            self._password = frontend.Password.parse(await self._ask(ask)).password
-        try:
-            exchange = await asyncio.to_thread(scram.client, self._password, tls)
-            first = exchange.get_client_first().encode()
-            await server.write(
-                frontend.SaslInitialResponse.build(
-                    mechanism=exchange.mechanism_name.encode(), length=len(first), data=first
-                )
+            self._password = bytes(frontend.Password.parse(await self._ask(ask)).password)
+        return self._password
+
+
+class PassfileAuthenticator:
+    """For a client that pgguard has already identified, and that never sees the password."""
+
+    def __init__(self, passfile: Passfile, database: str, user: str) -> None:
+        self.unsent = b""
+        self._passfile = passfile
+        self._database = database
+        self._user = user
+
+    def can_repeat(self) -> bool:
+        return True
+
+    async def answer(self, host: Host, server: Channel, request: bytes) -> bytes:
+        method = _method_of(request)
+        if method == backend.AUTHENTICATION_OK:
+            return request
+        password = self._passfile.password(host.name, host.port, self._database, self._user)
+        if password is None:
+            line = f"{host.name}:{host.port}:{self._database}:{self._user}"
+            raise own_login_failed(f"no line of the passfile matches {line}")
+        if method == backend.AUTHENTICATION_SASL:
+            can_bind = scram.BOUND in request[_DATA_AT:].split(b"\0")
+            await _run_scram(server, server.tls if can_bind else None, password)
+            return b""
+        if method == backend.AUTHENTICATION_MD5:
+            stored = hashlib.md5(password + self._user.encode()).hexdigest().encode()
+            password = b"md5" + hashlib.md5(stored + request[_DATA_AT:]).hexdigest().encode()
+        elif method != backend.AUTHENTICATION_CLEARTEXT:
+            raise own_login_failed(f"{host} asks for another credential than a password")
+        await server.write(frontend.Password.build(password=password))
+        return b""
+
+
+Authenticator = RelayedAuthenticator | PassfileAuthenticator
+
+
+def own_login_failed(cause: str) -> Rejected:
+    text = "the token is good, but pgguard could not log in to Postgres with its --passfile"
+    return reject("upstream_login_failed", "28000", f"{text}; its log says why", cause)
+
+
+def _method_of(request: bytes) -> int:
+    if len(request) < _DATA_AT:
+        raise ProtocolError("an Authentication message is malformed")
+    return int.from_bytes(request[HEADER_BYTES:_DATA_AT])
+
+
+async def _run_scram(server: Channel, tls: ssl.SSLSocket | None, password: bytes) -> None:
+    try:
+        exchange = await asyncio.to_thread(scram.client, password, tls)
+        first = exchange.get_client_first().encode()
+        await server.write(
+            frontend.SaslInitialResponse.build(
+                mechanism=exchange.mechanism_name.encode(), length=len(first), data=first
             )
-            exchange.set_server_first(await _read(server, backend.AUTHENTICATION_SASL_CONTINUE))
-            proof = await asyncio.to_thread(exchange.get_client_final)
-            await server.write(frontend.SaslResponse.build(data=proof.encode()))
-            exchange.set_server_final(await _read(server, backend.AUTHENTICATION_SASL_FINAL))
-        except (ScramException, UnicodeError):
-            raise reject(
-                "authentication_failed",
-                "28P01",
-                "SCRAM with the server failed: its certificate cannot be used for channel "
-                "binding, or it did not prove that it knows the password",
-            ) from None
+        )
+        exchange.set_server_first(await _read(server, backend.AUTHENTICATION_SASL_CONTINUE))
+        proof = await asyncio.to_thread(exchange.get_client_final)
+        await server.write(frontend.SaslResponse.build(data=proof.encode()))
+        exchange.set_server_final(await _read(server, backend.AUTHENTICATION_SASL_FINAL))
+    except (ScramException, UnicodeError):
+        raise reject(
+            "authentication_failed",
+            "28P01",
+            "SCRAM with the server failed: its certificate cannot be used for channel "
+            "binding, or it did not prove that it knows the password",
+        ) from None
 
 
 async def _read(server: Channel, method: int) -> str:

@@ -4,15 +4,22 @@ import asyncio
 import ipaddress
 import secrets
 import socket
+import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import lru_cache, partial
 from weakref import WeakSet
 
 import structlog
 
 from pgguard.policy.decide.rules import Rules
+from pgguard.policy.file.model import Profile
 from pgguard.proxy import clock
-from pgguard.proxy.authentication import Authenticator
+from pgguard.proxy.authentication import (
+    PassfileAuthenticator,
+    RelayedAuthenticator,
+    own_login_failed,
+)
 from pgguard.proxy.cancels import Cancels
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.login_queue import LoginQueue, LoginSlot
@@ -28,7 +35,9 @@ from pgguard.proxy.startup import (
     read_first_packet,
     reject,
     require_pinned_path,
+    require_unpinned,
 )
+from pgguard.proxy.token_login import Bearer, TokenLogins
 from pgguard.proxy.upstream import Upstream
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.machine import Session
@@ -48,7 +57,12 @@ log = structlog.get_logger()
 
 class Clients:
     def __init__(
-        self, settings: Settings, services: Services, telemetry: Telemetry, upstreams: Upstreams
+        self,
+        settings: Settings,
+        services: Services,
+        telemetry: Telemetry,
+        upstreams: Upstreams,
+        tokens: TokenLogins,
     ) -> None:
         self.tls = settings.load_certificate()
         self.relays: set[Relay] = set()
@@ -58,6 +72,9 @@ class Clients:
         self._services = services
         self._telemetry = telemetry
         self._upstreams = upstreams
+        self._tokens = tokens
+        self._bearer_of: dict[Relay, Bearer] = {}
+        self._expiries: dict[Relay, asyncio.TimerHandle] = {}
         self._cancels = Cancels(upstreams)
         self._by_cancel_key: dict[bytes, Relay] = {}
         self._upstream_of: dict[Relay, Upstream] = {}
@@ -81,6 +98,17 @@ class Clients:
             relay.policy_changed()
             if rules := self._services.rules_for(relay.session.vitals.login):
                 self._follow_upstream(relay, rules.name)
+                self._follow_identity(relay, rules.profile)
+
+    def _follow_identity(self, relay: Relay, profile: Profile) -> None:
+        login = relay.session.vitals.login
+        with suppress(Rejected):
+            if (
+                self._tokens.principal(profile, login.user, self._bearer_of.get(relay))
+                == login.principal
+            ):
+                return
+        relay.dismiss("identity changed", "the policy has changed who this login is taken to be")
 
     def _follow_upstream(self, relay: Relay, profile: str) -> None:
         if self._upstream_of.get(relay) not in (None, self._upstreams.of(profile)):
@@ -119,7 +147,9 @@ class Clients:
         except Exception as error:
             rejection = self._explain(error, client)
             if rejection is not None:
-                self._telemetry.connection_rejected(rejection.reason, address, login)
+                self._telemetry.connection_rejected(
+                    rejection.reason, address, login, rejection.cause
+                )
             client.close(b"" if rejection is None else rejection.error.build())
 
     def _explain(self, error: Exception, client: Channel) -> Rejected | None:
@@ -148,11 +178,18 @@ class Clients:
         rules, generation = self._rules_for(login), self._services.generation
         self._check_max_sessions()
         upstream = self._upstreams.of(rules.name)
-        await self._login_queue.await_turn(slot)
-        is_local = _is_loopback(login.address)
-        needs_password = not self._settings.allow_passwordless_clients and not is_local
-        authenticator = Authenticator(client, slot, is_local, needs_password)
-        connection = await ServerLogin(client, startup, authenticator).run(upstream)
+        is_local, bearer = _is_loopback(login.address), None
+        require_unpinned(startup, rules.profile.settings or ())
+        if rules.profile.issuer is None:
+            needs_password = not self._settings.allow_passwordless_clients and not is_local
+            await self._login_queue.await_turn(slot)
+            relayed = RelayedAuthenticator(client, slot, is_local, needs_password)
+            connection = await ServerLogin(client, startup, relayed).run(upstream)
+        else:
+            bearer = await self._tokens.authenticate(client, rules.profile.issuer, is_local)
+            self._tokens.principal(self._rules_for(login).profile, login.user, bearer)
+            await self._login_queue.await_turn(slot)
+            connection = await self._log_in_from_passfile(client, startup, upstream)
         try:
             if generation != self._services.generation:
                 rules = self._rules_for(login)
@@ -164,6 +201,7 @@ class Clients:
             self._check_max_sessions()
             if rules.enforcing and rules.profile.search_path:
                 require_pinned_path(startup, rules.profile.search_path, own_path)
+            login.take_principal(self._tokens.principal(rules.profile, login.user, bearer))
         except BaseException:
             connection.server.close()
             raise
@@ -171,7 +209,19 @@ class Clients:
         session = Session(
             self._services, login, rules, connection.parameters, startup.key, clock.now()
         )
-        self._open(session, client, connection, upstream)
+        self._open(session, client, connection, upstream, bearer)
+
+    async def _log_in_from_passfile(
+        self, client: Channel, startup: StartupRequest, upstream: Upstream
+    ) -> ServerConnection:
+        own = PassfileAuthenticator(self._tokens.passfile, startup.database, startup.user)
+        try:
+            return await ServerLogin(client, startup, own).run(upstream)
+        except Rejected as rejection:
+            # "password authentication failed" would send the client after another token.
+            if rejection.error.sqlstate != "28P01":
+                raise
+            raise own_login_failed(rejection.error.message.decode(errors="replace")) from None
 
     def _rules_for(self, login: Login) -> Rules:
         rules = self._services.rules_for(login)
@@ -186,7 +236,12 @@ class Clients:
             raise reject("too_many_sessions", "53300", text)
 
     def _open(
-        self, session: Session, client: Channel, connection: ServerConnection, upstream: Upstream
+        self,
+        session: Session,
+        client: Channel,
+        connection: ServerConnection,
+        upstream: Upstream,
+        bearer: Bearer | None,
     ) -> None:
         server = connection.server
         self._cancels.issued(connection.cancel_key, connection.host, server.route)
@@ -210,6 +265,14 @@ class Clients:
             session.vitals, session.snapshot, (connection.host.name, connection.host.port)
         )
         self._upstream_of[relay] = upstream
+        if bearer is not None:
+            self._bearer_of[relay] = bearer
+            self._expiries[relay] = asyncio.get_running_loop().call_later(
+                bearer.token.expires_at - time.time(),
+                relay.dismiss,
+                "token expired",
+                "this session's token has expired",
+            )
         relay.start(connection.messages, client.unread, server.unread)
         self._follow_upstream(relay, session.vitals.profile)  # a reload may have come mid-login
         if self._draining:
@@ -230,6 +293,9 @@ class Clients:
         self._cancels.forget(cancel_key)
         self._by_cancel_key.pop(cancel_key, None)
         self._upstream_of.pop(relay, None)
+        self._bearer_of.pop(relay, None)
+        if expiry := self._expiries.pop(relay, None):
+            expiry.cancel()
         self.relays.discard(relay)
         session = relay.session
         vitals = session.vitals

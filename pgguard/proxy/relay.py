@@ -67,6 +67,10 @@ class Relay:
         self.session.move(clock.now())
         self._pump()
 
+    def dismiss(self, reason: str, why: str) -> None:
+        self.session.dismiss(reason, why, clock.now())
+        self._pump()
+
     def drain(self) -> None:
         self.session.drain(clock.now())
         self._pump()

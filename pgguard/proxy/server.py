@@ -18,6 +18,7 @@ from pgguard.proxy.listener import Listener
 from pgguard.proxy.passfile import Passfile
 from pgguard.proxy.resets import keep_sweeping
 from pgguard.proxy.settings import Address, SettingError, Settings
+from pgguard.proxy.token_login import TokenLogins
 from pgguard.proxy.upstream import ignored_variables
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.services import Services
@@ -37,6 +38,8 @@ class Proxy:
         self._settings = settings
         self._policy = load(settings.policy)
         self._passfile = Passfile(settings.passfile)
+        self._tokens = TokenLogins(self._passfile, settings.policy)
+        self._tokens.adopt(self._tokens.verifiers_for(self._policy))
         webhook = None
         if settings.webhook:
             key = settings.webhook_key
@@ -57,7 +60,9 @@ class Proxy:
         self._services = Services(self._policy, self._telemetry)
         self._upstreams = Upstreams(settings.upstream, settings.probe_dsn, self._telemetry)
         self._upstreams.adopt(self._policy)
-        self._clients = Clients(settings, self._services, self._telemetry, self._upstreams)
+        self._clients = Clients(
+            settings, self._services, self._telemetry, self._upstreams, self._tokens
+        )
         self._stopping = asyncio.Event()
         self._hurried = False
 
@@ -89,7 +94,9 @@ class Proxy:
                 version=__version__,
             )
             probing = asyncio.create_task(self._upstreams.keep_probing())
+            refreshing = asyncio.create_task(self._tokens.keep_refreshing())
             await self._stopping.wait()
+            refreshing.cancel()
             probing.cancel()
             await self._drain(listener)
         finally:
@@ -121,11 +128,13 @@ class Proxy:
         faults += self._upstreams.reload_trust()
         try:
             policy = load(settings.policy)
+            verifiers = self._tokens.verifiers_for(policy)
             self._upstreams.adopt(policy)
         except (PolicyError, SettingError) as error:
             faults.append(str(error))
         else:
             self._policy = policy
+            self._tokens.adopt(verifiers)
             self._upstreams.report()
             self._services.adopt(self._policy)
             self._clients.policy_changed()

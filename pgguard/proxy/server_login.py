@@ -132,7 +132,9 @@ class ServerLogin:
                 await self._client.write(self._authenticator.unsent + connection.messages)
                 raise turned_away(message)
             if tag == b"R":
-                connection.messages += await self._authenticator.answer(server, message)
+                connection.messages += await self._authenticator.answer(
+                    connection.host, server, message
+                )
             else:
                 _note(connection, tag, message)
             message = server.take_message() or await server.read_message()

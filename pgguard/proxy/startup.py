@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pgguard.policy.decide.own_path import hiding
@@ -35,14 +36,15 @@ _PATH_OPTION = re.compile(rb"(?:-c|--)?search[-_]path=(.*)", re.IGNORECASE | re.
 class Rejected(Exception):
     """A login that ends here. `reason` is a metric's label, so it never holds the client's text."""
 
-    def __init__(self, reason: str, error: Error) -> None:
+    def __init__(self, reason: str, error: Error, cause: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
         self.error = error
+        self.cause = cause  # for the log, where the reason does not say enough
 
 
-def reject(reason: str, sqlstate: str, message: str) -> Rejected:
-    return Rejected(reason, Error.new(sqlstate, f"pgguard: {message}".encode(), fatal=True))
+def reject(reason: str, sqlstate: str, message: str, cause: str = "") -> Rejected:
+    return Rejected(reason, Error.new(sqlstate, f"pgguard: {message}".encode(), fatal=True), cause)
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,13 @@ def require_pinned_path(startup: StartupRequest, pinned: tuple[str, ...], own: l
         raise _refused("search_path", refusal.rule, refusal.happened, advice)
     if problem := hiding(pinned, own):
         raise _refused("search_path", Rule.NOT_ALLOWED, *problem)
+
+
+def require_unpinned(startup: StartupRequest, pinned: Iterable[str]) -> None:
+    if name := next((name for name in pinned if name in startup.settings), None):
+        happened = f"The policy pins {name}, and the DSN sets it."
+        advice = f"Connect again without {name} in the DSN."
+        raise _refused("pinned_setting", Rule.NOT_ALLOWED, happened, advice)
 
 
 def _refused(reason: str, rule: Rule, happened: str, advice: str) -> Rejected:

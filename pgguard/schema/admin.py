@@ -28,6 +28,7 @@ HERE: Final = Path(__file__).parent
 # A function in SQL needs those that it calls to be there. The other files follow in order of name.
 FIRST_FUNCTIONS: Final = (
     "shared",
+    "principal",
     "journal_images",
     "journal_recording",
     "journal_tables",

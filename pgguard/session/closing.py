@@ -41,6 +41,13 @@ def moved(s: Context) -> Closing:
     return Closing("upstream changed", Error.new("57P01", words, fatal=True))
 
 
+def dismissed(s: Context) -> Closing:
+    reason, why = s.dismissal or ("", "")
+    now_true = "" if errors.is_between_transactions(s) else f" {errors.now_true(s, None)}"
+    words = s.dialect.encode(f"pgguard: {why}.{now_true} Log in again.")
+    return Closing(reason, Error.new("28000", words, fatal=True))
+
+
 def no_profile(s: Context) -> Closing:
     text = "pgguard: the policy has changed, and no profile matches this login any more."
     if not errors.is_between_transactions(s):

@@ -26,6 +26,7 @@ class Context:
         self.services = services
         self.rules = rules
         self.generation = services.generation  # of the policy that `rules` come from
+        self.dismissal: tuple[str, str] | None = None  # a reason for the log, and a sentence
         self.clock = Clock(now)
         self.deadlines = Deadlines()
         self.record = Recorder(services.observer, services.agents.get(login), login, rules, now)
@@ -34,7 +35,7 @@ class Context:
         self.inbox = self.client.inbox
         self.outbox = Outbox()
         self.dialect = ClientDialect()
-        self.settings = CustomSettings(login.settings)
+        self.settings = CustomSettings((*login.settings, *dict(login.principal.settings)))
         self.request = Request()
         self.statements = Names()
         self.portals = Names()
@@ -44,6 +45,10 @@ class Context:
         self.transaction = Transaction(login.session_id, session_key)
         self.block = self.transaction.block
         self.fence = Fence()
+
+    def dismiss(self, reason: str, why: str) -> None:
+        self.dismissal = (reason, why)
+        self.generation = -1  # so that each new transaction passes `reloading.follow_policy`
 
     def adopt(self, rules: Rules) -> None:
         if rules.mode != self.rules.mode:

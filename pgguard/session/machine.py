@@ -150,6 +150,12 @@ class Session:
         self._why_leave = closing.moved
         self.drain(now)
 
+    def dismiss(self, reason: str, why: str, now: float) -> None:
+        """The login is no longer good. Unlike a drain, this lets no new transaction start."""
+        self.context.dismiss(reason, why)
+        self._why_leave = closing.dismissed
+        self.drain(now)
+
     def drain(self, now: float) -> None:
         """Close as soon as no transaction is open."""
         self._draining = True

@@ -16,6 +16,11 @@ def follow_policy(s: Context, mid_query: bool) -> None:
     is_fenced = s.block.phase is Phase.FENCED
     if s.request.failure is not None or s.server.queue.head is not None:
         return
+    if s.dismissal is not None:
+        is_between = s.transaction.attempt.statement_count == 0 and s.block.wrapper is Wrapper.NONE
+        if is_between:
+            raise closing.dismissed(s)
+        return
     if s.request.started > 0 if is_fenced else _has_begun(s):
         return
     rules = s.services.rules_for(s.record.vitals.login)

@@ -200,6 +200,7 @@ def line(kind: str, fields: dict[str, object]) -> bytes:
 
 
 def describe(vitals: Vitals, attempt: Attempt) -> dict[str, object]:
+    principal = vitals.login.principal
     entry = attempt.summary()
     receipt = entry["receipt"]
     if isinstance(receipt, dict):
@@ -210,6 +211,8 @@ def describe(vitals: Vitals, attempt: Attempt) -> dict[str, object]:
     return {
         "session": vitals.login.session_id,
         "agent": agent(vitals.login),
+        "subject": principal.subject or None,
+        "settings": (attempt.audit_settings or {}) | dict(principal.settings),
         "profile": vitals.profile,
         "mode": vitals.mode,
         "policy_hash": vitals.policy_hash,

@@ -14,15 +14,18 @@ REJECTIONS: Final = (
     "bad_key",
     "search_path",
     "internal_error",
+    "invalid_token",
     "login_timeout",
     "no_profile",
     "no_suitable_host",
     "passwordless",
+    "pinned_setting",
     "plaintext",
     "protocol_error",
     "refused_by_server",
     "replication",
     "too_many_sessions",
+    "upstream_login_failed",
     "upstream_unreachable",
 )
 

@@ -125,9 +125,12 @@ class Telemetry(Observer):
         self._health.upstreams = upstreams
         self._health.probe_login_fails_at = login_fails_at
 
-    def connection_rejected(self, reason: str, address: str, login: Login | None) -> None:
+    def connection_rejected(
+        self, reason: str, address: str, login: Login | None, cause: str = ""
+    ) -> None:
         self._health.rejections[reason] += 1
-        log.info("connection_rejected", reason=reason, address=address)
+        details = {"cause": cause} if cause else {}
+        log.info("connection_rejected", reason=reason, address=address, **details)
         # Names that Postgres has never admitted are anyone's text, and may be a mistyped password.
         who = Client("", "", "", address)
         if login is not None and self._registry.has_seen(login.user, login.database):

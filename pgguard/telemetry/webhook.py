@@ -11,7 +11,6 @@ from http import HTTPStatus
 from random import uniform
 from typing import Final
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import structlog
@@ -19,6 +18,7 @@ import structlog
 from pgguard.session.record.events import Login
 from pgguard.telemetry import announcement
 from pgguard.telemetry.chain import read_key
+from pgguard.wire.http import proxy_for
 
 MAX_IN_FLIGHT: Final = 100
 CONNECT_SECONDS: Final = 5
@@ -57,7 +57,7 @@ class Webhook:
 
     def __init__(self, url: str, key: bytes | None, console_url: str | None) -> None:
         self._url = url
-        self._proxy = _proxy_for(url)
+        self._proxy = proxy_for(url)
         self._key = key or url.encode()
         self._console_url = console_url
         self._deliveries: set[asyncio.Task[None]] = set()
@@ -132,15 +132,6 @@ class Webhook:
     def _give_up(self, request: str, cause: str) -> None:
         self.failures += 1
         log.error("webhook_failed", request=request, cause=cause)
-
-
-def _proxy_for(url: str) -> str | None:
-    """aiohttp's own `trust_env` would also send the receiver a password from ~/.netrc."""
-    parts = urlsplit(url)
-    proxy = getproxies().get(parts.scheme)
-    if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _seconds_in(retry_after: str) -> float:

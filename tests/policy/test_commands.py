@@ -87,7 +87,8 @@ def test_check_gives_every_setting_as_the_file_spells_it(file):
     keys = {**OTHER_VALUES, "allow": ["write"]}
     (profile,) = answer("check", file(**keys))["profiles"]
     unset = {"conserves": None, "unchanged": None, "before": None, "together": False}
-    assert profile["settings"] == {**keys, "check": [{**CHECK, **unset}]}
+    identity = {"issuer": None, "claims": None, "settings": None, "audit_settings": []}
+    assert profile["settings"] == {**keys, **identity, "check": [{**CHECK, **unset}]}
 
 
 @pytest.mark.parametrize("key", OTHER_VALUES)

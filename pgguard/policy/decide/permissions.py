@@ -6,6 +6,7 @@ from typing import Final
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.name_rules import STOP, NameRules
 from pgguard.policy.decide.pins import other_search_path
+from pgguard.policy.decide.principal import changes_a_pin
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.temporary import as_judged, is_temporary
 from pgguard.policy.file.model import ALL_KINDS, Profile
@@ -32,6 +33,7 @@ class Permissions:
         self._destroys_freely = profile.destructive == "allow"
         self._max_rows_changed = profile.max_rows_changed
         self._search_path = profile.search_path
+        self._pinned: tuple[str, ...] = tuple(profile.settings or ())
         self._admits_temporary = profile.temporary_objects
         self._limits_writes = profile.write_tables is not None
         self._inspects_commit: bool = guards_all or profile.read_only
@@ -44,6 +46,7 @@ class Permissions:
             or self._require_where
             or self._guards_commit
             or self._search_path
+            or self._pinned
         )
 
     def is_routine(self, statement: Statement) -> bool:
@@ -62,6 +65,8 @@ class Permissions:
         refusal = self._by_kind(statement)
         if refusal is None and statement.search_paths and self._search_path:
             refusal = other_search_path(self._search_path, statement.search_paths)
+        if refusal is None and self._pinned:
+            refusal = changes_a_pin(self._pinned, statement)
         if refusal is None and self.names.active:
             refusal = self.names.refusal(statement)
         if refusal is None:

@@ -16,7 +16,7 @@ from pgguard.sql.settings import UNKNOWN
 from pgguard.sql.temporary import TEMPORARY_SCHEMA
 
 _CONCURRENTLY: Final = re.compile(r"\bconcurrently\b", re.IGNORECASE)
-_PINNABLE: Final = re.compile(r"search_path|lock_timeout", re.IGNORECASE)
+_PINNABLE: Final = re.compile(r"search_path|lock_timeout|\.", re.IGNORECASE)
 _KEEP_PATH: Final = "Leave search_path alone, and give the schema of any table outside it."
 
 

@@ -64,7 +64,11 @@ class Rules:
         self._autocommit_tables = AutocommitTables(profile)
         self.refuses_phantoms = profile.phantom_transactions == "refuse" and not self.read_only
         self.admits_temporary: bool = profile.temporary_objects
-        self.pins = bool(profile.search_path or profile.lock_timeout)
+        self.pins_settings = bool(profile.settings)
+        identifies = bool(profile.issuer or profile.settings or profile.audit_settings)
+        self.pins_principal = self.enforcing and identifies
+        self.pins_session = bool(profile.search_path or profile.lock_timeout)
+        self.pins = self.pins_session or self.pins_principal
 
         self.recovers = profile.recovery != "off"
         self.saves_reads = self.enforcing and profile.recovery == "savepoint"

@@ -36,8 +36,9 @@ def wrapper_for(rules: Rules, block: Block, statement: Statement, split: bool) -
     wrapped = split or current is not Wrapper.NONE
     keyed = bool(statement.key or block.key)
     if is_lone_write(rules, statement) or is_exempt_write(rules, statement):
-        # A timeout or a pin does not need the commit, so a procedure may keep its own.
-        is_watched = rules.guards_writes if statement.likely_commits else rules.intervenes
+        # A procedure may keep its own commits, unless they would end the proof of its settings.
+        needs_commit = rules.guards_writes or rules.pins_settings
+        is_watched = needs_commit if statement.likely_commits else rules.intervenes
         wrapped = wrapped or keyed or is_watched or is_routine(rules, statement)
         must_not_commit = statement.may_commit and mode is not Autocommit.ALLOW
         return Wrapper.READ_WRITE if wrapped or must_not_commit else Wrapper.NONE

@@ -11,7 +11,7 @@ from typing import Any, Final
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from pgguard.policy.file.model import Check, Policy, PolicyFile, Profile, Table
+from pgguard.policy.file.model import Check, Issuer, Policy, PolicyFile, Profile, Table
 
 MAX_BYTES: Final = 1024 * 1024
 MAX_REPORTED: Final = 20
@@ -19,11 +19,12 @@ DEFAULT: Final = {"version": 1, "profile": [{"name": "default"}], "hash": "defau
 
 Location = tuple[int | str, ...]
 
-# By depth: the file, a profile, a check.
+# By depth: the file, a profile, a check. An issuer stands beside the profiles.
 TABLES: Final[tuple[tuple[type[Table], str], ...]] = (
     (PolicyFile, "at the top of the file"),
     (Profile, "under [[profile]], above its first [[profile.check]]"),
     (Check, "under [[profile.check]]"),
+    (Issuer, "under [[issuer]]"),
 )
 EXPECTED: Final = {
     "bool_type": "true or false, without quotes",
@@ -31,6 +32,7 @@ EXPECTED: Final = {
     "string_type": "text in quotes",
     "string_pattern_mismatch": "text on one line",
     "tuple_type": 'a list, such as ["a", "b"]',
+    "dict_type": 'a table, such as { name = "value" }',
     "model_type": "a table",
 }
 
@@ -64,7 +66,9 @@ def parse(content: bytes, source: str) -> Policy:
     except (ValueError, RecursionError) as error:
         raise PolicyError(f"{source}: is not valid TOML: {error}{_unseen(content)}") from error
     digest = hashlib.sha256(content).hexdigest()
-    return Policy(version=checked.version, profile=checked.profiles, hash=digest)
+    return Policy(
+        version=checked.version, profile=checked.profiles, issuer=checked.issuers, hash=digest
+    )
 
 
 def _unseen(content: bytes) -> str:
@@ -101,7 +105,7 @@ def _places(text: str) -> dict[Location, int]:
     """The line of each header and key that is written the usual way; tomllib keeps none."""
     places: dict[Location, int] = {}
     table: Location = ()
-    profile = check = -1
+    profile = check = issuer = -1
     for number, line in enumerate(text.split("\n"), 1):
         bare = re.sub(r"""[\s"']""", "", line)
         if bare.startswith("[[profile]]"):
@@ -111,6 +115,10 @@ def _places(text: str) -> dict[Location, int]:
         elif bare.startswith("[[profile.check]]"):
             check += 1
             table = ("profile", profile, "check", check)
+            places[table] = number
+        elif bare.startswith("[[issuer]]"):
+            issuer += 1
+            table = ("issuer", issuer)
             places[table] = number
         elif header := re.match(r"\[+(profile\.)?([\w-]+)\]", bare):
             table = ("profile", profile, header[2]) if header[1] else (header[2],)
@@ -126,10 +134,12 @@ def _reason(error: ErrorDetails) -> str:
     if kind == "value_error":
         return str(context["error"])
     if kind == "extra_forbidden":
-        return _unknown_key(str(location[-1]), len(location) // 2)
+        return _unknown_key(
+            str(location[-1]), -1 if location[0] == "issuer" else len(location) // 2
+        )
     if location == ("version",):
         return "this pgguard reads only files that begin with version = 1"
-    if kind == "tuple_type" and location[-1] in ("profile", "check"):
+    if kind == "tuple_type" and location[-1] in ("profile", "check", "issuer"):
         header = ".".join(part for part in location if isinstance(part, str))
         return f"write each one under [[{header}]], with two brackets"
     if kind == "missing":
@@ -151,7 +161,7 @@ def _keys(model: type[Table]) -> list[str]:
 
 
 def _unknown_key(key: str, depth: int) -> str:
-    for model, place in TABLES:
+    for model, place in (*TABLES[1:], TABLES[0]):
         if key in _keys(model):
             return f"is in the wrong place; it belongs {place}"
     valid = _keys(TABLES[depth][0])

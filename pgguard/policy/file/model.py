@@ -8,6 +8,7 @@ from typing import Annotated, Final, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from pgguard.policy.file.check_queries import one_query
+from pgguard.policy.file.identity import PLACEHOLDER, Claims, IssuerUrl, PinnedSettings, SettingName
 from pgguard.policy.file.patterns import NAME_BYTES, denying, is_exact, split
 from pgguard.policy.file.values import (
     ColumnName,
@@ -90,6 +91,29 @@ class Check(Table):
         return self
 
 
+class Issuer(Table):
+    """Who signs the tokens that logins may give as their password."""
+
+    name: Label
+    """What a profile's issuer calls it. With no url, it is also the tokens' iss."""
+    url: IssuerUrl | None = None
+    """The tokens' iss. Unless keys is given, the keys come from its OpenID discovery."""
+    keys: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$")] | None = None
+    """A file of PEM public keys or a JWKS, relative to the policy file."""
+    audience: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=1000)]
+    """What a token's aud must hold."""
+
+    @property
+    def iss(self) -> str:
+        return self.url or self.name
+
+    @model_validator(mode="after")
+    def _has_keys(self) -> Self:
+        if not (self.url or self.keys):
+            raise ValueError("an issuer needs a url, for OpenID discovery, or a file of keys")
+        return self
+
+
 class Profile(Table):
     """The rules for the logins that it matches."""
 
@@ -103,6 +127,14 @@ class Profile(Table):
     """With observe, nothing is changed, and what would be refused is counted and logged."""
     upstream: ServerUrl | None = None
     """The server for these logins, as postgresql://HOST:PORT, in place of --upstream."""
+    issuer: Label | None = None
+    """The password must be a token from this [[issuer]]. pgguard then logs in from --passfile."""
+    claims: Claims | None = None
+    """What the token must hold. Without it, the token's role must be the login's."""
+    settings: PinnedSettings | None = None
+    """Custom settings that the client cannot change, each as fixed text or with a {claim}."""
+    audit_settings: Many[SettingName] = ()
+    """Custom settings whose values are recorded, such as "app.end_user"."""
     autocommit_writes: Literal["refuse", "single", "allow"] = "refuse"
     """Writes outside BEGIN: refuse all, run one per request, or run all."""
     routines: Many[FunctionPattern] = ()
@@ -196,6 +228,21 @@ class Profile(Table):
         return bool(wanted) and not self.read_only
 
     @model_validator(mode="after")
+    def _identifies(self) -> Self:
+        if self.claims is not None and not self.claims:
+            raise ValueError(
+                "claims is empty; leave it out, and a token's role must be the login's"
+            )
+        if self.issuer is None and self.claims:
+            raise ValueError("claims are a token's; add issuer")
+        if self.issuer is None and any(map(PLACEHOLDER.search, (self.settings or {}).values())):
+            raise ValueError("settings takes a {claim} from a token; add issuer")
+        if self.mode == "observe" and (self.settings or self.audit_settings):
+            key = "settings" if self.settings else "audit_settings"
+            raise ValueError(f'{key} needs statements of pgguard\'s own, so mode must be "enforce"')
+        return self
+
+    @model_validator(mode="after")
     def _consistent(self) -> Self:
         _require_distinct((check.name for check in self.checks), "the check name")
         _require_distinct(self.search_path or (), "in search_path, the schema")
@@ -252,9 +299,21 @@ class PolicyFile(Table):
     """The version of the file format."""
     profiles: Some[Profile] = Field(alias="profile")
     """Each in its own [[profile]] table. A login that matches none is refused."""
+    issuers: Many[Issuer] = Field(default=(), alias="issuer")
+    """Each in its own [[issuer]] table."""
+
+    def issuer_of(self, profile: Profile) -> Issuer | None:
+        return next((each for each in self.issuers if each.name == profile.issuer), None)
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
+        _require_distinct((issuer.name for issuer in self.issuers), "the issuer name")
+        for profile in self.profiles:
+            if profile.issuer is not None and self.issuer_of(profile) is None:
+                raise ValueError(
+                    f"the profile {profile.name!r} has issuer = {profile.issuer!r}, but no "
+                    "[[issuer]] has that name"
+                )
         _require_distinct((profile.name for profile in self.profiles), "the profile name")
         return self
 

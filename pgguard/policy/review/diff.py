@@ -45,7 +45,7 @@ def compare(old: Policy, new: Policy) -> list[Difference]:
     try:
         kinds = logins(profiles)
     except TooIntricateError:
-        if old.profiles == new.profiles:
+        if (old.profiles, old.issuers) == (new.profiles, new.issuers):
             return []
         return [Difference(None, None, None, [Change(Direction.LOOSER, "login", UNSURE)])]
 
@@ -59,7 +59,7 @@ def compare(old: Policy, new: Policy) -> list[Difference]:
     differences = []
     for (after, before), login in sorted(moves.items()):
         was, now = (None if index == nobody else profiles[index] for index in (before, after))
-        if changes := _changes(was, now):
+        if changes := [*_changes(was, now), *_issuer_changes(old, was, new, now)]:
             names = (was.name if was else None, now.name if now else None)
             differences.append(Difference(*names, login, changes))
     return differences
@@ -85,6 +85,17 @@ def _changes(old: Profile | None, new: Profile | None) -> list[Change]:
             found = [(Direction.LOOSER, UNSURE)]
         changes += [Change(direction, file_key(attribute), detail) for direction, detail in found]
     return changes
+
+
+def _issuer_changes(
+    old: Policy, was: Profile | None, new: Policy, now: Profile | None
+) -> Iterator[Change]:
+    """Any change lets some other token in."""
+    before, after = was and old.issuer_of(was), now and new.issuer_of(now)
+    if before and after:
+        for key in ("url", "keys", "audience"):
+            if (values := (getattr(before, key), getattr(after, key)))[0] != values[1]:
+                yield Change(Direction.LOOSER, f"issuer.{key}", " -> ".join(map(spell, values)))
 
 
 def _scalar(tighter: Callable[[Any, Any], bool]) -> Comparison:
@@ -140,6 +151,19 @@ def _denied_functions(old: tuple[str, ...], new: tuple[str, ...]) -> Findings:
         yield Direction.LOOSER, f"no longer catches {spell(lost)} in the notation x.f; name each"
 
 
+def _demands(old: dict[str, object] | None, new: dict[str, object] | None) -> Findings:
+    before, after = old or {}, new or {}
+    for name in {**before, **after}:
+        if before.get(name) != after.get(name):
+            direction = Direction.LOOSER if name in before else Direction.TIGHTER
+            yield direction, f"{name}: {spell(before.get(name))} -> {spell(after.get(name))}"
+
+
+def _claims(old: dict[str, object] | None, new: dict[str, object] | None) -> Findings:
+    by_role: dict[str, object] = {"role": "(the login's)"}
+    return _demands(old or by_role, new or by_role)
+
+
 def _implies(stronger: Check, weaker: Check) -> bool:
     same = all(getattr(stronger, form) == getattr(weaker, form) for form in CHECK_FORMS)
     return same and set(stronger.tables) >= set(weaker.tables)
@@ -170,6 +194,11 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "mode": _ranked("enforce", "observe"),
     # Another server holds other data, and other options may verify it less.
     "upstream": _scalar(lambda _old, _new: False),
+    # Tokens and passwords each admit someone whom the other does not.
+    "issuer": _scalar(lambda _old, _new: False),
+    "claims": _claims,
+    "settings": _demands,
+    "audit_settings": lambda old, new: _denied(old, new, "records"),
     "autocommit_writes": _ranked("refuse", "single", "allow"),
     "routines": _permitted,
     "autocommit_tables": _permitted,

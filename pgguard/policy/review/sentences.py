@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from pgguard.policy.decide.name_rules import NameRules
-from pgguard.policy.file.model import ALL_KINDS, Check, Profile
-from pgguard.policy.file.values import format_duration, format_size
+from pgguard.policy.file.model import ALL_KINDS, Check, Issuer, Profile
+from pgguard.policy.file.values import format_duration, format_size, spell
 
 KINDS: Final = {
     "read": "read",
@@ -57,10 +57,32 @@ def _scope(profile: Profile) -> Iterator[str]:
     yield f"Logins as {users} to {databases}, unless an earlier profile matches."
     if profile.upstream:
         yield f"They go to the server at {profile.upstream}"
+    yield from _identity(profile)
     if profile.mode == "enforce":
         yield "The rules below are enforced."
     else:
         yield "NOTHING BELOW IS ENFORCED: what would be refused is only counted and logged."
+
+
+def _identity(profile: Profile) -> Iterator[str]:
+    if profile.issuer:
+        claims = [f"{name} holds {spell(value)}" for name, value in (profile.claims or {}).items()]
+        yield (
+            f'The password must be a token from "{profile.issuer}" whose '
+            f"{_series(claims) if claims else 'role is the login role'}."
+        )
+    for name, value in (profile.settings or {}).items():
+        yield f"{name} is {spell(value)}. The client cannot change that."
+    if profile.audit_settings:
+        yield f"What the client sets {_series(profile.audit_settings)} to is recorded."
+
+
+def describe_issuer(issuer: Issuer) -> str:
+    keys = f"in the file {issuer.keys}" if issuer.keys else "that its OpenID discovery lists"
+    return (
+        f"Its tokens have the iss {spell(issuer.iss)} and the aud {spell(issuer.audience)}, and "
+        f"are signed by a key {keys}."
+    )
 
 
 def _permissions(profile: Profile) -> Iterator[str]:

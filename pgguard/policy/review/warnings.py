@@ -68,6 +68,8 @@ def _gaps(profile: Profile) -> Iterator[tuple[str, str]]:
         yield "allow", "DO counts as a write and can hold DDL. Any table or function rule stops it."
     if "maintenance" in profile.allow and "ddl" not in profile.allow:
         yield "allow", "Maintenance includes creating and dropping indexes and databases."
+    if profile.claims and not all(map(is_exact, profile.users)):
+        yield "claims", "Such a token can log in as any role that users matches and --passfile has."
     if profile.isolation == "repeatable read":
         yield (
             "isolation",

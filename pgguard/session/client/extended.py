@@ -18,7 +18,7 @@ from pgguard.session.state.flow import Aborted, Steps
 from pgguard.session.state.names import Prepared
 from pgguard.session.state.queue import DESCRIPTION, Definition, Description, Replying, Run
 from pgguard.session.state.sources import Signature
-from pgguard.session.transaction import abort, pins, read_savepoint
+from pgguard.session.transaction import abort, pins, principal, read_savepoint
 from pgguard.session.transaction.waiting import drain, forward_rest, settle
 from pgguard.sql.facts import Control, Kind, Naming, Script, Statement
 from pgguard.sql.prepared import (
@@ -139,6 +139,7 @@ def _before_parse(s: Context, statement: Statement) -> Steps:
 
 def on_bind(s: Context, message: bytes) -> Steps:
     name = string_at(message, HEADER_BYTES)
+    principal.require_own_name(name)
     source_name = string_at(message, HEADER_BYTES + len(name) + 1)
     known = s.statements.get(source_name)
     source = known or Prepared(UNKNOWN_PREPARED, source_name)

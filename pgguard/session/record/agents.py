@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from pgguard.policy.decide.block import could_write
+from pgguard.policy.decide.principal import Principal
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.session.record.attempt import Attempt, Outcome, Result
@@ -183,10 +184,10 @@ class Agents:
     """Forgets the agent that has gone longest without connecting."""
 
     def __init__(self) -> None:
-        self._agents: OrderedDict[tuple[str, str, str, str], Agent] = OrderedDict()
+        self._agents: OrderedDict[tuple[Principal, str, str, str], Agent] = OrderedDict()
 
     def get(self, login: Login) -> Agent:
-        key = (login.user, login.database, login.application_name, login.address)
+        key = (login.principal, login.database, login.application_name, login.address)
         agent = self._agents.pop(key, None) or Agent()
         self._agents[key] = agent
         if len(self._agents) > MAX_AGENTS:

@@ -101,6 +101,7 @@ class Attempt:
         self.why_not: str | None = "the profile has no journal"  # None if a commit can be undone
         self.checks: dict[str, bool] | None = None
         self.usage: Usage | None = None
+        self.audit_settings: dict[str, str] | None = None  # the last values that were seen
         self.original: object = None  # the stored receipt, when the work was already applied
         self.approval = ""  # the request that held it, or whose approval it used
         self.new_request = ""  # what the work would do, if this attempt made that request
@@ -278,6 +279,11 @@ class Attempt:
         if self.original is not None:
             receipt["original"] = self.original
         return receipt
+
+    def audited(self) -> dict[str, str]:
+        if self.audit_settings is None:
+            self.audit_settings = {}
+        return self.audit_settings
 
     def summary(self) -> dict[str, object]:
         """The attempt as history and the audit log show it."""

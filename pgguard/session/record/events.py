@@ -5,6 +5,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from pgguard.policy.decide.principal import Principal
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.session.record.attempt import Attempt, Outcome
 from pgguard.sql.facts import Kind, Statement
@@ -107,7 +108,11 @@ class Login:
         self.address = address
         self.settings = settings  # the names of those in its startup packet
         self.search_path = search_path  # if the packet gave one
+        self.principal = Principal(user)
         self.backend_pid = 0  # as the cancel key has it, which a pooler makes up
+
+    def take_principal(self, principal: Principal) -> None:
+        self.principal = principal
 
     def take_cancel_key(self, key: bytes) -> None:
         self.backend_pid = int.from_bytes(key[:4])

@@ -12,6 +12,7 @@ from pgguard.wire.errors import Error
 from pgguard.wire.frames import HEADER_BYTES, ProtocolError, frame
 
 MAX_RESULT_BYTES: Final = 64 << 20
+BINDING_REPLIES: Final = 5
 
 Row = list[bytes | None]
 Parameters = tuple[bytes | None, ...]
@@ -38,6 +39,13 @@ def _bind(parameters: Parameters) -> bytes:
 def opening(sql: bytes) -> bytes:
     """The four messages after which `EXECUTE` runs the statement."""
     return CLOSE_BOTH + _parse(sql) + _bind(())
+
+
+def binding(portal: bytes, sql: bytes) -> bytes:
+    """Leaves a portal of that name, which outlasts its statement. It has `BINDING_REPLIES`."""
+    bind = frame(tags.BIND, b"".join([portal, b"\0", _NAME, b"\0", _NO_CODES * 3]))
+    close = frontend.Close.build(target=b"P", name=portal)
+    return b"".join([close, _CLOSE_STATEMENT, _parse(sql), bind, _CLOSE_STATEMENT])
 
 
 class Template:

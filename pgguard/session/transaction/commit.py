@@ -10,7 +10,7 @@ from pgguard.session.guards.modes import SET_READ_ONLY
 from pgguard.session.guards.work import Refused
 from pgguard.session.state.flow import Aborted, Steps
 from pgguard.session.state.internal import InternalQuery
-from pgguard.session.transaction import abort, runner
+from pgguard.session.transaction import abort, principal, runner
 from pgguard.session.transaction.in_flight import running
 from pgguard.session.transaction.waiting import settle
 
@@ -18,6 +18,8 @@ from pgguard.session.transaction.waiting import settle
 def clear_for_commit(s: Context) -> Steps:
     """Returns only if a COMMIT may be sent, right behind the guards' last statements."""
     block = s.block
+    if s.rules.pins_principal and block.writing is not Writing.NONE:
+        principal.pin(s)  # even a plain statement may have shed it, in a trigger or a view
     is_mere_read = block.wrapper is Wrapper.READ_ONLY and block.writing is Writing.NONE
     if not is_mere_read or s.rules.read_only or s.transaction.guards is not None:
         guards = s.transaction.guards or (yield from runner.begin_guards(s, None))

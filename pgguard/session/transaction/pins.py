@@ -1,4 +1,4 @@
-"""Sets the profile's search_path and lock_timeout just ahead of the statements that need them.
+"""Sets the profile's search_path, lock_timeout and principal just ahead of a statement.
 
 Each goes in the same packet as its statement, and none outlasts its request on a pooled server.
 """
@@ -14,7 +14,7 @@ from pgguard.session import errors
 from pgguard.session.context import Context
 from pgguard.session.state.flow import Closing, Steps
 from pgguard.session.state.internal import InternalQuery
-from pgguard.session.transaction import bare_names
+from pgguard.session.transaction import bare_names, principal
 from pgguard.session.transaction.in_flight import running
 from pgguard.session.transaction.waiting import settle
 from pgguard.sql.facts import Control, Statement
@@ -42,7 +42,7 @@ def before(s: Context, statement: Statement) -> Steps:
     if commits(statement) and s.block.phase is Phase.OPEN and s.block.has_written():
         pinning = Pinning.LOCAL  # for deferred triggers
     if pinning is Pinning.LENT:
-        if s.transaction.pinned_session_in == s.request.number:
+        if s.transaction.pinned_session_in == s.request.number or not s.rules.pins_session:
             return
         # Behind other work it cannot end the transaction, and neither must the loan.
         if s.transaction.attempt.statement_count == 0 and not s.portals.any_unstarted():
@@ -89,6 +89,8 @@ def _pin(s: Context, statement: Statement) -> None:
     if _needs_pin(s):
         limits_waits = not may_wait_for_locks(statement)
         _set(s, limits_waits, True)
+        if s.rules.pins_principal:
+            principal.pin(s)
         s.transaction.set_pinned(limits_waits)
     if s.rules.permissions.names.has_suspects:
         bare_names.check(s, _suspects(s, statement))
@@ -134,6 +136,8 @@ def _set(s: Context, limits_waits: bool, is_local: bool) -> None:
 
 
 def _pin_quietly(s: Context, statement: Statement, suspects: list[Suspect]) -> Steps:
+    if statement.command == "SHOW":
+        principal.pin_for_show(s)
     path = s.rules.profile.search_path
     if path:
         if suspects:  # no query may rule them out, so the path ends short of them

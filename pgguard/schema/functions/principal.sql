@@ -1,0 +1,26 @@
+-- Who is asking. The proxy names the principal in a setting, and proves it by a portal that no SQL
+-- can make: see session/transaction/principal.py. Parallel workers do not see the leader's portals.
+
+CREATE OR REPLACE FUNCTION pgguard.proven_principal() RETURNS jsonb
+LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    claim constant text := current_setting('pgguard.principal');
+    proof constant text := 'pgguard.principal.' || left(encode(sha256(convert_to(claim, 'UTF8')), 'hex'), 44);
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_cursors WHERE name = proof AND statement = 'RESET pgguard.principal') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'pgguard: the proxy has not proven this transaction''s principal',
+            HINT = 'Something changed the setting pgguard.principal, or closed all cursors.';
+    END IF;
+    RETURN claim;
+END $$;
+
+-- {"id": a digest, "subject": ..., "settings": {...}, "audit_settings": [names]}. With no token and
+-- no pinned setting the id is empty, or the whole is null, at the cost of reading one setting.
+CREATE OR REPLACE FUNCTION pgguard.principal() RETURNS jsonb
+LANGUAGE sql STABLE PARALLEL RESTRICTED
+RETURN CASE WHEN current_setting('pgguard.principal', true) <> '' THEN pgguard.proven_principal() END;
+
+CREATE OR REPLACE FUNCTION pgguard.setting(name text) RETURNS text
+LANGUAGE sql STABLE PARALLEL RESTRICTED
+RETURN pgguard.principal() -> 'settings' ->> lower(name COLLATE "C");

@@ -1,0 +1,1 @@
+GRANT EXECUTE ON FUNCTION pgguard.principal, pgguard.proven_principal, pgguard.setting TO PUBLIC;

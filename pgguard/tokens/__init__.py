@@ -1,0 +1,1 @@
+"""Signed tokens (JWTs): issuers' keys, verifying a token, and the principal that it names."""

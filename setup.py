@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 
 HOT_MODULES = {
     "evidence": "counters from_server model",
-    "policy/commit": "undoing verdict",
+    "policy/commit": "losses undoing verdict",
     "policy/decide": "block exemptions name_rules permissions pins plan refusal rules verdicts"
     " wrapping",
     "proxy": "clock link relay",

@@ -36,6 +36,8 @@ class Request:
     applied_at: datetime | None
     receipt_id: str | None
     replaced_by: str | None
+    # Each has `what`, `count` (or None), `unit`, `exact`, and either `back_by` or `why_not`.
+    losses: list[dict[str, Any]]
 
     @property
     def rows(self) -> int:

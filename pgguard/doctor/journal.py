@@ -29,7 +29,7 @@ UNWATCHED = Ailment(
     Grade.WARNING,
     "unwatched_tables",
     "The role can change these tables, directly or by a cascade, but they are not watched. Work "
-    "that changes one cannot be undone.",
+    "that changes one cannot be undone, and to update or delete there counts as irreversible.",
     "Run `pgguard journal watch --dsn DSN PATTERN` as their owner.",
 )
 BROKEN = Ailment(

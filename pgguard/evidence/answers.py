@@ -42,6 +42,7 @@ class Relation(msgspec.Struct):
     tablespace: int
     last_column: int
     had_rows: bool  # by the statistics
+    rows: int  # likewise, or -1
     protections: list[str]  # each as the words for taking it away
     family: list[tuple[str, str] | None]
     columns: dict[int, Column] = {}

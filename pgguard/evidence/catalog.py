@@ -16,6 +16,7 @@ from pgguard.sql.facts import ANY_COLUMN, Name, Statement
 _VARCHAR: Final = 1043
 _DROPPED: Final = {"r": "table", "p": "table", "m": "materialized view"}
 _UNFOLLOWED: Final = "in a way that pgguard could not follow"
+NO_COPY: Final = "pgguard made no copy"
 
 
 @dataclass(frozen=True)
@@ -87,21 +88,32 @@ class History:
         first = self.first
         if self.is_gone:
             if first.kind in _DROPPED:
-                yield Loss(f"drop {_DROPPED[first.kind]} {first.name}", first.oid)
+                yield self._loss(f"drop {_DROPPED[first.kind]} {first.name}")
             return
         if is_truncated:
-            yield Loss(f"truncate {first.name}", first.oid, is_truncation=True)
+            truncation = self._loss(f"truncate {first.name}")
+            truncation.is_truncation = True
+            yield truncation
         if self.is_unfollowed:
-            yield Loss(f"alter {first.name} {_UNFOLLOWED}", first.oid)
+            yield self._loss(f"alter {first.name} {_UNFOLLOWED}")
         for words in first.protections:
             if words not in self.last.protections:
                 yield Loss(f"{words} {first.name}", first.oid)
         for number, old in first.columns.items() if first.kind != "f" else ():
             new = self.last.columns.get(number, old)
             if new.is_dropped and not old.is_dropped:
-                yield Loss(f"drop column {first.name}.{old.name}", first.oid)
+                yield self._loss(f"drop column {first.name}.{old.name}", old)
             elif number in self.retyped:
-                yield Loss(f"change the type of column {first.name}.{old.name}", first.oid)
+                yield self._loss(f"change the type of column {first.name}.{old.name}", old)
+
+    def _loss(self, words: str, column: Column | None = None) -> Loss:
+        first = self.first
+        loss = Loss(words, first.oid)
+        loss.table, loss.count, loss.why_lost = first.name, first.rows, NO_COPY
+        loss.subject = f"the rows of {first.name}"
+        if column is not None:
+            loss.column, loss.subject = column.number, f"the values of {first.name}.{column.name}"
+        return loss
 
 
 def _is_retyped(old: Column, new: Column, is_rewritten: bool, hints: Hints) -> bool:
@@ -222,7 +234,9 @@ class Catalog:
             for loss in each.losses(each.is_truncated or oid in truncated)
         ]
         if self.has_unknown_drop:
-            found.append(Loss(f"drop a relation {_UNFOLLOWED}"))
+            unknown = Loss(f"drop a relation {_UNFOLLOWED}")
+            unknown.subject, unknown.why_lost = "whatever a dropped relation held", NO_COPY
+            found.append(unknown)
         schemas = [Loss(f"drop schema {name}") for name in sorted(set(self.dropped_schemas))]
         return schemas + sorted(found, key=lambda loss: loss.words)
 

@@ -69,6 +69,19 @@ def _describe_ddl(catalog: Catalog) -> str:
     return f"{named.name} was created, altered, truncated or locked"
 
 
+def add_large_objects(evidence: Evidence, counters_before: str, counters_now: str) -> None:
+    """By any route, such as lo_manage. To fill a new one page by page only inserts."""
+    if counters_before.split()[-2:] != counters_now.split()[-2:]:
+        evidence.large_objects = large_objects()
+        evidence.unrecorded = evidence.unrecorded or "it overwrote or removed a large object"
+
+
+def large_objects() -> Loss:
+    loss = Loss("overwrite or remove large objects")
+    loss.subject, loss.why_lost = "the contents of large objects", "pgguard keeps no large objects"
+    return loss
+
+
 def add_families(evidence: Evidence, families: Families, catalog: Catalog | None) -> None:
     members = dict(families)
     for table in evidence.tables:
@@ -110,16 +123,17 @@ def add_sweep(evidence: Evidence, sweep: Sweep, target: Target, catalog: Catalog
     if target.is_temporary and target.is_table:
         return
     reached = {each.oid for each in target.reached}
-    for table in evidence.tables:
+    history = None if catalog is None else catalog.histories.get(target.oid)
+    loss = Loss(f"{sweep.verb} every row of {target.name}")
+    loss.swept = [
+        table
+        for table in evidence.tables
         # Nothing says which tables a view leads to.
-        if table.is_new or (target.is_table and table.oid not in reached):
-            continue
-        history = None if catalog is None else catalog.histories.get(target.oid)
-        if _is_swept(table, sweep.verb) and not _fills_new_columns(target, history):
-            words = f"{sweep.verb} every row of {target.name}"
-            if all(loss.words != words for loss in evidence.losses):
-                evidence.losses.append(Loss(words))
-            return
+        if not table.is_new and (table.oid in reached or not target.is_table)
+        if _is_swept(table, sweep.verb) and not _fills_new_columns(target, history)
+    ]
+    if loss.swept and all(each.words != loss.words for each in evidence.losses):
+        evidence.losses.append(loss)
 
 
 def _is_swept(table: TableEffect, verb: str) -> bool:

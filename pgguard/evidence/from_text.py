@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from pgguard.evidence.definitions import Tagged, counts_of
+from pgguard.evidence.definitions import Tagged, counts_of, large_objects
 from pgguard.evidence.model import Evidence, Loss, Precision, TableEffect
 from pgguard.sql.facts import Kind, Name, Statement
 
 _THIRD_PERSON: Final = re.compile(r"(^| and )(\w+)s\b")
+_ERASE_LARGE_OBJECTS: Final = ("lo_unlink", "lo_truncate", "lo_truncate64")
 CREATES: Final = ("CREATE TABLE", "SELECT INTO", "CREATE MATERIALIZED VIEW")
 
 
@@ -27,7 +28,21 @@ def estimate(runs: list[Tagged], is_exempt: Callable[[Statement], bool]) -> Evid
         if not statement.targets or not created.issuperset(lasting):
             losses += _losses_in(statement, rows, is_exempt(statement))
     tables = [_effect(name, by_table[name], name in created) for name in by_table]
-    return Evidence(tables, losses)
+    evidence = Evidence(tables, losses)
+    _note_unrecorded(evidence, [statement for statement, _ in runs], temporary)
+    return evidence
+
+
+def _note_unrecorded(evidence: Evidence, statements: list[Statement], temporary: set[Name]) -> None:
+    """Every table is taken to be watched."""
+    evidence.journal_rows = max(1, evidence.rows())
+    for each in statements:
+        is_lasting = each.temporary is None and not (each.targets and temporary >= {*each.targets})
+        if each.defines and is_lasting and not each.truncates:
+            evidence.unrecorded = evidence.unrecorded or f"it ran {each.command}"
+        if any(function.name in _ERASE_LARGE_OBJECTS for function in each.functions):
+            evidence.large_objects = large_objects()
+            evidence.large_objects.statement = each
 
 
 def sharing_rows(statements: Sequence[Statement], known: list[Tagged], total: int) -> list[Tagged]:
@@ -47,6 +62,7 @@ def _effect(name: Name, runs: list[Tagged], is_new: bool) -> TableEffect:
     table = TableEffect(0, str(name), counts_of(runs), Precision.REPORTED)
     table.family = frozenset([name])
     table.is_new = is_new
+    table.is_watched = True
     table.statement = max(runs, key=lambda run: run[1])[0]
     table.emptied = not is_new and any(statement.truncates for statement, _ in runs)
     # With no tag to go by, a statement is taken to change what it names.

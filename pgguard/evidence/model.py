@@ -61,6 +61,15 @@ class Loss:
         self.words = words  # such as "drop table public.old"
         self.oid = oid  # of the table that it reshaped
         self.is_truncation = is_truncation
+        self.swept: list[TableEffect] = []  # for a statement with no WHERE, the tables it changed
+        # The rest is for data that DDL destroyed.
+        self.subject = ""  # such as "the rows of public.old"
+        self.table = ""
+        self.column = 0  # its number, if the values of one column were lost
+        self.count = -1  # of rows, or of values that were not null, if it is known
+        self.is_exact = False
+        self.why_lost = ""  # to follow "because". Empty if there is a copy
+        self.is_journaled = False  # the copy is in the journal, as deleted rows
         # In an estimate: where the text shows it, and whether the text can be wrong as a rule.
         self.statement: Statement | None = None
         self.is_doubtful = False
@@ -73,6 +82,7 @@ class Evidence:
         self.transaction_id = ""
         self.is_counted = True  # false if the server keeps no counts
         self.has_unknown_drop = False  # it dropped a relation that cannot be named
+        self.large_objects: Loss | None = None  # if it overwrote or removed any
         self.wrote_requests = False  # into the ledger, by itself
         # Why the journal does not hold all that it did, to follow "because". Empty if it does.
         self.unrecorded = ""

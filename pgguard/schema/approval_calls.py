@@ -28,10 +28,11 @@ UNDONE: Final = b"undone"
 # APPROVED, DENIED or APPLIED that it has reached since ASK.
 #   $1 StoredWork.text()   $2 its ignored()   $3 ["a reason"]   $4, $5 as ASK's $2, $3
 #   $6 the answer to calls.SAMPLE, or NULL   $7 seconds until it expires   $8 as ASK's $7
+#   $9 the account of losses: a list of `policy.commit.losses.Item`
 REQUEST: Final = (
     b"SELECT id, status, is_new, note FROM pgguard.request_approval($1::pg_catalog.text,"
     b" $2::pg_catalog.text, $3::pg_catalog.jsonb, $4::pg_catalog.jsonb, $5::pg_catalog.jsonb,"
-    b" $6::pg_catalog.jsonb, $7::pg_catalog.float8, $8::pg_catalog.bool)"
+    b" $6::pg_catalog.jsonb, $7::pg_catalog.float8, $8::pg_catalog.bool, $9::pg_catalog.jsonb)"
 )
 
 # Lets SERIALIZABLE transactions see what this role's earlier ones counted. Reading it where those

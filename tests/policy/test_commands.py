@@ -12,6 +12,7 @@ CHECK = {"name": "c", "tables": ["public.t"], "after": "SELECT 'literal' <> ''"}
 # A value other than the default for every key but the name.
 OTHER_VALUES = {
     "destructive": "approve",
+    "irreversible": "refuse",
     "approve_above_rows": 3,
     "approve_above_rows_per_hour": 30,
     "approve_tables": ["s.vault"],
@@ -94,6 +95,8 @@ def test_check_gives_every_setting_as_the_file_spells_it(file):
 @pytest.mark.parametrize("key", OTHER_VALUES)
 def test_every_key_shows_in_the_sentences(key):
     base = {"name": "p", "retry_attempts": 2}
+    if key in ("irreversible", "keep_destroyed"):
+        base["journal"] = True
     if key.startswith("approval_"):
         base["approve_above_rows"] = 1
     assert describe(Profile(**{**base, key: OTHER_VALUES[key]})) != describe(Profile(**base))

@@ -21,6 +21,7 @@ from pgguard.session.record.events import Observer
 from pgguard.session.services import Services
 from support.approvals import request_in
 from support.clocked import Clocked
+from support.journal import watch
 from support.recipes import SECTIONS, recipe
 from support.wire import connect
 
@@ -88,7 +89,7 @@ def test_the_analyst_reads_within_bounds_and_changes_nothing(db, guard):
 
 
 def test_the_writer_makes_a_whole_transfer_once(db, guard):
-    db.install_ledger()
+    watch(db)
     debit = "UPDATE public.accounts SET balance = balance - 100 WHERE id = 1"
     credit = "UPDATE public.accounts SET balance = balance + 100 WHERE id = 2"
     record = "INSERT INTO public.transfers SELECT max(id) + 1, 1, 2, 100 FROM public.transfers"
@@ -106,6 +107,7 @@ def test_the_writer_makes_a_whole_transfer_once(db, guard):
 
 
 def test_the_migration_runner_changes_the_schema_but_not_the_grants(db, guard):
+    watch(db)
     with connect(guard(shipped("migrations")).dsn) as client:
         client.each("BEGIN", "ALTER TABLE t ADD note text", "DO $$ BEGIN END $$", "COMMIT")
         client.each("CREATE INDEX CONCURRENTLY t_note ON t (note)", "INSERT INTO t VALUES (1, '')")
@@ -172,7 +174,6 @@ def test_no_shipped_policy_pins_a_search_path(name):
 
 @pytest.mark.parametrize("extended", [False, True])
 def test_the_writer_leaves_names_and_operators_to_the_logins_own_path(db, guard, extended):
-    db.install_ledger()
     db.execute(f"""
         CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions;
         GRANT USAGE ON SCHEMA extensions TO agent;
@@ -180,6 +181,7 @@ def test_the_writer_leaves_names_and_operators_to_the_logins_own_path(db, guard,
         INSERT INTO crm.users VALUES ('Ann@x.test'), ('bob@x.test');
         ALTER DATABASE {db.name} SET search_path = public, crm, extensions
     """)
+    watch(db)
     with connect(guard(shipped("writer")).dsn, extended=extended) as client:
         client.each("BEGIN", "DELETE FROM users WHERE email NOT IN ('ann@x.test')", "COMMIT")
         client.each("SET search_path = crm", "TABLE users", "TABLE public.t")

@@ -70,12 +70,13 @@ class Asker:
         sample=None,
         seconds=86400,
         key=False,
+        losses=(),
     ):
         """The id, the status, whether it is new, and the note."""
         self.execute(BEGIN_AFRESH)
         try:
             stored = (work.text(), work.ignored(), reasons, changes, destroyed, sample)
-            return self.call(calls.REQUEST, *stored, seconds, key)
+            return self.call(calls.REQUEST, *stored, seconds, key, losses)
         finally:
             self.execute("COMMIT")
 

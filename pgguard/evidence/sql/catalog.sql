@@ -44,6 +44,7 @@ SELECT json_build_object(
             'is_temporary', relpersistence = 't', 'version', version, 'creator', creator,
             'file', relfilenode::int8, 'tablespace', reltablespace::int8, 'last_column', relnatts,
             'had_rows', reltuples > 0 OR pg_stat_get_live_tuples(c.oid) > 0,
+            'rows', coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), reltuples::int8),
             'protections', CASE WHEN NOT holds_data THEN '{}' ELSE array_remove(ARRAY[
                 CASE WHEN relrowsecurity THEN 'disable row security on' END,
                 CASE WHEN relrowsecurity AND relforcerowsecurity THEN 'stop forcing row security on' END,

@@ -18,6 +18,8 @@ def why_not_undoable(evidence: Evidence) -> str | None:
             continue
         if table.is_foreign and table.is_written:
             return f"it wrote to the foreign table {table.name}"
+        if table.precision is Precision.REPORTED and table.is_watched:
+            continue  # an estimate
         if table.precision is not Precision.EXACT and table.is_written:
             fault = "was altered after this transaction began"
             return f"{table.name} {fault if table.is_watched else 'is not watched'}"

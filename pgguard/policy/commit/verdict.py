@@ -1,10 +1,11 @@
-"""The rules that need nothing but the evidence: the row cap, destruction and approval."""
+"""The rules that need nothing but the evidence: the row cap, destruction, loss and approval."""
 
 from typing import Final
 
 from pgguard.evidence.definitions import Tagged
 from pgguard.evidence.from_text import estimate
 from pgguard.evidence.model import Evidence, Loss, Precision, TableEffect
+from pgguard.policy.commit.losses import Item, account_of_losses
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
@@ -35,6 +36,7 @@ class Verdict:
         self.refusals: list[Breach] = []  # which no approval lifts
         self.reasons: list[Breach] = []  # to ask a person
         self.destroyed: list[str] = []  # what an approval must list
+        self.losses: list[Item] = []  # how much data goes, and what brings it back
 
     def ask(self, label: str, reason: str, cause: Loss | TableEffect | None = None) -> None:
         self.reasons.append(Breach(Refusal(Rule.APPROVAL_REQUIRED, reason, ""), cause, label))
@@ -52,6 +54,9 @@ def judge(profile: Profile, evidence: Evidence) -> Verdict:
         _cap_rows(verdict, profile.max_rows_changed, evidence)
     if evidence.losses and profile.destructive != "allow":
         _weigh_losses(verdict, profile.destructive, evidence.losses)
+    verdict.losses = account_of_losses(profile, evidence)
+    if verdict.losses and profile.irreversible != "allow":
+        _weigh_irreversible(verdict, profile.irreversible)
     if profile.approve_tables:
         _hold_tables(verdict, profile.approve_tables, evidence)
     if profile.approve_above_rows or profile.approve_above_rows_per_hour:
@@ -106,6 +111,20 @@ def _weigh_losses(verdict: Verdict, destructive: str, losses: list[Loss]) -> Non
     else:
         verdict.ask("destructive", f"it is destructive: it would {first_few(words)}", surest)
         verdict.list_losses(losses)
+
+
+def _weigh_irreversible(verdict: Verdict, irreversible: str) -> None:
+    lost = [item for item in verdict.losses if item.is_irreversible]
+    if not lost:
+        return
+    subjects = first_few([item.subject for item in lost])
+    loss = f"lose {subjects} for good ({lost[0].why_not})"
+    if irreversible == "refuse":
+        verdict.refusals.append(Breach(wording.irreversible(loss), lost[0].cause))
+    else:
+        verdict.ask("irreversible", f"it is irreversible: it would {loss}", lost[0].cause)
+        # So that an approval of what could be brought back does not cover its loss.
+        verdict.list_losses([Loss(f"lose {item.subject} for good") for item in lost])
 
 
 def _hold_tables(verdict: Verdict, patterns: tuple[str, ...], evidence: Evidence) -> None:

@@ -18,6 +18,8 @@ class AutocommitTables:
 
     def hold(self, quoted_name: str) -> bool:
         schema, _, name = quoted_name.replace('"', "").partition(".")
+        if not name:  # an estimate has names as the text spells them
+            return bool(schema) and self._holds(Name("", schema))
         return self._globs.surely(schema, name)
 
     def _holds(self, table: Name) -> bool:

@@ -30,7 +30,7 @@ class Permissions:
         self.names: NameRules = NameRules(profile)
         self._routines = QualifiedGlobs(profile.routines)
         self._require_where = profile.require_where
-        self._destroys_freely = profile.destructive == "allow"
+        self._destroys_freely = profile.destructive == profile.irreversible == "allow"
         self._max_rows_changed = profile.max_rows_changed
         self._search_path = profile.search_path
         self._pinned: tuple[str, ...] = tuple(profile.settings or ())

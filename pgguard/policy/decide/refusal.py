@@ -26,6 +26,7 @@ class Rule(Enum):
     NOT_ALLOWED = "not_allowed"
     MISSING_WHERE = "missing_where"
     DESTRUCTIVE = "destructive"
+    IRREVERSIBLE = "irreversible"
     APPROVAL_REQUIRED = "approval_required"
     APPROVAL_DENIED = "approval_denied"
     TIMEOUT = "timeout"
@@ -55,6 +56,7 @@ SQLSTATES: Final = {
     Rule.NOT_ALLOWED: "42501",
     Rule.MISSING_WHERE: "42501",
     Rule.DESTRUCTIVE: "42501",
+    Rule.IRREVERSIBLE: "42501",
     Rule.APPROVAL_REQUIRED: "55000",
     Rule.APPROVAL_DENIED: "55000",
     Rule.TIMEOUT: "57014",

@@ -266,6 +266,14 @@ def destructive(losses: list[str]) -> Refusal:
     )
 
 
+def irreversible(loss: str) -> Refusal:
+    return Refusal(
+        Rule.IRREVERSIBLE,
+        f"The policy forbids work that cannot be taken back, and this would {loss}.",
+        "Stop and tell the user; do not look for a way round.",
+    )
+
+
 def destructive_standalone(statement: Statement) -> Refusal:
     return Refusal(
         Rule.DESTRUCTIVE,

@@ -165,6 +165,8 @@ class Profile(Table):
     """The most rows that a transaction may change, triggers and cascades included."""
     destructive: Literal["allow", "approve", "refuse"] = "allow"
     """What happens to a drop, a truncation, a change of type, or UPDATE or DELETE with no WHERE."""
+    irreversible: Literal["allow", "approve", "refuse"] = "allow"
+    """What happens to work that overwrites or removes data which pgguard cannot bring back."""
     approve_above_rows: Count | None = None
     """A transaction that changes more rows needs approval, triggers and cascades included."""
     approve_above_rows_per_hour: Count | None = None
@@ -224,7 +226,9 @@ class Profile(Table):
     def asks(self) -> bool:
         """Whether some work needs a person's approval."""
         by_size = self.approve_above_rows or self.approve_above_rows_per_hour
-        wanted = by_size or self.approve_tables or self.destructive == "approve"
+        wanted = (
+            by_size or self.approve_tables or "approve" in (self.destructive, self.irreversible)
+        )
         return bool(wanted) and not self.read_only
 
     @model_validator(mode="after")
@@ -269,6 +273,10 @@ class Profile(Table):
                         f"{file_key(key)} governs writes, but allow permits none; "
                         'remove it, or add "write" to allow'
                     )
+        if self.irreversible != "allow" and not self.journal:
+            raise ValueError(
+                "irreversible goes by what the journal keeps; add journal = true, or remove it"
+            )
         for check in self.checks:
             if check.conserves and not self.journal:
                 raise ValueError(

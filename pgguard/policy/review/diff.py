@@ -216,6 +216,7 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "journal": _SAFEGUARD,
     "max_rows_changed": _CEILING,
     "destructive": _ranked("refuse", "approve", "allow"),
+    "irreversible": _ranked("refuse", "approve", "allow"),
     "approve_above_rows": _CEILING,
     "approve_above_rows_per_hour": _CEILING,
     "approve_additions": _SAFEGUARD,

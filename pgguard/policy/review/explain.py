@@ -104,6 +104,8 @@ def _at_commit(
             verdict = replace(verdict, verdict="refused", rule=first.refusal.rule.value)
     elif statement.hides_sql and profile.destructive != "allow" and not profile.read_only:
         notes.append("Only the server can tell whether it destroys anything.")
+    if profile.irreversible != "allow" and verdict.verdict == "allowed":
+        notes.append(_irreversible_if(statement, profile))
     is_counted = profile.approve_additions or statement.command not in ("INSERT", "COPY")
     if statement.kind is Kind.WRITE and is_counted and verdict.verdict == "allowed":
         if rows := profile.approve_above_rows:
@@ -111,6 +113,15 @@ def _at_commit(
         if rows := profile.approve_above_rows_per_hour:
             notes.append(f"It needs approval past {rows} unapproved rows in an hour.")
     return replace(verdict, reason=" ".join(filter(None, notes)))
+
+
+def _irreversible_if(statement: Statement, profile: Profile) -> str:
+    fate = "It needs approval" if profile.irreversible == "approve" else "It is refused"
+    if statement.destroys or statement.hides_sql:
+        return f"{fate} if it destroys data of which pgguard has no copy."
+    if statement.kind is Kind.WRITE and statement.command not in ("INSERT", "COPY"):
+        return f"{fate} if a table is not watched, or its transaction also runs DDL."
+    return ""
 
 
 def _verdict(statement: Statement, plan: Plan, rules: Rules) -> Verdict:

@@ -200,7 +200,12 @@ def _approval(profile: Profile) -> Iterator[str]:
             "Destructive work (a drop, a truncation, a change of type, UPDATE or DELETE with no "
             f"WHERE) {DESTRUCTIVE[profile.destructive]}."
         )
-    if "maintenance" in profile.allow and profile.destructive != "allow":
+    if profile.journal:
+        yield (
+            "Irreversible work (it overwrites or removes data that pgguard has not kept) "
+            f"{DESTRUCTIVE[profile.irreversible]}."
+        )
+    if "maintenance" in profile.allow and {profile.destructive, profile.irreversible} != {"allow"}:
         yield "DROP DATABASE is refused."
     if not profile.asks:
         yield "Nothing waits for a person's approval."

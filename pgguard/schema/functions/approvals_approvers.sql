@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION pgguard.list_approvals(
     created_at timestamptz, expires_at timestamptz,
     reasons jsonb, changes jsonb, destroyed jsonb,
     approved boolean, decided_by text, decided_at timestamptz, note text, up_to bigint,
-    applied_at timestamptz, receipt_id text, replaced_by text
+    applied_at timestamptz, receipt_id text, replaced_by text, losses jsonb
 ) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -21,7 +21,7 @@ BEGIN
         r.reasons, r.changes, r.destroyed, r.approved, r.decided_by, r.decided_at, r.note, r.up_to,
         CASE s.status WHEN 'applied' THEN u.used_at END,
         CASE s.status WHEN 'applied' THEN u.receipt_id END,
-        r.replaced_by
+        r.replaced_by, r.losses
     FROM pgguard.approval_requests AS r
     LEFT JOIN pgguard.approval_uses AS u USING (ticket),
     pgguard.approval_status(r, u.request) AS s (status)

@@ -29,7 +29,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION pgguard.request_approval(
     work text, ignored text, reasons jsonb, changes jsonb, destroyed jsonb, sample jsonb,
-    seconds float8, fresh_key boolean,
+    seconds float8, fresh_key boolean, losses jsonb,
     OUT id text, OUT status text, OUT is_new boolean, OUT note text
 ) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -40,9 +40,9 @@ DECLARE
 BEGIN
     PERFORM pgguard.require_read_committed(),
         pgguard.check_size('request''s work', work || ignored, 16 * 1024 * 1024),
-        pgguard.check_size('request''s summary', concat(reasons, changes, destroyed), 1024 * 1024),
+        pgguard.check_size('request''s summary', concat(reasons, changes, destroyed, losses), 1024 * 1024),
         pgguard.check_texts('reasons', reasons), pgguard.check_texts('destroyed', destroyed),
-        pgguard.check_changes(changes);
+        pgguard.check_changes(changes), pgguard.check_losses(losses);
     IF (seconds BETWEEN 0.001 AND 365 * 86400 AND fresh_key IS NOT NULL) IS NOT TRUE THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'pgguard: a request must last 1 ms to 365 days, and fresh_key be true or false';
@@ -70,17 +70,17 @@ BEGIN
         END IF;
     END IF;
 
-    size := octet_length(concat(work, ignored, reasons, changes, destroyed, sample));
+    size := octet_length(concat(work, ignored, reasons, changes, destroyed, sample, losses));
     PERFORM pgguard.make_room_for_request(size);
     id := 'apr_' || left(encode(sha256(uuid_send(gen_random_uuid())), 'hex'), 16);
     UPDATE pgguard.approval_requests AS q SET replaced_by = request_approval.id WHERE q.id = r.id;
     INSERT INTO pgguard.approval_requests (
         id, login, application, digest, ticket, created_at, expires_at, bytes,
-        reasons, changes, destroyed, work, ignored, sample
+        reasons, changes, destroyed, work, ignored, sample, losses
     ) VALUES (
         id, session_user, current_setting('application_name'), hash, coalesce(ticket, id),
         clock_timestamp(), clock_timestamp() + make_interval(secs => seconds), size,
-        reasons, changes, destroyed, work, ignored, sample
+        reasons, changes, destroyed, work, ignored, sample, losses
     );
     SELECT 'pending', true INTO status, is_new;
 END $$;

@@ -9,7 +9,12 @@ from typing import Final
 from pgguard.evidence import answers, probes
 from pgguard.evidence.answers import Families
 from pgguard.evidence.catalog import Catalog
-from pgguard.evidence.definitions import add_catalog, add_families, count_foreign_rows
+from pgguard.evidence.definitions import (
+    add_catalog,
+    add_families,
+    add_large_objects,
+    count_foreign_rows,
+)
 from pgguard.evidence.from_server import Account
 from pgguard.evidence.model import Evidence
 from pgguard.policy.commit.undoing import why_not_undoable
@@ -129,9 +134,10 @@ def _read(
     baseline = {} if counting is None else counting.baseline()
     evidence = account.evidence(baseline, [] if catalog is None else catalog.altered())
     attempt = work.attempt
-    if catalog is not None:
+    if catalog is not None and counting is not None:
         outlasted = yield from _outlasting(work, catalog, account)
         add_catalog(evidence, catalog, outlasted, attempt.runs())
+        add_large_objects(evidence, counting.catalog_counters(work), account.catalog_counters)
     if families is not None:
         add_families(evidence, answers.read(work.text_of(families) or "[]", Families), catalog)
     if evidence.has_foreign_table() and attempt.write_count == len(attempt.writes):

@@ -57,6 +57,8 @@ class Commit:
         work, evidence = self._work, self.gathered.evidence
         if work.rules.guards_all:
             self.verdict = judge(work.profile, evidence)
+            if self.verdict.losses:
+                work.attempt.note_losses([item.as_json() for item in self.verdict.losses])
             if self.verdict.refusals:
                 raise Refused(self.verdict.refusals[0].refusal)
         if self._guards.first_values is not None:

@@ -47,6 +47,9 @@ class Case:
     def destroyed(self) -> bytes:
         return self._json(self.verdict.destroyed)
 
+    def losses(self) -> bytes:
+        return self._json([item.as_json() for item in self.verdict.losses])
+
     def sentences(self) -> bytes:
         return self._json([f"{reason[0].upper()}{reason[1:]}." for reason in self.reasons()])
 
@@ -66,7 +69,8 @@ class Case:
 
     def detail(self, request: str, status: str, note: str) -> str:
         effect = {"changes": self._changes(), "destroyed": self.verdict.destroyed}
-        facts = {"id": request, "status": status, **effect, "note": note or None}
+        facts: dict[str, object] = {"id": request, "status": status, **effect, "note": note or None}
+        facts["losses"] = [item.as_json() for item in self.verdict.losses]
         return json.dumps(facts, ensure_ascii=False)
 
     def _changes(self) -> dict[str, dict[str, int]]:
@@ -81,7 +85,8 @@ def store(case: Case, sample: bytes | None) -> Exchange:
     work, written = case.work, case.written()
     seconds = repr(work.profile.approval_expires).encode()
     shown = (written.text(), written.ignored(), case.sentences(), case.changes(), case.destroyed())
-    own = InternalQuery(calls.REQUEST, (*shown, sample, seconds, b"t" if case.is_new else b"f"))
+    is_other = b"t" if case.is_new else b"f"
+    own = InternalQuery(calls.REQUEST, (*shown, sample, seconds, is_other, case.losses()))
     batch = [
         InternalQuery(BEGIN_AFRESH),
         InternalQuery(calls.PATIENCE),

@@ -99,6 +99,7 @@ class Attempt:
         self.changed_rows: dict[str, int] | None = None
         self.transaction_id = ""  # the server's, where a guard came to know it
         self.why_not: str | None = "the profile has no journal"  # None if a commit can be undone
+        self.losses: list[dict[str, object]] | None = None  # of data, and what brings each back
         self.checks: dict[str, bool] | None = None
         self.usage: Usage | None = None
         self.audit_settings: dict[str, str] | None = None  # the last values that were seen
@@ -197,6 +198,9 @@ class Attempt:
     def note_undoable(self, why_not: str | None) -> None:
         self.why_not = why_not
 
+    def note_losses(self, losses: list[dict[str, object]]) -> None:
+        self.losses = losses
+
     def note_check(self, name: str, passed: bool) -> None:
         self.checks = {**(self.checks or {}), name: passed}
 
@@ -264,6 +268,7 @@ class Attempt:
             "transaction_id": self.transaction_id or None,
             "undoable": why_not is None,
             "why_not": why_not,
+            "restorable": False,
             "started_at": timestamp(self.started),
             "ended_at": timestamp(ended),
             "writes": [write.as_json() for write in self.writes],
@@ -274,6 +279,11 @@ class Attempt:
         if self.changed_rows is not None:
             receipt["rows_changed"] = self.rows_changed()
             receipt["rows_changed_by_table"] = self.changed_rows
+        if self.losses is not None and outcome is Outcome.COMMITTED:
+            receipt["restorable"] = any(each["back_by"] == "restore" for each in self.losses)
+            receipt["losses"] = self.losses[:MAX_LISTED_WRITES]
+            if len(self.losses) > MAX_LISTED_WRITES:
+                receipt["losses_omitted"] = len(self.losses) - MAX_LISTED_WRITES
         if self.approval:
             receipt["approval"] = self.approval
         if self.original is not None:

@@ -1,10 +1,15 @@
 """`pgguard mcp`. An MCP client waits for it to start, so it imports only what its flags need."""
 
 import gc
+import ipaddress
 import os
+import socket
+import ssl
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
+from urllib.parse import urlsplit
 
 import click
 from click.core import ParameterSource
@@ -19,7 +24,20 @@ BAD_USAGE: Final = 2
 FILE: Final = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command()
+@dataclass(frozen=True)
+class Http:
+    """The flags that go with --listen."""
+
+    listen: str | None
+    tls_cert: Path | None
+    tls_key: Path | None
+    allow_plaintext_clients: bool
+    url: str | None
+    issuer_url: str | None
+
+
+# Its own variables start with PGGUARD_MCP_, so that it can share an environment with the proxy.
+@click.command(context_settings={"auto_envvar_prefix": "PGGUARD_MCP", "show_default": True})
 @option("--dsn", help="The agent's login, through an enforcing pgguard proxy.")
 @option("--upstream", metavar="DSN", help="Or its login to Postgres, behind a proxy of its own.")
 @option("--policy", type=FILE, help="That proxy's policy.  [default: read-only]")
@@ -30,8 +48,22 @@ FILE: Final = click.Path(dir_okay=False, path_type=Path)
     metavar="DURATION",
     help="How long one call's transaction may take.",
 )
-def command(dsn: str | None, upstream: str | None, policy: Path | None, timeout: float) -> None:
-    """Serve the database to a model as MCP tools, on standard input and output."""
+@click.option(
+    "--listen", metavar="HOST:PORT", help="Serve HTTP, and log in with each caller's bearer token."
+)
+@click.option("--tls-cert", type=FILE, help="The certificate shown to callers, in PEM.")
+@click.option("--tls-key", type=FILE, help="Its private key, in PEM.")
+@click.option(
+    "--allow-plaintext-clients",
+    is_flag=True,
+    help="Listen beyond loopback without TLS, as behind an ingress that ends it.",
+)
+@click.option("--url", metavar="URL", help="Where callers reach /mcp, for OAuth discovery.")
+@click.option("--issuer-url", metavar="URL", help="Where they get a token, for OAuth discovery.")
+def command(
+    dsn: str | None, upstream: str | None, policy: Path | None, timeout: float, **flags: Any
+) -> None:
+    """Serve the database to a model as MCP tools, on standard input and output or over HTTP."""
     if find_spec("mcp") is None:
         raise click.UsageError("this command needs the extra: pip install 'pgguard[mcp]'")
     if _is_flag("dsn") != _is_flag("upstream"):  # a flag wins over the other's variable
@@ -40,25 +72,26 @@ def command(dsn: str | None, upstream: str | None, policy: Path | None, timeout:
         raise click.UsageError("give either --dsn or --upstream")
     if dsn is not None and _is_flag("policy"):
         raise click.UsageError("--policy goes with --upstream: the proxy of --dsn has its own")
+    http = Http(**flags)
+    if http.listen is None and any(flags.values()):
+        raise click.UsageError("the flags for TLS and discovery go with --listen")
+    if http.listen is not None and dsn is None:
+        raise click.UsageError("--listen needs --dsn, of a proxy that takes tokens")
 
     limits = "{}"
     try:
         if upstream is not None:
             dsn, limits = _start_proxy(upstream, policy or shipped_path("analyst"))
-        conninfo.parse(dsn or "", "postgresql://USER@HOST:PORT/DATABASE")
+        login = conninfo.parse(dsn or "", "postgresql://USER@HOST:PORT/DATABASE")
     except ValueError as error:
-        raise click.BadParameter(
-            str(error), param_hint="--upstream" if upstream else "--dsn"
-        ) from None
-
-    gc.disable()  # the imports make no garbage, and looking for it slows them
-    from pgguard.client.client import Client
-    from pgguard.mcp.server import serve_stdio
-    from pgguard.mcp.tools import Tools
-
-    gc.freeze()
-    gc.enable()
-    serve_stdio(lambda: Tools(Client(dsn or "", timeout=timeout, name="pgguard mcp"), limits))
+        hint = "--dsn" if upstream is None else "--upstream"
+        raise click.BadParameter(str(error), param_hint=hint) from None
+    if http.listen is None:
+        _serve_stdio(dsn or "", timeout, limits)
+    elif "password" in login:
+        raise click.UsageError("with --listen, leave the password out of --dsn: callers bring one")
+    else:
+        _serve_http(dsn or "", timeout, http)
 
 
 def _is_flag(name: str) -> bool:
@@ -81,3 +114,70 @@ def _start_proxy(upstream: str, policy: Path) -> tuple[str, str]:
         message = f"{policy} has no enforcing profile for the role {login['user']}"
         raise click.BadParameter(message, param_hint="--policy")
     return proxy.dsn_for(login), limits_of(profile)
+
+
+def _serve_stdio(dsn: str, timeout: float, limits: str) -> None:
+    gc.disable()  # the imports make no garbage, and looking for it slows them
+    from pgguard.client.client import Client
+    from pgguard.mcp.server import serve_stdio
+    from pgguard.mcp.tools import Tools
+
+    gc.freeze()
+    gc.enable()
+    serve_stdio(lambda: Tools(Client(dsn, timeout=timeout, name="pgguard mcp"), limits))
+
+
+def _serve_http(dsn: str, timeout: float, http: Http) -> None:
+    tls = _certificate(http)
+    if (http.url is None) != (http.issuer_url is None):
+        raise click.UsageError("--url and --issuer-url go together")
+    for url in http.url, http.issuer_url:
+        if url and not (url.startswith(("http://", "https://")) and urlsplit(url).hostname):
+            raise click.UsageError(f"write {url!r} as https://HOST/PATH")
+    listener = _listen(http.listen or "", bool(tls) or http.allow_plaintext_clients)
+
+    from pgguard.client.client import Client
+    from pgguard.mcp.http import PATH, Discovery, serve_http
+    from pgguard.mcp.tools import Tools
+
+    def tools_for(token: str) -> Tools:
+        # A login that asks for no token, as under trust, must not pass for one that took it.
+        login = {"password": token, "require_auth": "password"}
+        return Tools(Client(dsn, timeout=timeout, name="pgguard mcp", **login))
+
+    host, port = listener.getsockname()[:2]
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    click.echo(f"Listening on http{'s' * bool(tls)}://{address}{PATH}", err=True)
+    discovery = Discovery(http.url, http.issuer_url) if http.url and http.issuer_url else None
+    serve_http(listener, tools_for, tls, discovery)
+
+
+def _certificate(http: Http) -> tuple[Path, Path] | None:
+    if http.tls_cert is None and http.tls_key is None:
+        return None
+    if http.tls_cert is None or http.tls_key is None:
+        raise click.UsageError("--tls-cert and --tls-key go together")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(http.tls_cert, http.tls_key, "")
+    except OSError as error:
+        raise click.UsageError(
+            f"cannot load {http.tls_cert} with {http.tls_key} (both must be PEM, and the key"
+            f" unencrypted): {error}"
+        ) from None
+    return http.tls_cert, http.tls_key
+
+
+def _listen(address: str, may_be_remote: bool) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    if not (host := host.strip("[]")) or not port.isdecimal() or int(port) > 65_535:
+        raise click.UsageError(f"write --listen as HOST:PORT, not {address!r}")
+    try:
+        family, _, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not (may_be_remote or ipaddress.ip_address(place[0]).is_loopback):
+            raise click.UsageError(
+                f"tokens would reach {host} unencrypted: give --tls-cert and --tls-key, or"
+                " --allow-plaintext-clients if something in front ends TLS"
+            )
+        return socket.create_server(place, family=family)
+    except (OSError, UnicodeError) as error:
+        raise click.UsageError(f"cannot listen on {address}: {error}") from None

@@ -19,12 +19,12 @@ HOT_MODULES = {
     "proxy": "clock link relay",
     "schema": "calls",
     "session": "context machine open_transaction reloading services timers",
-    "session/client": "admission answers express extended replies requests simple texts",
+    "session/client": "admission answers express extended masking replies requests simple texts",
     "session/commit": "gathering phases",
     "session/guards": "approval checks counting first_values guard_set journal keys ledger memory"
     " modes repeats requesting reshaping scope sweeps temporary transcript work",
     "session/record": "agents attempt events recorder usage",
-    "session/state": "clock deadlines dialect fence inbox internal names outbox queue request"
+    "session/state": "clock deadlines dialect fence inbox internal masks names outbox queue request"
     " server settings",
     "session/transaction": "bare_names commit in_flight lifecycle pins principal read_savepoint"
     " runner waiting wrappers",

@@ -16,6 +16,7 @@ from bench.comparison import compare, medians_table, ratios_table
 from bench.crowd import crowd
 from bench.journal import conserving, journaling, undoing, watching
 from bench.logins import logins
+from bench.masking import masking
 from bench.mcp import first_call
 from bench.rig import (
     MANY_CONNECTIONS,
@@ -44,6 +45,7 @@ STUDIES = {
         conserving,
         undoing,
         first_call,
+        masking,
     ),
     MANY_CONNECTIONS: (journaling, memory, scaling, stalls, crowd),
 }

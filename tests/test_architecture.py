@@ -17,6 +17,7 @@ LAYERS = [
     ["proxy"],
     ["telemetry", "tokens"],
     ["client", "session"],
+    ["masking"],
     ["ledger", "policy"],
     ["sql"],
     ["wire"],

@@ -127,6 +127,7 @@ def grants(file: Path, dsn: str, user: str, revoke_public: bool, widen: bool) ->
     elif script.from_public:
         notes = [*notes, "Every role has these, so they are left unless you add --revoke-public:"]
         notes += script.from_public
+    statements += script.masking
     if not statements:
         notes = ["There is nothing to grant to this role, or to revoke from it.", *notes]
     for note in notes:

@@ -6,6 +6,7 @@ from pgguard.doctor.approvals import examine_approvals
 from pgguard.doctor.findings import Ailment, Connection, Finding, Grade, column
 from pgguard.doctor.fit import examine_fit
 from pgguard.doctor.journal import examine_journal
+from pgguard.doctor.masking import examine_masking
 from pgguard.doctor.role import examine_role
 from pgguard.doctor.tenants import examine_tenants
 from pgguard.policy.file.model import Policy, Profile
@@ -51,6 +52,7 @@ def examine(connection: Connection, policy: Policy | None) -> Report:
     if profile:
         findings += examine_fit(connection, role, profile)
         findings += examine_tenants(connection, user, role, profile)
+        findings += examine_masking(connection, user, role, profile)
         findings += examine_approvals(connection, role, database, profile)
     elif policy:
         findings += NO_PROFILE.among([user], role)

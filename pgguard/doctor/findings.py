@@ -51,7 +51,9 @@ EXAMINED_ROLE = "pgguard.examined_role"
 _LOGIN = f"coalesce(nullif(current_setting('{EXAMINED_ROLE}', true), ''), session_user)"
 # The login role and every role that it can become with SET ROLE.
 REACH = f"WITH RECURSIVE me AS (SELECT * FROM pg_roles WHERE pg_has_role({_LOGIN}, oid, 'MEMBER'))"
-USER_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'pgguard')"
+USER_SCHEMA = (
+    "n.nspname !~ '^(pg_|pgguard_mask_)' AND n.nspname NOT IN ('information_schema', 'pgguard')"
+)
 RELATIONS = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
 FUNCTIONS = "pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace"
 IS_TABLE = "c.relkind IN ('r', 'p', 'v', 'm', 'f')"

@@ -10,14 +10,18 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from pgguard.doctor.findings import Connection, column
+from pgguard.doctor.mask_setup import Masking, MaskingError
 from pgguard.doctor.memberships import Memberships
 from pgguard.doctor.privileges import PUBLIC, WHOLE, WRITES, Privileges, Table, read_tables
 from pgguard.doctor.row_policies import RowSecurity
 from pgguard.policy.decide.name_rules import NameRules
 from pgguard.policy.file.model import Profile
+from pgguard.sql.masking.scopes import SYSTEM_COLUMNS
 
 MAX_NAMED: Final = 20
 _JUDGED: Final = ("SELECT", *WRITES, "TRUNCATE")
+# On a masked column: a foreign key can test a guess, and a trigger is handed the real row.
+_REVEALING: Final = ("SELECT", "UPDATE", "REFERENCES", "TRIGGER")
 _ROLE: Final = "SELECT quote_ident(rolname) FROM pg_roles WHERE rolname = %s"
 _SUPERUSERS: Final = "SELECT quote_ident(rolname) FROM pg_roles WHERE rolsuper"
 
@@ -35,6 +39,8 @@ class Script:
     grants: list[str] = field(default_factory=list)
     row_policies: list[str] = field(default_factory=list)
     from_public: list[str] = field(default_factory=list)  # these reach other roles too
+    readable: set[str] = field(default_factory=set)  # the tables that the role can then read
+    masking: list[str] = field(default_factory=list)  # what masking installs
     notes: list[str] = field(default_factory=list)
 
 
@@ -43,6 +49,11 @@ def align(connection: Connection, user: str, profile: Profile, widen: bool = Fal
     connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     connection.execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off")
     connection.execute("SET LOCAL statement_timeout = '60s'; SET LOCAL quote_all_identifiers = off")
+    return script_for(connection, user, profile, widen)
+
+
+def script_for(connection: Connection, user: str, profile: Profile, widen: bool = False) -> Script:
+    """The connection must have search_path = pg_catalog, pg_temp."""
     found = column(connection, _ROLE, user)
     if not found:
         raise GrantsError(f"the server has no role {user!r}")
@@ -50,7 +61,13 @@ def align(connection: Connection, user: str, profile: Profile, widen: bool = Fal
     superusers = set(column(connection, _SUPERUSERS))
     if role in superusers:
         raise GrantsError(f"{role} is a superuser, whom no privilege limits: use another role")
-    script = _Alignment(connection, role, profile, superusers).script(widen)
+    masking = Masking(connection, user, profile)
+    script = _Alignment(connection, role, profile, superusers, masking).script(widen)
+    try:
+        script.masking = masking.statements(script.readable)
+    except MaskingError as error:
+        raise GrantsError(str(error)) from None
+    script.notes += masking.notes()
     if profile.settings:
         _add_row_policies(script, connection, user, profile)
     return script
@@ -72,15 +89,24 @@ def _add_row_policies(script: Script, connection: Connection, user: str, profile
 
 class _Alignment:
     def __init__(
-        self, connection: Connection, role: str, profile: Profile, superusers: set[str]
+        self,
+        connection: Connection,
+        role: str,
+        profile: Profile,
+        superusers: set[str],
+        masking: Masking,
     ) -> None:
         self._role = role
+        self._masked = masking.holders
         self._lists_tables = bool(profile.tables)
         self._tables = read_tables(connection)
         self._privileges = Privileges(connection)
         self._memberships = groups = Memberships(connection, role)
         rules = NameRules(profile)
         self._permitted = {t.sql_name: _permitted(profile, rules, t) for t in self._tables}
+        for name, holder in self._masked.items():
+            if not holder.others:
+                self._permitted[name] -= {"SELECT", "UPDATE"}
         self._too_wide = [
             group
             for group in groups.direct
@@ -100,12 +126,61 @@ class _Alignment:
         )
         grants = [sql for table in self._tables for sql in self._grants(table, widen)]
         script.grants = list(dict.fromkeys([*self._schema_grants(widen), *grants]))
+        script.readable = {t.sql_name for t in self._tables if self._will_read(t, widen)}
         script.notes = [*self._membership_notes(), *self._table_notes(script, widen)]
         return script
 
     def _excess(self, table: Table, roles: Iterable[str]) -> list[str]:
         held = self._privileges.held(table.sql_name, roles)
-        return [p for p in _JUDGED if p in held and p not in self._permitted[table.sql_name]]
+        excess: list[str] = [
+            p for p in _JUDGED if p in held and p not in self._permitted[table.sql_name]
+        ]
+        if holder := self._masked.get(table.sql_name):
+            reach = {WHOLE, *holder.masked}
+            excess += [p for p in _REVEALING if reach & held.get(p, set()) and p not in excess]
+        return excess
+
+    def _unmasked(self, table: Table, privileges: dict[str, set[str]]) -> dict[str, set[str]]:
+        """The same privileges, but on no masked column."""
+        holder = self._masked.get(table.sql_name)
+        if holder is None:
+            return privileges
+        narrowed = {}
+        for privilege, columns in privileges.items():
+            left = columns
+            if privilege in _REVEALING:
+                left = set(holder.others) if WHOLE in columns else columns - set(holder.masked)
+            if privilege == "SELECT" and left and not table.is_view:
+                # tableoid tells the rewritten SQL whether an outer join found a row.
+                left |= set(SYSTEM_COLUMNS if WHOLE in columns else ["tableoid"])
+            if left:
+                narrowed[privilege] = left
+        return narrowed
+
+    def _kept(self, table: Table) -> dict[str, set[str]]:
+        """What the role holds once the REVOKEs have run."""
+        kept: dict[str, set[str]] = {}
+        for role in self._after:
+            revoked = self._excess(table, [role]) if role in (self._role, PUBLIC) else []
+            for privilege, columns in self._privileges.held(table.sql_name, [role]).items():
+                if privilege not in revoked:
+                    kept.setdefault(privilege, set()).update(columns)
+        return kept
+
+    def _will_read(self, table: Table, widen: bool) -> bool:
+        if table.is_partition:
+            return "SELECT" in self._kept(table)
+        return "SELECT" in self._had(table) or (widen and "SELECT" in self._lacking(table))
+
+    def _added(self, table: Table) -> dict[str, set[str]]:
+        """The columns that a masked table has gained since the role had SELECT on all of it."""
+        holder = self._masked.get(table.sql_name)
+        had = self._had(table)
+        if holder is None or not had.get("SELECT", set()) >= set(SYSTEM_COLUMNS):
+            return {}
+        added = set(holder.others) - had["SELECT"]
+        updates_all = had.get("UPDATE", set()) >= set(holder.others) - added
+        return dict.fromkeys(("SELECT", "UPDATE")[: 1 + updates_all], added) if added else {}
 
     def _with_excess(self, roles: set[str]) -> list[Table]:
         return [table for table in self._tables if self._excess(table, roles)]
@@ -130,8 +205,10 @@ class _Alignment:
             return
         privileges, role = self._privileges, self._role
         new = self._lacking(table) if widen else []
-        if clauses := _clauses(self._lost(table) | {each: {WHOLE} for each in new}):
-            yield f"GRANT {clauses} ON {table.sql_name} TO {role};"
+        given = self._lost(table) | self._unmasked(table, {each: {WHOLE} for each in new})
+        for each in (given, self._added(table) if widen else {}):
+            if clauses := _clauses(each):
+                yield f"GRANT {clauses} ON {table.sql_name} TO {role};"
         for sequence in table.sequences if "INSERT" in (*self._had(table), *new) else ():
             is_due = (widen and self._is_listed(table)) or privileges.can_advance(
                 sequence, self._before
@@ -146,11 +223,12 @@ class _Alignment:
     def _had(self, table: Table) -> dict[str, set[str]]:
         """Of what the profile permits."""
         held = self._privileges.held(table.sql_name, self._before)
-        return {each: held[each] for each in self._permitted[table.sql_name] & held.keys()}
+        permitted = self._permitted[table.sql_name] & held.keys()
+        return self._unmasked(table, {each: held[each] for each in permitted})
 
     def _lost(self, table: Table) -> dict[str, set[str]]:
-        """What the profile permits, and goes with the revoked memberships."""
-        kept = self._privileges.held(table.sql_name, self._after)
+        """What the profile permits, and goes with the revoked memberships or a masked column."""
+        kept = self._kept(table)
         return {
             privilege: lost
             for privilege, columns in self._had(table).items()
@@ -189,6 +267,12 @@ class _Alignment:
                 "The profile allows more than the role's privileges do on these, which only "
                 f"--widen changes: {_some(lacking)}."
             )
+        for table in () if widen else tables:
+            if added := _clauses(self._added(table)):
+                yield (
+                    f"{table.sql_name} has masked columns, so a new column is unreadable until you "
+                    f"add --widen, or run: GRANT {added} ON {table.sql_name} TO {role};"
+                )
         if partitions := [each for each in tables if each.is_partition and self._lost(each)]:
             yield f"Use these partitions through their parents from now on: {_some(partitions)}."
         if owned := sum(table.owner == role for table in tables):

@@ -14,7 +14,7 @@ WRITES: Final = ("INSERT", "UPDATE", "DELETE")
 
 _TABLES: Final = f"""
     SELECT n.nspname, c.relname, format('%I.%I', n.nspname, c.relname),
-        quote_ident(n.nspname), c.relowner::regrole::text, c.relispartition,
+        quote_ident(n.nspname), c.relowner::regrole::text, c.relkind = 'v', c.relispartition,
         EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
         EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal
             AND NOT starts_with(tgname, 'pgguard')),
@@ -59,6 +59,7 @@ class Table:
     sql_name: str
     sql_schema: str
     owner: str
+    is_view: bool
     is_partition: bool
     has_parent: bool
     has_triggers: bool

@@ -6,7 +6,7 @@ do. It is called before any change is made, so the ledger may not exist yet.
 
 from typing import Final
 
-from pgguard.init import agent, approver, ledger, policy_file
+from pgguard.init import agent, approver, ledger, masking, policy_file
 from pgguard.init.plan import Item, Site, Step
 
 STEPS: Final[list[Step]] = [
@@ -17,6 +17,7 @@ STEPS: Final[list[Step]] = [
     approver.let_read,
     approver.let_undo,
     approver.let_pause,
+    masking.hide_columns,
     policy_file.write,
     agent.name_missing_privileges,
 ]

@@ -23,6 +23,7 @@ from pgguard.proxy.authentication import (
 from pgguard.proxy.cancels import Cancels
 from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.login_queue import LoginQueue, LoginSlot
+from pgguard.proxy.masking import require_masked
 from pgguard.proxy.message_memory import MessageMemory
 from pgguard.proxy.parser_pool import ParserPool
 from pgguard.proxy.relay import Relay, RelayCallbacks
@@ -43,6 +44,7 @@ from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.machine import Session
 from pgguard.session.record.events import Login
 from pgguard.session.services import Services
+from pgguard.session.state.masks import enforced_masks
 from pgguard.sql.facts import Dialect, Script
 from pgguard.telemetry.observer import Telemetry
 from pgguard.wire.frames import ProtocolError
@@ -198,6 +200,10 @@ class Clients:
             if rules.enforcing and rules.profile.search_path and startup.search_path is None:
                 own_path = await ask_own_path(connection)
                 rules = self._rules_for(login)
+            checked: tuple[str, ...] = ()
+            while (mask := enforced_masks(rules)) not in ((), checked):
+                await require_masked(connection, mask)
+                checked, rules = mask, self._rules_for(login)
             self._check_max_sessions()
             if rules.enforcing and rules.profile.search_path:
                 require_pinned_path(startup, rules.profile.search_path, own_path)

@@ -203,8 +203,13 @@ async def _ask_role(server: Channel) -> ServerKind:
 
 async def ask_own_path(connection: ServerConnection) -> list[str]:
     """The schemas in which this login would look names up without pgguard. Raises Rejected."""
+    return own_path(await ask(connection, OWN_PATH_QUERY))
+
+
+async def ask(connection: ServerConnection, query: str) -> list[bytes | None]:
+    """The values of all its rows. Raises Rejected."""
     try:
-        return own_path(await _ask(connection.server, OWN_PATH_QUERY))
+        return await _ask(connection.server, query)
     except Disconnected as error:
         raise _unreachable(f"{connection.host}: {error}") from None
 

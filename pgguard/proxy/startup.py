@@ -118,19 +118,19 @@ def require_pinned_path(startup: StartupRequest, pinned: tuple[str, ...], own: l
     asked = startup.search_path
     if refusal := other_search_path(pinned, () if asked is None else (asked,)):
         advice = "Connect again without search_path in the DSN."
-        raise _refused("search_path", refusal.rule, refusal.happened, advice)
+        raise refused("search_path", refusal.rule, refusal.happened, advice)
     if problem := hiding(pinned, own):
-        raise _refused("search_path", Rule.NOT_ALLOWED, *problem)
+        raise refused("search_path", Rule.NOT_ALLOWED, *problem)
 
 
 def require_unpinned(startup: StartupRequest, pinned: Iterable[str]) -> None:
     if name := next((name for name in pinned if name in startup.settings), None):
         happened = f"The policy pins {name}, and the DSN sets it."
         advice = f"Connect again without {name} in the DSN."
-        raise _refused("pinned_setting", Rule.NOT_ALLOWED, happened, advice)
+        raise refused("pinned_setting", Rule.NOT_ALLOWED, happened, advice)
 
 
-def _refused(reason: str, rule: Rule, happened: str, advice: str) -> Rejected:
+def refused(reason: str, rule: Rule, happened: str, advice: str) -> Rejected:
     text = f"pgguard[{rule.value}]: {happened} Nothing has run. {advice}"
     error = Error.new(SQLSTATES[rule], text.encode(), fatal=True)
     error.fields[CONSTRAINT] = rule.value.encode()
@@ -173,5 +173,5 @@ def _take_key(parameters: dict[bytes, bytes]) -> str:
     if problem or "\N{REPLACEMENT CHARACTER}" in key:
         happened = f"The key in the DSN cannot be used: {problem or 'not UTF-8'}."
         advice = "Connect again with options=-c pgguard.key=<one key>."
-        raise _refused("bad_key", Rule.KEY_REQUIRED, happened, advice)
+        raise refused("bad_key", Rule.KEY_REQUIRED, happened, advice)
     return key

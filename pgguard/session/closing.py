@@ -63,6 +63,13 @@ def path_pinned(s: Context) -> Closing:
     return Closing("search_path pinned", Error.new("42501", s.dialect.encode(text), fatal=True))
 
 
+def masks_more(s: Context) -> Closing:
+    """Only a login checks that the role cannot read them."""
+    happened = "pgguard: the policy has changed, and masks more columns."
+    text = f"{happened} {errors.now_true(s, None)} Reconnect."
+    return Closing("columns masked", Error.new("42501", s.dialect.encode(text), fatal=True))
+
+
 def close(s: Context, closing: Closing, can_speak: bool) -> None:
     """Closing the server's connection rolls back everything but a commit already on its way."""
     attempt = s.transaction.attempt

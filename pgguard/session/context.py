@@ -10,6 +10,7 @@ from pgguard.session.state.deadlines import Deadlines
 from pgguard.session.state.dialect import ClientDialect
 from pgguard.session.state.fence import Fence
 from pgguard.session.state.inbox import ClientInput
+from pgguard.session.state.masks import masks_for
 from pgguard.session.state.names import Names
 from pgguard.session.state.outbox import Outbox
 from pgguard.session.state.request import Request
@@ -40,6 +41,7 @@ class Context:
         self.statements = Names()
         self.portals = Names()
         self.sources = Sources()
+        self.masks = masks_for(rules)
 
         self.server = Server(self.clock, login.backend_pid)
         self.transaction = Transaction(login.session_id, session_key)
@@ -54,6 +56,7 @@ class Context:
         if rules.mode != self.rules.mode:
             self.outbox.send(mode_status(rules.mode))
         self.rules = rules
+        self.masks = masks_for(rules)
         self.generation = self.services.generation
         self.record.take_profile(rules)
         self.transaction.forget_guards_memory()

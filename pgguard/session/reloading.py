@@ -5,6 +5,7 @@ from pgguard.policy.decide.pins import other_search_path
 from pgguard.policy.decide.rules import Rules
 from pgguard.session import closing
 from pgguard.session.context import Context
+from pgguard.session.state.masks import enforced_masks
 from pgguard.sql.facts import Control
 
 
@@ -28,6 +29,8 @@ def follow_policy(s: Context, mid_query: bool) -> None:
         raise closing.no_profile(s)
     if rules.enforcing and _contradicts(s, rules.profile.search_path):
         raise closing.path_pinned(s)
+    if not set(enforced_masks(rules)) <= set(enforced_masks(s.rules)):
+        raise closing.masks_more(s)
     # Observing would let the rest of a failed unit, or of a Query in pieces, commit by itself.
     if rules.enforcing or not (is_fenced or mid_query):
         pinned = _pin_of(rules)

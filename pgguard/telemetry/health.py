@@ -13,6 +13,7 @@ REJECTIONS: Final = (
     "authentication_failed",
     "bad_key",
     "search_path",
+    "masked_column",
     "internal_error",
     "invalid_token",
     "login_timeout",

@@ -63,6 +63,9 @@ class Error:
     def set_field(self, code: bytes, value: bytes) -> None:
         self.fields[code] = value
 
+    def drop_field(self, code: bytes) -> None:
+        self.fields.pop(code, None)
+
     def append(self, suffix: bytes) -> None:
         self.fields[MESSAGE] = self.message + suffix
 

@@ -37,7 +37,7 @@ def test_the_toolkit_works_under_its_recipe(db, guard):
     url = proxy.dsn.replace("postgresql:", "postgresql+psycopg2:", 1)
     calls = ["INSERT INTO t VALUES (1), (2)", "DELETE FROM t", "SELECT id FROM t ORDER BY id"]
     python = installed("langchain/bin/python")
-    done = run(python, "-I", HERE / "langchain_toolkit.py", url, *calls, env={})
+    done = run(python, "-I", HERE / "langchain_toolkit.py", url, "orders", *calls, env={})
     assert done.returncode == 0, done.stderr
     tables, schema, inserted, unbounded, read = json.loads(done.stdout)
     assert tables == "accounts, credits, orders, t, transfers"

@@ -37,6 +37,8 @@ OTHER_VALUES = {
     "tables": ["a.b"],
     "deny_tables": ["c.d"],
     "deny_functions": ["wipe"],
+    "mask": ["public.customers.email"],
+    "mask_lookup": ["public.customers.email"],
     "require_where": True,
     "max_rows_returned": 12,
     "statement_timeout": "4s",
@@ -99,6 +101,8 @@ def test_every_key_shows_in_the_sentences(key):
         base["journal"] = True
     if key.startswith("approval_"):
         base["approve_above_rows"] = 1
+    if key == "mask_lookup":
+        base["mask"] = OTHER_VALUES["mask"]
     assert describe(Profile(**{**base, key: OTHER_VALUES[key]})) != describe(Profile(**base))
 
 

@@ -24,6 +24,7 @@ class Rule(Enum):
     TOO_MANY_ROWS = "too_many_rows"
     TOO_LARGE = "too_large"
     NOT_ALLOWED = "not_allowed"
+    MASKED_COLUMN = "masked_column"
     MISSING_WHERE = "missing_where"
     DESTRUCTIVE = "destructive"
     IRREVERSIBLE = "irreversible"
@@ -54,6 +55,7 @@ SQLSTATES: Final = {
     Rule.TOO_MANY_ROWS: "54000",
     Rule.TOO_LARGE: "54000",
     Rule.NOT_ALLOWED: "42501",
+    Rule.MASKED_COLUMN: "42501",
     Rule.MISSING_WHERE: "42501",
     Rule.DESTRUCTIVE: "42501",
     Rule.IRREVERSIBLE: "42501",

@@ -20,6 +20,7 @@ from pgguard.policy.file.values import (
     Label,
     LoginPattern,
     Many,
+    MaskedColumn,
     SchemaName,
     SettingPattern,
     Size,
@@ -193,6 +194,10 @@ class Profile(Table):
     """Tables that no statement may name, as schema.table patterns."""
     deny_functions: Many[DeniedFunction] = ()
     """Functions and procedures that no statement may call."""
+    mask: Many[MaskedColumn] = ()
+    """Columns whose values the agent never sees, as schema.table.column patterns."""
+    mask_lookup: Many[MaskedColumn] = ()
+    """Those of the masked columns that may be searched for an exact value."""
     require_where: bool = False
     """UPDATE and DELETE need a WHERE that is not a constant."""
     max_rows_returned: Count | None = None
@@ -253,6 +258,11 @@ class Profile(Table):
         for key in ("tables", "write_tables", "autocommit_tables"):
             _require_undenied(key, getattr(self, key) or (), "deny_tables", self.deny_tables)
         _require_undenied("routines", self.routines, "deny_functions", self.deny_functions)
+        for entry in filter(is_exact, self.mask_lookup):
+            if not any(fnmatchcase(entry.lower(), each.lower()) for each in self.mask):
+                raise ValueError(f"mask_lookup lists {entry!r}, which mask does not; add it there")
+        if self.mask_lookup and not self.mask:
+            raise ValueError("mask_lookup names masked columns, but mask lists none")
         if self.read_only:
             for key in (
                 "routines",

@@ -139,6 +139,17 @@ def _column_pattern(text: str) -> str:
     return _dotted(text)
 
 
+def _masked_column(text: str) -> str:
+    parts = text.split(".")
+    if len(parts) != 3 or not all(parts):
+        raise ValueError(
+            f"{text!r} is not of the form schema.table.column, as in 'public.customers.email'"
+        )
+    for part in parts:
+        _name_pattern(part)
+    return text
+
+
 def _column_name(text: str) -> str:
     if not is_exact(text) or set(text) & set("()."):
         raise ValueError(f"{text!r} is not the bare name of one column, such as 'balance'")
@@ -174,5 +185,6 @@ DeniedFunction = Annotated[str, AfterValidator(_denied_function)]
 TablePattern = Annotated[str, AfterValidator(_table_pattern)]
 SettingPattern = Annotated[str, AfterValidator(_setting_pattern)]
 ColumnPattern = Annotated[str, AfterValidator(_column_pattern)]
+MaskedColumn = Annotated[str, AfterValidator(_masked_column)]
 TableName = Annotated[str, AfterValidator(_table_name)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]

@@ -231,6 +231,8 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "write_tables": _permitted,
     "deny_tables": _denied,
     "deny_functions": _denied_functions,
+    "mask": lambda old, new: _denied(old, new, "masks"),
+    "mask_lookup": _permitted,
     "require_where": _SAFEGUARD,
     "max_rows_returned": _CEILING,
     "max_bytes_returned": _CEILING,

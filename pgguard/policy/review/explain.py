@@ -12,6 +12,7 @@ from pgguard.policy.decide.plan import Plan, QueryNames, QueryPlan
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Policy, Profile
+from pgguard.policy.file.patterns import denying
 from pgguard.policy.review.overlap import TooIntricateError, cases
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Control, Dialect, Kind, Statement
@@ -106,6 +107,7 @@ def _at_commit(
         notes.append("Only the server can tell whether it destroys anything.")
     if profile.irreversible != "allow" and verdict.verdict == "allowed":
         notes.append(_irreversible_if(statement, profile))
+    notes += _of_masks(statement, profile)
     is_counted = profile.approve_additions or statement.command not in ("INSERT", "COPY")
     if statement.kind is Kind.WRITE and is_counted and verdict.verdict == "allowed":
         if rows := profile.approve_above_rows:
@@ -122,6 +124,16 @@ def _irreversible_if(statement: Statement, profile: Profile) -> str:
     if statement.kind is Kind.WRITE and statement.command not in ("INSERT", "COPY"):
         return f"{fate} if a table is not watched, or its transaction also runs DDL."
     return ""
+
+
+def _of_masks(statement: Statement, profile: Profile) -> list[str]:
+    masked = denying([each.rpartition(".")[0] for each in profile.mask])
+    return [
+        f"It reads masks for the masked columns of {table}, and gets masked_column if it needs "
+        "their values."
+        for table in statement.tables
+        if masked.possibly(table.schema.lower(), table.name.lower())
+    ][:1]
 
 
 def _verdict(statement: Statement, plan: Plan, rules: Rules) -> Verdict:

@@ -24,6 +24,7 @@ _OTHERS: Final = Agent("(others)", "", "")
 # What only a live session can tell.
 _UNJUDGED: Final = (
     "checks",
+    "mask",
     "duplicate_window",
     "retry_attempts",
     "retry_elapsed",

@@ -110,6 +110,10 @@ def _permissions(profile: Profile) -> Iterator[str]:
         yield "May write to no table, but through a function."
     if profile.deny_tables:
         yield f"May not name the tables {_series(profile.deny_tables, 'or')}."
+    if profile.mask:
+        yield f"Sees only masks in place of the columns {_series(profile.mask)}."
+    if profile.mask_lookup:
+        yield f"May search {_series(profile.mask_lookup)} for an exact value, so can test a guess."
     if profile.deny_functions:
         yield f"May not call {_series(profile.deny_functions, 'or')}."
     else:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Final
 from pgguard.policy.decide.block import Phase
 from pgguard.policy.decide.plan import FORWARD
 from pgguard.session import reloading
-from pgguard.session.client import admission, extended, texts
+from pgguard.session.client import admission, extended, masking, texts
 from pgguard.session.context import Context
 from pgguard.session.state.names import Prepared
 from pgguard.session.state.queue import DESCRIPTION, Definition, Replying, Run
@@ -158,10 +158,11 @@ def _is_of_unnamed(data: bytes, start: i64, tag: i64, size: i64, name_offset: i6
 
 
 def _read(s: Context, text: bytes) -> Script | None:
-    """The facts of a text that holds just one statement."""
+    """The facts of a text that holds just one statement, and needs no rewriting."""
     script = texts.read_sql(s, text)
-    is_one = script is not None and script.problem is None and len(script.statements) == 1
-    return script if is_one else None
+    if script is None or script.problem is not None or len(script.statements) != 1:
+        return None
+    return None if masking.concerns(s, script.statements[0]) else script
 
 
 def _is_forwarded(s: Context, statement: Statement) -> bool:

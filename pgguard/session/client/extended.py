@@ -12,7 +12,7 @@ from pgguard.policy.decide.block import Phase, Wrapper, commits, could_write
 from pgguard.policy.decide.plan import Route, plan_statement
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.decide.verdicts import judge, judge_text
-from pgguard.session.client import admission, answers, texts
+from pgguard.session.client import admission, answers, masking, texts
 from pgguard.session.context import Context
 from pgguard.session.state.flow import Aborted, Steps
 from pgguard.session.state.names import Prepared
@@ -62,6 +62,7 @@ def on_parse(s: Context, message: bytes) -> Steps:
             yield from abort.refuse(s, refusal, statement)
         if s.request.cancelled:
             yield from abort.honour_cancel(s)
+        rewritten = None
         if answers.is_shown(s, statement):
             # The name must exist on the server, for Close and DEALLOCATE.
             message = frontend.Parse.build(name=name, sql=b"", types=[])
@@ -70,7 +71,12 @@ def on_parse(s: Context, message: bytes) -> Steps:
                 yield from _before_parse(s, statement)
             if s.rules.pins:
                 pins.before_look_up(s, statement)
-        s.server.send_extended(message, Definition(s.statements, name, prepared))
+            if masking.concerns(s, statement) and len(script.statements) == 1:
+                rewritten = yield from masking.mask(s, statement, text, b"")
+        if rewritten is not None:
+            types = message[start + len(text) :]
+            message = frame(tags.PARSE, name + b"\0" + masking.text_of(s, rewritten) + types)
+        s.server.send_extended(message, Definition(s.statements, name, prepared, rewritten))
         if s.inbox.remaining:
             yield from forward_rest(s, b"", None)
     except Aborted:

@@ -9,7 +9,7 @@ from pgguard.policy.decide.block import Phase, Wrapper, commits, ends_transactio
 from pgguard.policy.decide.plan import FORWARD, Plan, QueryNames, QueryPlan, Route
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.session import reloading
-from pgguard.session.client import admission, answers, texts
+from pgguard.session.client import admission, answers, masking, texts
 from pgguard.session.context import Context
 from pgguard.session.record.usage import MAX_BREACHES
 from pgguard.session.state import internal
@@ -59,7 +59,8 @@ def on_query(s: Context, tag: int, message: bytes) -> Steps:
         if script.problem is None and len(query.statements) == 1 and s.server.is_synced():
             statement = query.statements[0]
             plan = admission.decide(s, statement, False)
-            if admission.is_direct(s, plan) or _fails_alone(s, statement, plan):
+            is_direct = admission.is_direct(s, plan) and not masking.concerns(s, statement)
+            if is_direct or _fails_alone(s, statement, plan):
                 _send_whole(s, query)
             else:
                 yield from _send_piece(s, query, plan, 0, len(text))
@@ -110,6 +111,8 @@ def _run_several(s: Context, query: Query) -> Steps:
     # Versions of Postgres disagree on whether a Query commits the Executes before it.
     joins_batch = s.block.phase is Phase.IDLE and s.transaction.attempt.statement_count > 0
     must_split = joins_batch or s.request.has_read_savepoint
+    if s.masks is not None:
+        must_split = must_split or any(masking.concerns(s, each) for each in statements)
     if reloading.is_stale(s):  # a transaction that starts inside this Query takes the new policy
         must_split = must_split or any(ends_transaction(each) for each in statements[:-1])
     plan = QueryPlan(s.rules, s.block, statements, must_split and len(statements) > 1)
@@ -207,15 +210,19 @@ def _send_piece(s: Context, query: Query, plan: Plan, start: int, end: int) -> S
         identity = texts.identify(texts.fingerprint(s, text), statement, b"")
     source = texts.source_of_query(s, statement, text) if s.rules.reads_work else None
     yield from admission.admit(s, statement, plan, identity, source)
+    rewritten = None
+    if masking.concerns(s, statement):
+        rewritten = yield from masking.mask(s, statement, text, query.text[:start])
+        text = text if rewritten is None else masking.text_of(s, rewritten)
     query.sent += 1
     is_last = query.sent == len(query.statements)
     if not is_last and admission.opens_afresh(s, statement):
         _send_begin(s, statement, text)
         return
     run = Run((statement,), None, _replying(s, statement, is_last))
-    run.locate(query.text, start)
+    run.locate(query.text, start, rewritten)
     admission.launch(s, statement, run)
-    is_whole = len(query.statements) == 1
+    is_whole = len(query.statements) == 1 and rewritten is None
     s.server.send_query(query.message if is_whole else frame(tags.QUERY, text + b"\0"), run)
     if admission.needs_follow_up(s, statement):
         yield from admission.after_sending(s, statement)

@@ -8,6 +8,7 @@ from mypy_extensions import mypyc_attr
 from pgguard.session.state.names import Names, Prepared
 from pgguard.session.state.sources import Signature
 from pgguard.sql.facts import Statement
+from pgguard.sql.masking.rewriter import Rewritten
 
 _TIDY_AFTER: Final = 4096
 
@@ -21,10 +22,17 @@ class Expected:
 class Definition(Expected):
     """A Parse or Bind, or with no `prepared`, a Close."""
 
-    def __init__(self, names: Names, name: bytes, prepared: Prepared | None) -> None:
+    def __init__(
+        self,
+        names: Names,
+        name: bytes,
+        prepared: Prepared | None,
+        rewritten: Rewritten | None = None,
+    ) -> None:
         self.names = names
         self.name = name
         self.prepared = prepared
+        self.rewritten = rewritten
 
 
 @mypyc_attr(acyclic=True)
@@ -63,6 +71,7 @@ class Run(Expected):
         # For a later piece of a Query: the whole text, and where in it the piece starts.
         self.text = b""
         self.offset = 0
+        self.rewritten: Rewritten | None = None  # what masking made of its text
 
     def current(self) -> Statement | None:
         return self.statements[self.index] if self.index < len(self.statements) else None
@@ -83,7 +92,8 @@ class Run(Expected):
     def account(self) -> None:
         self.accounted = True
 
-    def locate(self, text: bytes, offset: int) -> None:
+    def locate(self, text: bytes, offset: int, rewritten: Rewritten | None) -> None:
+        self.rewritten = rewritten
         self.text = text if offset else b""
         self.offset = offset
 

@@ -13,7 +13,7 @@ from pgguard.session.state.failure import Failure
 from pgguard.session.state.flow import Aborted, Closing, Steps
 from pgguard.session.state.internal import Cancellation, Exchange, Hidden, InternalQuery
 from pgguard.session.state.queue import Definition, Expected, Ready, Run
-from pgguard.session.transaction import lifecycle
+from pgguard.session.transaction import lifecycle, mask_errors
 from pgguard.session.transaction.waiting import settle
 from pgguard.sql.facts import Statement
 from pgguard.wire.errors import Error
@@ -120,6 +120,9 @@ def on_server_error(s: Context, message: bytes) -> None:
         error = Error.new(_CANCELLED, b"canceling statement due to user request", fatal=False)
         message = error.build()
     refusal = _refusal_behind(s, error.sqlstate)
+    if refusal is None and s.masks is not None:
+        refusal = mask_errors.translate(s, s.masks, head, error)
+        message = error.build()
     if refusal is None and not _is_pgguards(s, head):
         _pass_on(s, failure, head, error, message)
         return

@@ -76,6 +76,8 @@ def start_statement(s: Context, statement: Statement) -> None:
     note_intent(s, statement)
     s.dialect.note_statement(statement)
     s.settings.note_statement(statement)
+    if s.masks is not None:
+        s.masks.note_statement(statement)
     if not statement.plain:
         s.transaction.set_pinned(False)
     if statement.may_commit or (statement.standalone and could_write(statement)):

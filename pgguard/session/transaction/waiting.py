@@ -8,7 +8,7 @@ from pgguard.session.context import Context
 from pgguard.session.state.flow import Aborted, Closing, Steps
 from pgguard.session.state.sources import Source
 from pgguard.wire import frontend, tags
-from pgguard.wire.frames import ProtocolError
+from pgguard.wire.frames import HEADER_BYTES, ProtocolError
 from pgguard.wire.inbox import NO_MESSAGE
 
 MAX_MESSAGES_IN_FLIGHT: Final = 4096
@@ -78,6 +78,8 @@ def _relay_copy(s: Context) -> None:
             server.send_part(piece, inbox.remaining > 0)
             if s.rules.compares_work:
                 s.transaction.show_data(piece)
+            if s.masks is not None and s.masks.copy is not None:
+                s.masks.copy.see(piece)
         elif not server.copying:
             return
         elif s.request.failure is not None:
@@ -92,12 +94,16 @@ def _relay_copy_message(s: Context) -> bool:
     tag = inbox.peek()
     if tag == NO_MESSAGE:
         return False
+    watch = None if s.masks is None else s.masks.copy
     if tag == tags.COPY_DATA:
         # Where the data is part of the work's digest, headers are kept apart from it.
-        data = inbox.take() if s.rules.compares_work else inbox.take_copy_data()
+        data = inbox.take() if s.rules.compares_work or watch else inbox.take_copy_data()
+        if watch is not None:
+            watch.see(data[HEADER_BYTES:])
         s.server.send_part(data, inbox.remaining > 0)
     elif tag == tags.COPY_DONE or tag == tags.COPY_FAIL:
-        s.server.end_copy(inbox.take())
+        ending = inbox.take()
+        s.server.end_copy(_COPY_FAIL if watch is not None and watch.has_seen_a_mask else ending)
     elif tag == tags.SYNC or tag == tags.FLUSH:
         # The server ignores these during COPY, unless it has just failed. Dropping them here
         # leaves no doubt about how many ReadyForQuery are due.

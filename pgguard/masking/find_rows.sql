@@ -1,0 +1,5 @@
+
+BEGIN
+@require_table@
+    RETURN QUERY SELECT @key@ FROM @table@ t WHERE @test@;
+END

@@ -38,6 +38,15 @@ class Request:
     replaced_by: str | None
     # Each has `what`, `count` (or None), `unit`, `exact`, and either `back_by` or `why_not`.
     losses: list[dict[str, Any]]
+    unbound: list[str]  # tables that only their counts bind, and hidden columns of the others
+    may_differ: list[str]  # as table.column: new keys, references to them, defaults and ignores
+    replayable: bool  # its stored statements would do the same work again
+    why_not_replayable: str | None  # to follow "because"; None also if that was never judged
+    follows: str | None  # the unused approval that this work went beyond
+    differences: list[str]  # how, in sentences
+    any_values: bool
+    batches_up_to: int | None
+    batch_rows: int  # that have committed in batches so far
 
     @property
     def rows(self) -> int:
@@ -123,10 +132,14 @@ def decide(
     approve: bool,
     note: str | None = None,
     up_to: int | None = None,
+    *,
+    any_values: bool = False,
+    batches_up_to: int | None = None,
 ) -> None:
+    """An approval may be loosened in one of the three ways."""
     with in_ledger(connection):
-        query = "SELECT pgguard.decide_approval(%s, %s, %s, %s)"
-        connection.execute(query, [request_id, approve, note, up_to])
+        query = "SELECT pgguard.decide_approval(%s, %s, %s, %s, %s, %s)"
+        connection.execute(query, [request_id, approve, note, up_to, any_values, batches_up_to])
 
 
 def count_waiting(connection: Connection[Any]) -> int:

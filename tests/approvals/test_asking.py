@@ -86,7 +86,7 @@ def test_work_beyond_its_approval_asks_again(asker, approver):
     assert agent.ask(changes=rows(2501)) == (
         "exceeded",
         first,
-        "it changes 2501 rows in public.t, and the approval is for 2500",
+        "it updates 2501 rows in public.t, and the approval is for 2500",
     )
     assert agent.ask(changes=rows(1, "public.other"))[0] == "exceeded"
     assert agent.ask(destroyed=["drop table public.t"])[0] == "exceeded"
@@ -174,14 +174,14 @@ def test_unrelated_serializable_transactions_do_not_abort_one_another(db, asker,
         approved(agents[0], approver, work)
     for number, agent in enumerate(agents):
         agent.begin("SERIALIZABLE").execute("INSERT INTO t VALUES (%s)", [number])
-    answers = [
-        agent.ask(work, rows(1), wanted=False, limit=100)[0]
-        for agent, work in zip(agents, works, strict=True)
-    ]
-    assert answers == ["approved"] * 3 + ["free_then_settle"] * 3
-    for agent in agents:
+    for agent, work in zip(agents[:3], works[:3], strict=True):
+        assert agent.ask(work, rows(1), wanted=False, limit=100)[0] == "approved"
+    for agent, work in zip(agents[3:], works[3:], strict=True):  # these take turns at the count
+        assert agent.ask(work, rows(1), wanted=False, limit=100)[0] == "free_then_settle"
         agent.execute("COMMIT")
         agent.call(calls.SETTLE)
+    for agent in agents[:3]:
+        agent.execute("COMMIT")
     assert db.ids() == list(range(6))
 
 

@@ -120,8 +120,8 @@ class Desk:
         self.connection = db.server.connect(db.name)
         db.cleanup.callback(self.connection.close)
 
-    def approve(self, request, up_to=None):
-        requests.decide(self.connection, request, True, up_to=up_to)
+    def approve(self, request, **loosening):
+        requests.decide(self.connection, request, True, **loosening)
 
     def deny(self, request, note):
         requests.decide(self.connection, request, False, note)

@@ -1,5 +1,41 @@
 -- What approvers call. Each function checks the caller itself.
 
+-- A request's differences as sentences. An example is left out unless the caller can read its table.
+CREATE OR REPLACE FUNCTION pgguard.visible_differences(differences jsonb) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT concat(upper(left(d ->> 'words', 1)), substr(d ->> 'words', 2), (
+            SELECT ', such as ' || (d ->> 'example')
+            FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+            WHERE d ? 'example' AND format('%I.%I', n.nspname, c.relname) = d ->> 'table'
+                AND pgguard.journal_hidden(c.oid, (pgguard.journal_layout(c.oid)).columns) = '{}'
+        ), '.')
+        FROM jsonb_path_query(differences, 'strict $[*] ? (@.words.type() == "string")', '{}', true) AS d
+        LIMIT 20
+    );
+END $$;
+
+-- The tables that a request binds by their counts alone, and as table.column what is hidden in the others.
+CREATE OR REPLACE FUNCTION pgguard.unbound_in(changes jsonb, binding jsonb) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN ARRAY(
+    SELECT name FROM jsonb_object_keys(changes) AS name WHERE binding #> ARRAY['tables', name] IS NULL
+    UNION ALL
+    SELECT t.key || '.' || c.key FROM jsonb_each(binding -> 'tables') AS t, jsonb_each(t.value) AS c
+    WHERE c.value ->> 'is' = 'hidden'
+    ORDER BY 1
+);
+
+-- As table.column, where a request lets any value stand in a new row, or in any row if it is ignored.
+CREATE OR REPLACE FUNCTION pgguard.free_in(binding jsonb) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN ARRAY(
+    SELECT t.key || '.' || c.key FROM jsonb_each(binding -> 'tables') AS t, jsonb_each(t.value) AS c
+    WHERE c.value ->> 'is' IN ('ignored', 'generated', 'key') OR c.value ? 'parent'
+    ORDER BY 1
+);
+
 -- Newest first. A null argument selects everything. `before` is the id that ended the last page.
 CREATE OR REPLACE FUNCTION pgguard.list_approvals(
     only_id text, statuses text[], only_login text, before text, most int
@@ -8,7 +44,9 @@ CREATE OR REPLACE FUNCTION pgguard.list_approvals(
     created_at timestamptz, expires_at timestamptz,
     reasons jsonb, changes jsonb, destroyed jsonb,
     approved boolean, decided_by text, decided_at timestamptz, note text, up_to bigint,
-    applied_at timestamptz, receipt_id text, replaced_by text, losses jsonb
+    applied_at timestamptz, receipt_id text, replaced_by text, losses jsonb,
+    unbound text[], may_differ text[], replayable boolean, why_not_replayable text,
+    follows text, differences text[], any_values boolean, batches_up_to bigint, batch_rows bigint
 ) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -21,7 +59,13 @@ BEGIN
         r.reasons, r.changes, r.destroyed, r.approved, r.decided_by, r.decided_at, r.note, r.up_to,
         CASE s.status WHEN 'applied' THEN u.used_at END,
         CASE s.status WHEN 'applied' THEN u.receipt_id END,
-        r.replaced_by, r.losses
+        r.replaced_by, r.losses,
+        pgguard.unbound_in(r.changes, r.binding), pgguard.free_in(r.binding), r.replayable, r.why_not_replayable,
+        r.follows, pgguard.visible_differences(r.differences), r.any_values, r.batches_up_to,
+        coalesce((
+            SELECT b.total::bigint FROM pgguard.approval_batches AS b WHERE b.request = r.id
+            ORDER BY b.number DESC LIMIT 1
+        ), 0)
     FROM pgguard.approval_requests AS r
     LEFT JOIN pgguard.approval_uses AS u USING (ticket),
     pgguard.approval_status(r, u.request) AS s (status)
@@ -93,17 +137,20 @@ END $$;
 
 -- The row's lock makes the second of two people see the first one's decision.
 CREATE OR REPLACE FUNCTION pgguard.decide_approval(
-    id text, approve boolean, note text, up_to bigint
+    id text, approve boolean, note text, up_to bigint,
+    any_values boolean DEFAULT false, batches_up_to bigint DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     r pgguard.approval_requests;
     status text;
     shown numeric;
+    loosenings constant int := num_nonnulls(up_to, nullif(any_values, false), batches_up_to);
 BEGIN
     PERFORM pgguard.require_approver(), pgguard.require_read_committed();
-    IF approve IS NULL OR length(note) > 2000 OR (up_to IS NOT NULL AND NOT approve) THEN
+    IF approve IS NULL OR length(note) > 2000 OR loosenings > approve::int THEN
         RAISE invalid_parameter_value USING MESSAGE =
-            'a decision is yes or no, with a note of at most 2,000 characters, and up_to only if yes';
+            'a decision is yes or no, with a note of at most 2,000 characters, and only if yes with one'
+            ' of up_to, any_values and batches_up_to';
     END IF;
 
     SELECT * INTO r FROM pgguard.approval_requests AS q WHERE q.id = decide_approval.id FOR UPDATE;
@@ -123,17 +170,23 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('this request is %s, so there is nothing to decide', status);
     END IF;
-    shown := (SELECT coalesce(max(t.changed), 0) FROM pgguard.rows_by_table(r.changes) AS t);
-    IF up_to < shown THEN
+    SELECT coalesce(CASE WHEN up_to IS NULL THEN sum(t.changed) ELSE max(t.changed) END, 0) INTO shown
+    FROM pgguard.rows_by_action(r.changes) AS t;
+    IF coalesce(up_to, batches_up_to) < shown THEN
         RAISE invalid_parameter_value USING MESSAGE = format(
-            'the work already changes %s rows in one table, so it could not commit under a limit'
-            ' of %s: raise the limit, or deny the request', shown, up_to
+            'the work already changes %s rows %s, so it could not commit under a limit of %s: raise the'
+            ' limit, or deny the request',
+            shown, CASE WHEN up_to IS NULL THEN 'in all' ELSE 'in one table' END, coalesce(up_to, batches_up_to)
         );
+    ELSIF batches_up_to IS NOT NULL AND r.shape IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'this request cannot be approved for batches, because the ledger cannot tell its statements from their values';
     END IF;
 
     UPDATE pgguard.approval_requests AS q
     SET approved = approve, decided_by = session_user, decided_at = clock_timestamp(),
-        note = nullif(decide_approval.note, ''), up_to = decide_approval.up_to
+        note = nullif(decide_approval.note, ''), up_to = decide_approval.up_to,
+        any_values = decide_approval.any_values IS TRUE, batches_up_to = decide_approval.batches_up_to
     WHERE q.id = r.id;
 END $$;
 

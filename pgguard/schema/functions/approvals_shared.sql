@@ -17,7 +17,7 @@ BEGIN
     END IF;
 END $$;
 
--- For whatever writes a table that clients' transactions read: see format_2.sql.
+-- For whatever writes a table that clients' transactions read: see migrations/2_approvals.sql.
 CREATE OR REPLACE FUNCTION pgguard.require_read_committed() RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -39,22 +39,20 @@ RETURN CASE
 END;
 
 -- `changes` is {"public.orders": {"update": 2500, ...}, ...}.
-CREATE OR REPLACE FUNCTION pgguard.rows_by_table(changes jsonb)
-RETURNS TABLE (name text, changed numeric) LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION pgguard.rows_by_action(changes jsonb)
+RETURNS TABLE (name text, action text, changed numeric) LANGUAGE sql IMMUTABLE
 BEGIN ATOMIC
-    SELECT t.key, sum(action.value::numeric)
-    FROM jsonb_each(changes) AS t, jsonb_each(t.value) AS action
-    GROUP BY t.key;
+    SELECT t.key, a.key, a.value::numeric FROM jsonb_each(changes) AS t, jsonb_each(t.value) AS a;
 END;
 
 -- In words, the first way in which work goes beyond a request. NULL if it stays within.
 CREATE OR REPLACE FUNCTION pgguard.approval_excess(
     r pgguard.approval_requests, changes jsonb, destroyed jsonb
 ) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('it changes %s rows in %s, and the approval is for %s', sent.changed, name, most)
-    FROM pgguard.rows_by_table(changes) AS sent
-    LEFT JOIN pgguard.rows_by_table(r.changes) AS shown USING (name),
-    coalesce(r.up_to, shown.changed, 0) AS most
+    SELECT format('it %ss %s rows in %s, and the approval is for %s', action, sent.changed, name, most)
+    FROM pgguard.rows_by_action(changes) AS sent
+    LEFT JOIN pgguard.rows_by_action(r.changes) AS shown USING (name, action),
+    coalesce(CASE WHEN shown.changed > 0 THEN coalesce(r.up_to, shown.changed) END, 0) AS most
     WHERE sent.changed > most
     UNION ALL
     SELECT format('the approval does not cover this: %s', what)

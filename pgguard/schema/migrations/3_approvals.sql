@@ -14,3 +14,26 @@ CREATE TABLE pgguard.approval_marks (
 );
 ALTER TABLE pgguard.approval_tally ADD last_mark bigint NOT NULL DEFAULT 0;
 ALTER TABLE pgguard.approval_tally_unsettled ADD last_mark bigint NOT NULL DEFAULT 0;
+
+-- A request from before this format has none of these, so it is bound by its counts alone.
+ALTER TABLE pgguard.approval_requests
+    ADD shape text COLLATE "C",  -- of `work` without its values
+    ADD binding jsonb,  -- how each table's rows are compared, and
+    ADD cells bytea,  -- what they were in the trial: see functions/approvals_rows.sql
+    ADD replayable boolean NOT NULL DEFAULT false,
+    ADD why_not_replayable text,  -- to follow "because"
+    ADD follows text COLLATE "C",  -- an unused approval that this work went beyond, and
+    ADD differences jsonb,  -- how: a list of {"words", "table", "example"}
+    ADD any_values boolean NOT NULL DEFAULT false,
+    ADD batches_up_to bigint;
+ALTER TABLE pgguard.approval_requests ALTER cells SET STORAGE EXTERNAL;  -- hashes do not compress
+
+-- Each commit under an approval for batches takes the next number, so none can miss another.
+CREATE TABLE pgguard.approval_batches (
+    request text COLLATE "C",
+    number bigint,
+    total numeric NOT NULL,  -- the rows of this batch and of those before it
+    receipt_id text COLLATE "C" NOT NULL,
+    used_at timestamptz NOT NULL,
+    PRIMARY KEY (request, number)
+);

@@ -26,8 +26,8 @@ def hide_columns(site: Site) -> Iterator[Item]:
             [(answer,)] = connection.execute(exposure_query(Patterns(profile.mask), site.agent))
     except (GrantsError, psycopg.Error) as error:
         yield Obstacle(
-            f"{site.admin} cannot mask columns for {agent}: {str(error).splitlines()[0]}. That takes"
-            f" the tables' owner, CREATEROLE, and from Postgres 16 ADMIN OPTION on {agent}."
+            f"{site.admin} cannot mask columns for {agent}: {str(error).splitlines()[0]}."
+            f" That takes the tables' owner, CREATEROLE, and from version 16 ADMIN on {agent}."
         )
         return
     yield from map(Caveat, script.notes)

@@ -20,7 +20,7 @@ class Approver:
 def add(connection: Connection[Any], role: str) -> bool:
     """False if it was there already."""
     with in_ledger(connection):
-        _require_owner(connection)
+        require_owner(connection)
         if not connection.execute("SELECT FROM pg_roles WHERE rolname::text = %s", [role]).rowcount:
             raise LedgerError(f'there is no role "{role}": write the name as Postgres stores it')
         insert = (
@@ -31,7 +31,7 @@ def add(connection: Connection[Any], role: str) -> bool:
 
 def remove(connection: Connection[Any], role: str) -> None:
     with in_ledger(connection):
-        _require_owner(connection)
+        require_owner(connection)
         if not connection.execute("DELETE FROM pgguard.approvers WHERE name = %s", [role]).rowcount:
             raise LedgerError(f'"{role}" is not on the list, which `pgguard approvers list` shows')
 
@@ -49,6 +49,6 @@ def is_approver(connection: Connection[Any]) -> bool:
         return bool(allowed)
 
 
-def _require_owner(connection: Connection[Any]) -> None:
+def require_owner(connection: Connection[Any]) -> None:
     if not is_owner(connection):
         raise LedgerError("this role cannot change who approves: connect as the ledger's owner")

@@ -27,12 +27,19 @@ def _address(text: str) -> tuple[str, int]:
 @click.command(context_settings={"auto_envvar_prefix": "PGGUARD_CONSOLE", "show_default": True})
 @option(
     "--upstream",
-    required=True,
     metavar="URL",
     help="Postgres itself, as a libpq URL with no login. Its database is offered at sign-in.",
 )
+@click.option("--oidc-issuer", metavar="URL", help="Sign people in through this OpenID provider.")
+@click.option("--oidc-client-id", metavar="ID", help="The console's client at that provider.")
+@click.option("--oidc-client-secret", type=FILE, help="A file that holds that client's secret.")
+@click.option("--dsn", metavar="DSN", help="The approver's login under which those people work.")
 @click.option("--listen", default="127.0.0.1:9434", type=_address, metavar="HOST:PORT")
-@click.option("--url", metavar="URL", help="Where people reach it, if that is under a path.")
+@click.option(
+    "--url",
+    metavar="URL",
+    help="Where people reach it, if that is under a path or behind an ingress.",
+)
 @click.option("--tls-cert", type=FILE, help="The certificate shown to browsers, in PEM.")
 @click.option("--tls-key", type=FILE, help="Its private key, in PEM.")
 @click.option(

@@ -2,9 +2,11 @@
 
 import asyncio
 import re
+import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.resources import files
 from typing import Final
 
@@ -16,13 +18,17 @@ from aiohttp.typedefs import Handler
 from pgguard.approvals.text import explain
 from pgguard.console import logins, paths
 from pgguard.console.logins import Refused, SignIn, SignIns
+from pgguard.console.oidc import SIGN_IN_SECONDS, Callback, OpenId
 from pgguard.console.pages import changes, requests, sessions
 from pgguard.console.rendering import render
 from pgguard.console.safety import check_token, local_path, protect, read_fields
 from pgguard.console.settings import Settings
 from pgguard.console.visit import FAILURES, Page, Visit, redirect
+from pgguard.tokens.provider import ProviderError
 
 COOKIE: Final = "pgguard_console"
+OIDC_COOKIE: Final = "pgguard_oidc"
+OIDC_CALLBACK: Final = "/oidc-callback"
 LIVE_HEADER: Final = "Pgguard-Live"
 MAX_FORM_BYTES: Final = 64 * 1024
 SIGN_INS_AT_ONCE: Final = 4
@@ -37,6 +43,7 @@ STATIC: Final = {
 LOST: Final = (
     "The connection to Postgres was lost. The console keeps no password, so sign in again."
 )
+BUSY: Final = "Too many people are signing in. Try again in a moment."
 UNSURE: Final = " Then check whether your last action took effect."
 EXPIRED: Final = "You were signed out, so nothing was done. Sign in, and try again."
 
@@ -45,6 +52,9 @@ log = structlog.get_logger()
 
 class Console:
     def __init__(self, settings: Settings) -> None:
+        self._openid = settings.openid()
+        self._own_login = settings.own_login()
+        self._url = settings.url
         self._server = settings.server()
         self._prefix = settings.prefix()
         self._logins = SignIns(settings.idle_timeout)
@@ -60,9 +70,13 @@ class Console:
         routes: list[tuple[str, str, Handler]] = [
             ("GET", "/healthz", _fixed(b"ok\n", "text/plain")),
             ("GET", "/sign-in", self._offer_sign_in),
-            ("POST", "/sign-in", self._sign_in),
             ("POST", "/sign-out", self._sign_out),
         ]
+        if self._server:
+            routes.append(("POST", "/sign-in", self._sign_in))
+        if self._openid is not None:
+            routes.append(("GET", "/oidc-sign-in", partial(self._begin_openid, self._openid)))
+            routes.append(("GET", OIDC_CALLBACK, partial(self._finish_openid, self._openid)))
         for name, kind in STATIC.items():
             content = files("pgguard.console").joinpath("static", name).read_bytes()
             routes.append(("GET", f"/static/{name}", _fixed(content, kind)))
@@ -94,7 +108,9 @@ class Console:
     ) -> web.Response:
         database = given.get("database") or self._server.get("dbname", "")
         values = {"user": given.get("user", ""), "database": database, "then": local_path(then)}
-        return render(paths.root(request), "sign_in.html", status, message=message, **values)
+        offers = {"has_passwords": bool(self._server), "has_openid": self._openid is not None}
+        root = paths.root(request)
+        return render(root, "sign_in.html", status, message=message, **values, **offers)
 
     async def _offer_sign_in(self, request: web.Request) -> web.Response:
         return self._form(request, 200, "/")
@@ -107,7 +123,7 @@ class Console:
         address = request.remote or ""
         try:
             if self._queue.locked():
-                raise Refused(429, "Too many people are signing in. Try again in a moment.")
+                raise Refused(429, BUSY)
             self._logins.guess(address, user)
             async with self._queue:
                 login = await asyncio.get_running_loop().run_in_executor(
@@ -122,19 +138,77 @@ class Console:
                 log.warning("sign_in_refused", address=address)  # the name may be a password
             return self._form(request, status, then, explain(error), user=user, database=database)
         self._logins.forgive(address, user)
+        return self._admit(request, login, then)
+
+    async def _begin_openid(self, openid: OpenId, request: web.Request) -> web.Response:
+        then = local_path(request.query.get("then", "/"))
+        cookie = next(iter(_cookies(request, OIDC_COOKIE)), secrets.token_urlsafe())
+        try:
+            response = redirect(await openid.begin(self._callback_url(request), cookie, then))
+        except ProviderError as error:
+            return self._provider_failed(request, then, error)
+        self._set_cookie(request, response, OIDC_COOKIE, cookie, SIGN_IN_SECONDS)
+        return response
+
+    async def _finish_openid(self, openid: OpenId, request: web.Request) -> web.Response:
+        cookie = next(iter(_cookies(request, OIDC_COOKIE)), "")
+        callback = Callback(self._callback_url(request), cookie, await read_fields(request))
+        try:
+            if self._queue.locked():
+                raise Refused(429, BUSY)
+            async with self._queue:
+                person, then = await openid.finish(callback)
+                login = await asyncio.get_running_loop().run_in_executor(
+                    self._sign_ins, logins.connect_for, person, self._own_login
+                )
+        except ProviderError as error:
+            return self._provider_failed(request, "/", error)
+        except (Refused, psycopg.Error) as error:
+            cause = str(error.__cause__ or error)
+            log.warning("sign_in_refused", address=request.remote, cause=cause)
+            status = error.status if isinstance(error, Refused) else 503
+            return self._form(request, status, "/", explain(error))
+        return self._admit(request, login, then)
+
+    def _callback_url(self, request: web.Request) -> str:
+        """A forged Host gains nothing: the provider takes only the URL that was registered."""
+        seen = f"{request.scheme}://{request.host}{paths.known_prefix(request)}"
+        return (self._url or seen).rstrip("/") + OIDC_CALLBACK
+
+    def _provider_failed(self, request: web.Request, then: str, error: Exception) -> web.Response:
+        log.warning("provider_failed", cause=str(error))
+        message = "The console could not complete the sign-in with your identity provider."
+        return self._form(request, 502, then, f"{message} Its log has the cause.")
+
+    def _admit(self, request: web.Request, login: SignIn, then: str) -> web.Response:
         if earlier := self._login_of(request):
             self._logins.end(earlier)
         self._logins.add(login)
-        log.info("signed_in", user=user, database=database, address=address)
+        person = {"person": login.name, "subject": login.person.subject} if login.person else {}
+        log.info(
+            "signed_in", user=login.user, database=login.database, address=request.remote, **person
+        )
         response = redirect(local_path(then))
-        # Behind an ingress that ends TLS, only the browser knows that it is in use.
-        secure = request.secure or request.headers.get("Origin", "").startswith("https:")
+        self._set_cookie(request, response, COOKIE, login.cookie)
+        return response
+
+    def _set_cookie(
+        self,
+        request: web.Request,
+        response: web.Response,
+        name: str,
+        value: str,
+        seconds: int | None = None,
+    ) -> None:
+        # Behind an ingress that ends TLS, only the browser knows that it is in use. It sends no
+        # Origin on its way to and from a provider, but then it is at --url.
+        seen_at = request.headers.get("Origin", "") if request.method == "POST" else self._url or ""
+        secure = request.secure or seen_at.startswith("https:")
         # With no path, a browser keeps it to the folder in which it sees this page.
         path = paths.known_prefix(request)
         response.set_cookie(
-            COOKIE, login.cookie, path=path, httponly=True, samesite="Lax", secure=secure
+            name, value, path=path, max_age=seconds, httponly=True, samesite="Lax", secure=secure
         )
-        return response
 
     async def _sign_out(self, request: web.Request) -> web.Response:
         if login := self._login_of(request):
@@ -194,14 +268,14 @@ class Console:
         return await asyncio.shield(running)
 
 
-def _cookies(request: web.Request) -> list[str]:
+def _cookies(request: web.Request, name: str = COOKIE) -> list[str]:
     """Each of that name: another console on the same host may have set one."""
     header = ";".join(request.headers.getall("Cookie", []))
-    return re.findall(rf"(?:^|;) *{COOKIE}=([\w-]+)", header)
+    return re.findall(rf"(?:^|;) *{name}=([\w-]+)", header)
 
 
 def _show(page: Page, visit: Visit) -> web.Response:
-    logins.admit(visit.connection)
+    logins.admit(visit.login)
     return page(visit)
 
 

@@ -1,19 +1,22 @@
 """Who is signed in. Each holds a Postgres connection of their own, and ends with it.
 
-The console never connects a second time, so it has no password to keep.
+The console never connects a second time, so it has no person's password to keep. Someone who signs
+in by OpenID gets a connection of the console's own role, which is told who they are.
 """
 
 import asyncio
+import json
 import re
 import secrets
+import shlex
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Final
 
 import psycopg
 
-from pgguard.approvals import approvers
+from pgguard.approvals import approvers, people
 from pgguard.schema.admin import LedgerError
 from pgguard.wire import libpq
 
@@ -29,6 +32,7 @@ SET_UP: Final = """
     SET statement_timeout = '60s'; SET idle_session_timeout = 0; SET DateStyle = ISO;
     SET default_transaction_read_only = off
 """
+NAME_PERSON: Final = "SELECT pg_catalog.set_config('pgguard.person', %s, false)"
 
 
 class Refused(Exception):
@@ -39,17 +43,34 @@ class Refused(Exception):
         self.status = status
 
 
+@dataclass(frozen=True)
+class Person:
+    """Someone whom the identity provider has signed in."""
+
+    subject: str
+    email: str | None
+    groups: list[str]
+
+    def __str__(self) -> str:
+        return self.email or self.subject
+
+
 @dataclass
 class SignIn:
     connection: psycopg.Connection[Any]
     user: str
     database: str
+    person: Person | None = None
     cookie: str = field(default_factory=secrets.token_urlsafe)
     form_token: str = field(default_factory=secrets.token_urlsafe)
     began: float = field(default_factory=time.monotonic)
     active: float = field(default_factory=time.monotonic)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     notice: tuple[str, str] | None = None  # its tone and its text, for the next page
+
+    @property
+    def name(self) -> str:
+        return str(self.person or self.user)
 
 
 def connect(server: Mapping[str, str], user: str, password: str, database: str) -> SignIn:
@@ -79,15 +100,32 @@ def connect(server: Mapping[str, str], user: str, password: str, database: str) 
                 " Make pg_hba.conf ask the console's address for one.",
             )
         connection.execute(SET_UP)
-        admit(connection)
+        return admit(SignIn(connection, user, database))
     except BaseException:
         connection.close()
         raise
-    return SignIn(connection, user, database)
 
 
-def admit(connection: psycopg.Connection[Any]) -> None:
-    """Before each page, so that a role that is taken off the list, or paused, is out at once."""
+def connect_for(person: Person, own_login: Mapping[str, str]) -> SignIn:
+    conninfo = CONNECTION | dict(own_login) | {"application_name": APPLICATION}
+    try:
+        connection = libpq.connect(psycopg.conninfo.make_conninfo(**conninfo), autocommit=True)
+    except psycopg.Error as error:
+        raise Refused(
+            503, "The console cannot log in to Postgres. Its log has the cause."
+        ) from error
+    try:
+        connection.execute(SET_UP)
+        connection.execute(NAME_PERSON, [json.dumps(asdict(person))])
+        return admit(SignIn(connection, connection.info.user, connection.info.dbname, person))
+    except BaseException:
+        connection.close()
+        raise
+
+
+def admit(sign_in: SignIn) -> SignIn:
+    """Before each page, so that whoever is taken off the list, or paused, is out at once."""
+    connection, person = sign_in.connection, sign_in.person
     try:
         allowed = approvers.is_approver(connection)
     except LedgerError as error:
@@ -99,9 +137,17 @@ def admit(connection: psycopg.Connection[Any]) -> None:
             f"{user} is not an approver in {connection.info.dbname}. Ask the ledger's owner to run:"
             f" pgguard approvers add {user}",
         )
+    if person and not people.is_approver(connection):
+        how = f"--email {shlex.quote(person.email)}" if person.email else "--group GROUP"
+        raise Refused(
+            403,
+            f"{person} is not an approver in {connection.info.dbname}. Ask the ledger's owner to"
+            f" run: pgguard approvers add {how}",
+        )
     query = "SELECT FROM pg_catalog.pg_roles WHERE rolname = session_user AND rolcanlogin"
     if not connection.execute(query).rowcount:
         raise Refused(403, f"{user} may no longer log in to Postgres.")
+    return sign_in
 
 
 class SignIns:
@@ -118,7 +164,7 @@ class SignIns:
     def add(self, login: SignIn) -> None:
         """Past a limit, whoever has been idle longest makes room."""
         everyone = sorted(self._by_cookie.values(), key=lambda each: each.active)
-        same = [each for each in everyone if each.user == login.user]
+        same = [each for each in everyone if each.name == login.name]
         if len(same) >= MAX_LOGINS_PER_ROLE:
             self.end(same[0])
         elif len(everyone) >= MAX_LOGINS:

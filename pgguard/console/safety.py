@@ -43,7 +43,7 @@ async def protect(request: web.Request, handler: Handler) -> web.StreamResponse:
         response = render(
             root(request), "problem.html", 500, title="The console failed", advice=advice
         )
-    if location := response.headers.get("Location"):
+    if (location := response.headers.get("Location", "")).startswith("/"):
         response.headers["Location"] = root(request) + location
     response.headers.update(HEADERS)
     return response

@@ -63,5 +63,5 @@ Page = Callable[[Visit], web.Response]
 
 
 def redirect(location: str) -> web.Response:
-    """To a path of the console's own. `protect` puts the root ahead of it."""
+    """`protect` puts the root ahead of a path of the console's own."""
     return web.Response(status=303, headers={"Location": location})

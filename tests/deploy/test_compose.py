@@ -4,11 +4,15 @@ import json
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
+import click
 import psycopg
 import pytest
 import yaml
 
+from pgguard.cli.console import command as console_command
+from pgguard.cli.serve import command as serve_command
 from support import PGGUARD, ROOT, pgguard, program, psql, run, wait_until
 from support.console import Visitor
 
@@ -111,3 +115,17 @@ def test_prometheus_and_grafana_are_provisioned_to_find_each_other(services):
     assert source["url"] == f"http://prometheus:{services['prometheus']['ports'][0]['target']}"
     (provider,) = files["/etc/grafana/provisioning/dashboards/pgguard.yaml"]["providers"]
     assert files[f"{provider['options']['path']}/pgguard.json"]["panels"]
+
+
+def test_the_files_that_add_secrets_set_variables_that_pgguard_reads():
+    files = [f"-f{ROOT}/deploy/compose/{name}.yaml" for name in ("compose", "tokens", "sso")]
+    env = {**os.environ, "OIDC_ISSUER": "https://login.test", "OIDC_CLIENT_ID": "console"}
+    rendered = run(program("docker-compose"), *files, "config", "--format=json", env=env)
+    services = json.loads(rendered.stdout)["services"]
+    for name, command in (("pgguard", serve_command), ("console", console_command)):
+        variables = services[name]["environment"]
+        context = click.Context(command, **command.context_settings)
+        with mock.patch.dict(os.environ, variables):
+            read = {each.resolve_envvar_value(context) for each in command.params}
+        assert {value for key, value in variables.items() if key != "PGPASSWORD"} <= read
+        assert {f"/run/secrets/{each['source']}" for each in services[name]["secrets"]} <= read

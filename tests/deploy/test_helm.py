@@ -14,6 +14,7 @@ from pgguard.demo.postgres import free_port
 from support import PGGUARD, ROOT, pgguard, program, run, wait_until
 from support.console import Visitor
 from support.proxy import policy_toml
+from support.tokens import passfile
 
 CHART = ROOT / "deploy/helm/pgguard"
 REQUIRED = {"image": {"repository": "example/pgguard"}, "upstream": {"host": "127.0.0.1"}}
@@ -311,3 +312,33 @@ def test_a_missing_or_misspelt_value_is_named(values, named):
     rendered = helm("template", **values)
     assert rendered.returncode != 0
     assert named in rendered.stderr
+
+
+def test_a_pod_takes_tokens_with_its_passfile_and_an_issuers_keys(db, run_pod, issuer, tmp_path):
+    mounted = f"{tmp_path}/etc/pgguard/issuers/corp.pem"
+    objects = render(
+        upstream={"host": "127.0.0.1", "port": db.port},
+        policy={"text": issuer.policy().replace(str(issuer.public_file), mounted)},
+        passfileSecret="logins",
+        issuerKeysConfigMap="keys",
+    )
+    objects["ConfigMap", "keys"] = {"data": {"corp.pem": issuer.public_file.read_text()}}
+    proxy = run_pod(objects, {"logins": {"pgpass": passfile(tmp_path, db.server)[1]}})
+    agent = db.connect(port=proxy.port, password=issuer.token())
+    assert agent.execute("SELECT session_user").fetchone() == ("agent",)
+
+
+def test_the_console_gets_what_single_sign_on_needs(console, provider, tmp_path):
+    oidc = {"issuer": provider.url, "clientId": "console", "secret": "sso"}
+    values = {"enabled": True, "allowPlaintext": True, "oidc": oidc}
+    assert "console.url" in helm("template", "pgguard", console=values).stderr
+    objects = render(console={**values, "url": f"http://127.0.0.1:{provider.console_port}"})
+    pod = objects["Deployment", "pgguard-console"]["spec"]["template"]["spec"]
+    (container,), (volume,) = pod["containers"], pod["volumes"]
+    folder = tmp_path / container["volumeMounts"][0]["mountPath"].lstrip("/")
+    folder.mkdir(parents=True)
+    (folder / volume["secret"]["items"][0]["path"]).write_text(provider.client_secret)
+    env = {**os.environ, **{each["name"]: "user=console" for each in container["env"]}}
+    arguments = [word.replace("=/etc/", f"={tmp_path}/etc/") for word in container["args"]]
+    reply = Visitor(console(*arguments, env=env)).get("/oidc-sign-in")
+    assert reply.url.startswith(f"{provider.url}/interaction/")

@@ -29,6 +29,12 @@ policy:
 tls:
   secret: ""  # a kubernetes.io/tls Secret; with one, plaintext clients are refused
 
+# A Secret with pgpass, libpq's password file, for token logins and for applying approved work.
+passfileSecret: ""
+# A ConfigMap with issuers' public keys. In the policy, write keys = "/etc/pgguard/issuers/NAME".
+# A change to it takes effect with no restart.
+issuerKeysConfigMap: ""
+
 auditLog: true  # to stdout; the process's own log goes to stderr
 auditKeySecret: ""  # a Secret with key, under which the audit log's lines are chained
 auditRequired: false  # refuse writes while the audit log cannot be written
@@ -59,6 +65,11 @@ console:
   # It takes passwords, so it needs one of these two.
   tlsSecret: ""  # a kubernetes.io/tls Secret
   allowPlaintext: false  # for an ingress that ends TLS, or for kubectl port-forward
+  # Single sign-on. Set url too, and register URL/oidc-callback with the provider.
+  oidc:
+    issuer: ""
+    clientId: ""
+    secret: ""  # a Secret with client-secret, and dsn, the console's own login as an approver
   extraArgs: []
   resources:
     requests:

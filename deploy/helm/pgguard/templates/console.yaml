@@ -3,6 +3,10 @@
 {{- if not (or $console.tlsSecret $console.allowPlaintext) }}
 {{- fail "The console takes passwords: set console.tlsSecret, or console.allowPlaintext if an ingress ends TLS." }}
 {{- end }}
+{{- $oidc := $console.oidc | default dict }}
+{{- if and $oidc.issuer (not (and $oidc.clientId $oidc.secret $console.url)) }}
+{{- fail "Single sign-on also needs console.oidc.clientId, console.oidc.secret and console.url." }}
+{{- end }}
 {{- $upstream := include "pgguard.upstream" . }}
 {{- with $console.database }}
 {{- $upstream = printf "%s&dbname=%s" $upstream (urlquery . | replace "+" "%20") }}
@@ -51,11 +55,24 @@ spec:
             {{- with $console.url }}
             - {{ printf "--url=%s" . | quote }}
             {{- end }}
+            {{- if $oidc.issuer }}
+            - {{ printf "--oidc-issuer=%s" $oidc.issuer | quote }}
+            - {{ printf "--oidc-client-id=%s" $oidc.clientId | quote }}
+            - --oidc-client-secret=/etc/pgguard/oidc/client-secret
+            {{- end }}
             {{- range $console.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
-          env: {{ toJson . }}
+          {{- if or $oidc.issuer .Values.extraEnv }}
+          env:
+            {{- if $oidc.issuer }}
+            - name: PGGUARD_CONSOLE_DSN
+              valueFrom:
+                secretKeyRef: {name: {{ quote $oidc.secret }}, key: dsn}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           {{- end }}
           ports:
             - {name: web, containerPort: 9434}
@@ -84,7 +101,18 @@ spec:
             {{- if .Values.upstream.caSecret }}
             - {name: upstream, mountPath: /etc/pgguard/upstream, readOnly: true}
             {{- end }}
+            {{- if $oidc.issuer }}
+            - {name: oidc, mountPath: /etc/pgguard/oidc, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $oidc.issuer }}
+        - name: oidc
+          secret:
+            secretName: {{ quote $oidc.secret }}
+            defaultMode: 0440
+            items:
+              - {key: client-secret, path: client-secret}
+        {{- end }}
         {{- with $console.tlsSecret }}
         - name: tls
           secret:

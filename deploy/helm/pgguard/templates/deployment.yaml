@@ -53,6 +53,9 @@ spec:
             - --max-sessions={{ int .Values.maxSessions }}
             - --drain-delay={{ int .Values.drain.delaySeconds }}
             - --drain-grace={{ int .Values.drain.graceSeconds }}
+            {{- if .Values.passfileSecret }}
+            - --passfile=/etc/pgguard/passfile/pgpass
+            {{- end }}
             {{- if .Values.auditLog }}
             - --audit-log=-
             {{- end }}
@@ -128,6 +131,12 @@ spec:
             {{- if .Values.webhookKeySecret }}
             - {name: webhook, mountPath: /etc/pgguard/webhook, readOnly: true}
             {{- end }}
+            {{- if .Values.passfileSecret }}
+            - {name: passfile, mountPath: /etc/pgguard/passfile, readOnly: true}
+            {{- end }}
+            {{- if .Values.issuerKeysConfigMap }}
+            - {name: issuers, mountPath: /etc/pgguard/issuers, readOnly: true}
+            {{- end }}
       volumes:
         - name: policy
           configMap:
@@ -137,6 +146,17 @@ spec:
           secret:
             secretName: {{ quote . }}
             defaultMode: 0440
+        {{- end }}
+        {{- with .Values.passfileSecret }}
+        - name: passfile
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 0440
+        {{- end }}
+        {{- with .Values.issuerKeysConfigMap }}
+        - name: issuers
+          configMap:
+            name: {{ quote . }}
         {{- end }}
         {{- with .Values.auditKeySecret }}
         - name: audit

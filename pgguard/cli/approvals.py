@@ -71,12 +71,21 @@ def show(dsn: str, request_id: str, as_json: bool) -> None:
     "--up-to",
     type=click.IntRange(1, requests.MAX_UP_TO),
     metavar="N",
-    help="Allow this many rows in each table, in case more match by the time it is sent again.",
+    help="Allow any rows, up to N for each table and action that the request shows.",
 )
+@click.option(
+    "--batches-up-to",
+    type=click.IntRange(1, requests.MAX_UP_TO),
+    metavar="N",
+    help="Allow the same statements again and again, with any values, until N rows in all.",
+)
+@click.option("--any-values", is_flag=True, help="Allow any values in the same rows and columns.")
 @json_option
-def approve(dsn: str, request_id: str, note: str | None, up_to: int | None, as_json: bool) -> None:
-    """Let the work commit once, when the agent sends it again."""
-    _decide(dsn, request_id, True, note, up_to, as_json)
+def approve(dsn: str, request_id: str, note: str | None, as_json: bool, **loosening: Any) -> None:
+    """Let the work commit once, with the rows and values that its request shows."""
+    if sum(map(bool, loosening.values())) > 1:
+        raise click.UsageError("Give only one of --any-values, --up-to and --batches-up-to.")
+    _decide(dsn, request_id, True, note, as_json, **loosening)
 
 
 @command.command()
@@ -86,18 +95,21 @@ def approve(dsn: str, request_id: str, note: str | None, up_to: int | None, as_j
 @json_option
 def deny(dsn: str, request_id: str, note: str | None, as_json: bool) -> None:
     """Refuse the work until its request expires."""
-    _decide(dsn, request_id, False, note, None, as_json)
+    _decide(dsn, request_id, False, note, as_json)
 
 
 def _decide(
-    dsn: str, request_id: str, yes: bool, note: str | None, up_to: int | None, as_json: bool
+    dsn: str, request_id: str, yes: bool, note: str | None, as_json: bool, **loosening: Any
 ) -> None:
     with connected(dsn, as_json) as connection:
-        requests.decide(connection, request_id, yes, note, up_to)
+        requests.decide(connection, request_id, yes, note, **loosening)
         request = _find(connection, request_id)
     until = when(request.expires_at)
     if as_json:
         print_json(asdict(request))
+    elif request.batches_up_to:
+        most = f"{request.batches_up_to:,} rows in all"
+        line(f"Approved {request.id}. {request.login} may send batches of {most}, until {until}.")
     elif yes:
         line(f"Approved {request.id}. It commits when {request.login} resends it, by {until}.")
     else:

@@ -33,7 +33,10 @@ FIRST_FUNCTIONS: Final = (
     "journal_recording",
     "journal_tables",
     "journal_netting",
+    "journal_commit",
+    "journal_repeats",
     "approvals_shared",
+    "approvals_statements",
 )
 INSTALL_LOCK: Final = int.from_bytes(b"pgguard")
 PRUNE_BATCH: Final = 5000

@@ -61,6 +61,7 @@ class StoredWork:
 
     def __init__(self) -> None:
         self.size = len("[][]")
+        self.has_all_data = True  # of each COPY
         self._hash = sha256(b"[")
         self._items: list[str] = []
         self._ignored: list[str] = []
@@ -88,6 +89,7 @@ class StoredWork:
         self._add({**item, "parameters": [marked(each) for each in parameters]}, ignored)
 
     def add_copy(self, data: Copy, codec: str) -> None:
+        self.has_all_data = self.has_all_data and data.size == len(data.head)
         head = data.head.decode(codec, "surrogateescape")
         self._add({"copy": head, "bytes": data.size, "sha256": data.hash.hexdigest()}, [])
 
@@ -105,6 +107,7 @@ class StoredWork:
         """For a savepoint, in constant time. ROLLBACK TO goes on with `saved()` of the result."""
         twin = StoredWork()
         twin.size, twin._hash, twin._latest = self.size, self._hash.copy(), self._latest
+        twin.has_all_data = self.has_all_data
         twin._items, twin._count = self._items, self._count
         twin._ignored, twin._ignored_count = self._ignored, self._ignored_count
         return twin

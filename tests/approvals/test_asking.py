@@ -83,16 +83,15 @@ def test_an_approval_covers_one_role_scope_and_set_of_values(db, asker, approver
 def test_work_beyond_its_approval_asks_again(asker, approver):
     agent = asker()
     first = approved(agent, approver)
-    assert agent.ask(changes=rows(2501)) == (
-        "exceeded",
-        first,
-        "it updates 2501 rows in public.t, and the approval is for 2500",
-    )
+    answer, request, detail = agent.ask(changes=rows(2501))
+    assert (answer, request) == ("exceeded", first)
+    assert "it updates 2501 rows in public.t, and the approval is for 2500" in detail
+    assert agent.ask(changes={"public.t": {"delete": 1}})[0] == "exceeded"
     assert agent.ask(changes=rows(1, "public.other"))[0] == "exceeded"
     assert agent.ask(destroyed=["drop table public.t"])[0] == "exceeded"
     assert agent.status(first)[0] == "approved"
 
-    second = agent.request(changes=rows(2501))
+    second = agent.request(changes=rows(2501), effect={"replaces": first})
     assert [agent.status(each)[0] for each in (first, second)] == ["expired", "pending"]
     with pytest.raises(errors.InvalidParameterValue, match="already changes 2501 rows"):
         requests.decide(approver, second, True, up_to=2000)
@@ -105,7 +104,7 @@ def test_an_approval_that_is_replaced_while_in_use_leaves_nothing_to_approve(ask
     agent = asker()
     first = approved(agent, approver)
     assert agent.begin().ask()[0] == "approved"
-    second = asker().request(changes=rows(2501))
+    second = asker().request(changes=rows(2501), effect={"replaces": first})
     agent.execute("COMMIT")
     assert [agent.status(each)[0] for each in (first, second)] == ["applied", "applied"]
     assert agent.store(changes=rows(2501))[1] == "applied"

@@ -94,7 +94,7 @@ def test_malformed_requests_are_refused(db, asker):
         with pytest.raises(errors.InvalidParameterValue):
             agent.store(**options)
     with pytest.raises(errors.InvalidParameterValue, match="work must be"):
-        agent.call(calls.REQUEST, "x" * 2**24, "[]", [], {}, [], None, 60, False)
+        agent.call(calls.REQUEST, "x" * 2**24, "[]", [], {}, [], None, 60, False, [], None, None)
     with pytest.raises(errors.InvalidParameterValue):
         agent.ask(changes={"t": {"update": -1000}}, wanted=False, limit=10)
     assert db.rows("TABLE pgguard.approval_requests") == []

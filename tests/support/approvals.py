@@ -58,7 +58,7 @@ class Asker:
         """The answer, the id and the detail."""
         rows = sum(count for actions in changes.values() for count in actions.values())
         facts = (work.digest(), changes, destroyed, wanted, limit, rows, key, "r-1")
-        return self.call(calls.ASK, *facts)[:3]
+        return self.call(calls.ASK, *facts, None, None)[:3]
 
     def store(
         self,
@@ -71,12 +71,13 @@ class Asker:
         seconds=86400,
         key=False,
         losses=(),
+        effect=None,
     ):
         """The id, the status, whether it is new, and the note."""
         self.execute(BEGIN_AFRESH)
         try:
             stored = (work.text(), work.ignored(), reasons, changes, destroyed, sample)
-            return self.call(calls.REQUEST, *stored, seconds, key, losses)
+            return self.call(calls.REQUEST, *stored, seconds, key, losses, effect, None)
         finally:
             self.execute("COMMIT")
 

@@ -81,5 +81,10 @@ def spelled_names(patterns: Iterable[str]) -> list[str]:
     return [name for name in names if name.strip("*")]
 
 
+def as_like(pattern: str) -> str:
+    """The same pattern for SQL's LIKE."""
+    return re.sub(r"[\\%_]", r"\\\g<0>", pattern).replace("*", "%").replace("?", "_")
+
+
 def is_exact(pattern: str) -> bool:
     return "*" not in pattern and "?" not in pattern

@@ -29,7 +29,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION pgguard.request_approval(
     work text, ignored text, reasons jsonb, changes jsonb, destroyed jsonb, sample jsonb,
-    seconds float8, fresh_key boolean, losses jsonb,
+    seconds float8, fresh_key boolean, losses jsonb, effect jsonb, cells bytea,
     OUT id text, OUT status text, OUT is_new boolean, OUT note text
 ) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -40,7 +40,7 @@ DECLARE
 BEGIN
     PERFORM pgguard.require_read_committed(),
         pgguard.check_size('request''s work', work || ignored, 16 * 1024 * 1024),
-        pgguard.check_size('request''s summary', concat(reasons, changes, destroyed, losses), 1024 * 1024),
+        pgguard.check_size('request''s summary', concat(reasons, changes, destroyed, losses, effect), 1024 * 1024),
         pgguard.check_texts('reasons', reasons), pgguard.check_texts('destroyed', destroyed),
         pgguard.check_changes(changes), pgguard.check_losses(losses);
     IF (seconds BETWEEN 0.001 AND 365 * 86400 AND fresh_key IS NOT NULL) IS NOT TRUE THEN
@@ -62,22 +62,30 @@ BEGIN
         status := pgguard.approval_status(
             r, (SELECT u.request FROM pgguard.approval_uses AS u WHERE u.ticket = r.ticket)
         );
-        IF status = 'approved' AND pgguard.approval_excess(r, changes, destroyed) IS NOT NULL THEN
-            ticket := r.ticket;
-        ELSIF status <> 'expired' AND NOT (status = 'applied' AND fresh_key) THEN
+        IF status <> 'expired' AND NOT (status = 'applied' AND fresh_key)
+            AND (status = 'approved' AND r.id = effect ->> 'replaces') IS NOT TRUE
+        THEN
             SELECT r.id, false, r.note INTO id, is_new, note;
             RETURN;
         END IF;
     END IF;
 
-    size := octet_length(concat(work, ignored, reasons, changes, destroyed, sample, losses));
+    size := octet_length(concat(work, ignored, reasons, changes, destroyed, sample, losses, effect))
+        + coalesce(octet_length(cells), 0);
     PERFORM pgguard.make_room_for_request(size);
     id := 'apr_' || left(encode(sha256(uuid_send(gen_random_uuid())), 'hex'), 16);
     UPDATE pgguard.approval_requests AS q SET replaced_by = request_approval.id WHERE q.id = r.id;
+    UPDATE pgguard.approval_requests AS q SET replaced_by = request_approval.id
+    WHERE q.id = effect ->> 'replaces' AND q.login = session_user::text AND q.approved
+        AND coalesce(q.replaced_by, request_approval.id) = request_approval.id
+    RETURNING q.ticket INTO ticket;
     INSERT INTO pgguard.approval_requests (
+        shape, binding, cells, replayable, why_not_replayable, follows, differences,
         id, login, application, digest, ticket, created_at, expires_at, bytes,
         reasons, changes, destroyed, work, ignored, sample, losses
     ) VALUES (
+        pgguard.approval_shape(work), pgguard.checked_binding(effect -> 'binding'), cells,
+        effect ->> 'why_not_replayable' IS NULL, effect ->> 'why_not_replayable', effect ->> 'follows', effect -> 'differences',
         id, session_user, current_setting('application_name'), hash, coalesce(ticket, id),
         clock_timestamp(), clock_timestamp() + make_interval(secs => seconds), size,
         reasons, changes, destroyed, work, ignored, sample, losses

@@ -52,7 +52,7 @@ CREATE OR REPLACE FUNCTION pgguard.approval_excess(
     SELECT format('it %ss %s rows in %s, and the approval is for %s', action, sent.changed, name, most)
     FROM pgguard.rows_by_action(changes) AS sent
     LEFT JOIN pgguard.rows_by_action(r.changes) AS shown USING (name, action),
-    coalesce(CASE WHEN shown.changed > 0 THEN coalesce(r.up_to, shown.changed) END, 0) AS most
+    coalesce(CASE WHEN shown.changed > 0 THEN coalesce(r.up_to, r.batches_up_to, shown.changed) END, 0) AS most
     WHERE sent.changed > most
     UNION ALL
     SELECT format('the approval does not cover this: %s', what)
@@ -82,4 +82,14 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = 'pgguard: changes must be a JSON object of row counts, by table and action';
     END IF;
+END $$;
+
+-- An approver's list of requests must open, whatever an agent has stored.
+CREATE OR REPLACE FUNCTION pgguard.checked_binding(binding jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF jsonb_typeof(binding -> 'tables') <> 'object' OR binding @? 'strict $.tables.* ? (@.type() != "object")' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'pgguard: a binding must come from pgguard.bind_rows()';
+    END IF;
+    RETURN binding;
 END $$;

@@ -41,17 +41,24 @@ CREATE OR REPLACE FUNCTION pgguard.journal_changes(
     WHERE netted AND n.relation = $3
 $$;
 
--- Whether a time differs from the earlier run's by the time between the runs, to within a minute.
+-- The seconds between an earlier run and this one, to within a minute.
+CREATE OR REPLACE FUNCTION pgguard.journal_time_since(began timestamptz, ended timestamptz) RETURNS numrange
+LANGUAGE plpgsql AS $$
+DECLARE
+    between_starts constant numeric := extract(epoch FROM transaction_timestamp() - began);
+    between_ends constant numeric := extract(epoch FROM clock_timestamp() - ended);
+BEGIN
+    RETURN numrange(least(between_starts, between_ends) - 60, greatest(between_starts, between_ends) + 60, '[]');
+END $$;
+
+-- Whether a time differs from the earlier run's by the time between the runs.
 CREATE OR REPLACE FUNCTION pgguard.journal_is_stamp(was text, became text, earlier pgguard.journal_transactions)
 RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    between_starts constant numeric := extract(epoch FROM transaction_timestamp() - earlier.began);
-    between_ends constant numeric := extract(epoch FROM clock_timestamp() - earlier.recorded_at);
 BEGIN
     RETURN (
         extract(epoch FROM pgguard.journal_value(became)::timestamptz)
             - extract(epoch FROM pgguard.journal_value(was)::timestamptz)
-        BETWEEN least(between_starts, between_ends) - 60 AND greatest(between_starts, between_ends) + 60
+        <@ pgguard.journal_time_since(earlier.began, earlier.recorded_at)
     ) IS TRUE;
 EXCEPTION WHEN data_exception THEN
     RETURN false;  -- the column has been retyped in this transaction
@@ -110,7 +117,7 @@ RETURN relation || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(relation)
 CREATE OR REPLACE FUNCTION pgguard.journal_columns(relation oid, layout jsonb, inserted_into oid[])
 RETURNS TABLE (
     name text, place int, old_place int, type text, is_key boolean, is_time boolean, is_derived boolean,
-    is_generated boolean, is_insertable boolean, parents oid[]
+    is_generated boolean, is_insertable boolean, parents oid[], has_generator boolean, is_reference boolean
 ) LANGUAGE sql STABLE AS $$
     WITH columns AS (
         SELECT a.*, row_number() OVER (ORDER BY attnum)::int AS place, base, attname = ANY (key) AS is_key,
@@ -130,7 +137,7 @@ RETURNS TABLE (
                 AND (SELECT count(*) = 1 FROM columns WHERE is_key AND NOT is_time),
         -- A trigger could put a secret where the caller's value was.
         own.is_insertable AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgtype & 7 = 7),
-        refers.parents
+        refers.parents, own.has_generator, refers.at_all
     FROM columns AS c, LATERAL (
         SELECT bool_or(has_column_privilege(pgguard.journal_caller(), a.attrelid, a.attnum, 'INSERT')),
             bool_or(a.attidentity <> '' OR strpos(expression, '{SQLVALUEFUNCTION') > 0 OR EXISTS (

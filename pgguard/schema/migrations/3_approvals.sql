@@ -37,3 +37,9 @@ CREATE TABLE pgguard.approval_batches (
     used_at timestamptz NOT NULL,
     PRIMARY KEY (request, number)
 );
+
+-- The key of the hashes in `cells`. It has one row.
+CREATE TABLE pgguard.approval_secret (
+    is_only boolean PRIMARY KEY DEFAULT true CHECK (is_only),
+    secret text NOT NULL
+);

@@ -7,6 +7,8 @@ WITH requests AS (
     WHERE u.used_at < %(cutoff)s AND NOT EXISTS (
         SELECT FROM pgguard.approval_requests AS r WHERE r.ticket = u.ticket
     )
+), batches AS (
+    DELETE FROM pgguard.approval_batches WHERE request IN (TABLE requests)
 ), tally AS (
     DELETE FROM pgguard.approval_tally WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM pgguard.approval_tally

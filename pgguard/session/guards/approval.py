@@ -1,14 +1,15 @@
 """Asks the ledger where work stands with the approvers, and holds it or lets it commit once."""
 
+import json
 from collections.abc import Generator
 
-from pgguard.evidence.model import Evidence
 from pgguard.policy.commit.verdict import Verdict, rows_towards_approval
 from pgguard.policy.decide import wording
+from pgguard.policy.file.patterns import as_like
 from pgguard.schema import approval_calls as calls
 from pgguard.schema.calls import BEGIN_AFRESH, SAMPLE
 from pgguard.session.guards import ledger, repeats, requesting
-from pgguard.session.guards.requesting import Case
+from pgguard.session.guards.requesting import Case, Trial
 from pgguard.session.guards.work import Refused, Work
 from pgguard.session.state.internal import Exchange, InternalQuery
 
@@ -43,21 +44,27 @@ def ask(case: Case, has_requests: bool) -> Generator[list[InternalQuery], None, 
         return Standing(calls.WANTED if verdict.reasons else calls.FREE)
     asked = _ask(case, has_requests, hourly, rows)
     yield [asked]
+    if asked.value() == calls.HOURLY:
+        _note_hour(verdict, int(_standing(work, asked).detail), hourly or 0)
+        if has_requests:  # now that it needs approval, one for other values may cover it
+            asked = _ask(case, has_requests, hourly, rows)
+            yield [asked]
     if asked.value() == calls.APPLIED:
         holder = asked.row(4)[3]
         if holder != calls.UNDONE and (yield from repeats.would_compound(work, evidence, holder)):
             used = _standing(work, asked)
             raise Refused(requesting.already_used(work, used.request, used.detail))
         case.note_spent()
-        asked = _ask(case, has_requests, hourly, rows)
-        yield [asked]
+        return (yield from ask(case, has_requests))
     standing = _standing(work, asked)
-    if standing.answer == calls.HOURLY:
-        _note_hour(verdict, int(standing.detail), hourly or 0)
-    elif standing.answer == calls.EXCEEDED:
-        reason = f"it goes beyond what was approved as {standing.request}: {standing.detail}"
-        verdict.ask("more than was approved", reason)
-    if standing.answer == calls.DENIED:
+    if standing.answer == calls.EXCEEDED or standing.answer == calls.SIMILAR:
+        is_same_job = standing.answer == calls.EXCEEDED
+        case.note_unused(standing.request, json.loads(standing.detail), is_same_job)
+    elif standing.answer == calls.PENDING:
+        case.note_replayable(standing.detail)
+    elif standing.answer == calls.STALE:
+        raise Refused(requesting.stale(case, standing.request))
+    elif standing.answer == calls.DENIED:
         raise Refused(requesting.by_status(case, calls.DENIED, standing.request, standing.detail))
     return standing
 
@@ -69,7 +76,10 @@ def _ask(case: Case, has_requests: bool, hourly: int | None, rows: int) -> Inter
     effect = (case.changes(), case.destroyed()) if has_requests else (None, None)
     receipt = case.work.attempt.id.encode()
     facts = (digest, *effect, wanted, limit, b"%d" % rows, b"t" if case.is_new else b"f", receipt)
-    return InternalQuery(calls.ASK, facts)
+    if not has_requests:
+        return InternalQuery(calls.ASK, (*facts, None, None))
+    text = case.written().text() if case.verdict.reasons and not case.obstacle() else None
+    return InternalQuery(calls.ASK, (*facts, _recorded(case), text))
 
 
 def _standing(work: Work, asked: InternalQuery) -> Standing:
@@ -102,15 +112,18 @@ def act_on(case: Case, standing: Standing) -> Exchange:
 def _hold(case: Case) -> Exchange:
     if obstacle := case.obstacle():
         raise Refused(requesting.not_stored(case, obstacle))
-    sample = None
-    if recorded := _recorded(case.evidence):
-        asked = InternalQuery(SAMPLE, (recorded,))
-        yield [asked]
-        sample = asked.value()
-    storing = requesting.store(case, sample)
+    recorded = _recorded(case)
+    ignores = json.dumps([as_like(each) for each in case.work.profile.approval_ignores]).encode()
+    bound = InternalQuery(
+        calls.BIND, (recorded, case.written().text(), ignores, case.writes_before_read())
+    )
+    sampled = InternalQuery(SAMPLE, (recorded,))
+    yield [bound] if recorded == b"{}" else [bound, sampled]
+    binding, cells, reads_back = bound.row(3)
+    case.note_trial(Trial(binding or b"{}", cells, reads_back == b"t"))
+    storing = requesting.store(case, sampled.value() or None)
     raise Refused(requesting.not_stored(case, "the ledger did not answer"), storing)
 
 
-def _recorded(evidence: Evidence) -> bytes:
-    oids = [b"%d" % table.oid for table in evidence.tables if table.is_exact()]
-    return b"{%b}" % b",".join(oids) if oids else b""
+def _recorded(case: Case) -> bytes:
+    return b"{%b}" % b",".join([b"%d" % t.oid for t in case.evidence.tables if t.is_exact()])

@@ -20,7 +20,7 @@ from pgguard.session.guards.transcript import Transcript
 from pgguard.session.guards.work import WAIT, Work
 from pgguard.session.state.internal import Exchange, InternalQuery
 from pgguard.session.state.sources import Source
-from pgguard.sql.facts import Control, Statement
+from pgguard.sql.facts import Control, Kind, Statement
 from pgguard.sql.settings import ALL
 
 _NOTHING: Final[list[InternalQuery]] = []
@@ -84,6 +84,8 @@ class GuardSet:
         writes = self.sees_as_write(statement)
         if writes:
             yield from self._before_write(statement, identity)
+        elif self.transcript is not None and statement.kind is Kind.READ:
+            self.transcript.note_read()
         if statement.holds_cursor or (writes and not statement.plain):
             work.note_possible_cursor()
         if self.reshaping is None or not needs_picture(work, statement, writes):

@@ -7,6 +7,7 @@ from pgguard.evidence.headlines import effects_of, headline
 from pgguard.evidence.model import Evidence
 from pgguard.policy.commit.verdict import Verdict
 from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.policy.decide.wording import first_few
 from pgguard.schema import approval_calls as calls
 from pgguard.schema.calls import BEGIN_AFRESH
 from pgguard.schema.stored_work import StoredWork
@@ -16,6 +17,19 @@ from pgguard.session.guards.work import Refused, Work
 from pgguard.session.state.internal import Exchange, InternalQuery
 
 _NO_WAY_ROUND: Final = "Do not split or reword the work to get round this."
+_MAX_DIFFERENCES_TOLD: Final = 3
+_READS_BACK: Final = "it reads back a value that the database generates, and uses it"
+_LOST_DATA: Final = "its COPY data was too large to keep"
+_RUN_AGAIN: Final = "run the job again from its start, and use the values that it gets then"
+
+
+class Trial:
+    """What binds the rows of work that is about to be rolled back. See `calls.BIND`."""
+
+    def __init__(self, binding: bytes, cells: bytes | None, reads_back: bool) -> None:
+        self.binding = binding
+        self.cells = cells
+        self.reads_back = reads_back
 
 
 class Case:
@@ -29,7 +43,54 @@ class Case:
         self.verdict = verdict
         # It is other work than what an approval of the same text was used for.
         self.is_new = bool(work.block.active_key())
+        self.trial: Trial | None = None
+        self.why_not_replayable = ""  # to follow "because"
         self._transcript = transcript
+        # An approval that it goes beyond, and how.
+        self._unused: str | None = None
+        self._differences: list[dict[str, str]] = []
+        self._replaces_unused = False
+
+    def note_trial(self, trial: Trial) -> None:
+        self.trial = trial
+        lost = "" if self.written().has_all_data else _LOST_DATA
+        self.note_replayable(_READS_BACK if trial.reads_back else lost)
+
+    def note_replayable(self, why_not: str) -> None:
+        self.why_not_replayable = why_not
+
+    def note_unused(self, request: str, differences: list[dict[str, str]], replaces: bool) -> None:
+        self._unused, self._differences, self._replaces_unused = request, differences, replaces
+        how = "; ".join([each["words"] for each in differences[:_MAX_DIFFERENCES_TOLD]])
+        if len(differences) > _MAX_DIFFERENCES_TOLD:
+            how += f"; and it differs in {len(differences) - _MAX_DIFFERENCES_TOLD} more ways"
+        reason = f"it goes beyond what was approved as {request}: {how}"
+        self.verdict.ask("more than was approved", reason)
+
+    def writes_before_read(self) -> bytes | None:
+        writes = self._transcript.writes_before_read
+        return b"%d" % writes if writes else None
+
+    def effect(self) -> bytes:
+        binding = "{}" if self.trial is None else self.work.dialect.decode(self.trial.binding)
+        return self._json(
+            {
+                "binding": json.loads(binding),
+                "why_not_replayable": self.why_not_replayable or None,
+                "follows": self._unused,
+                "replaces": self._unused if self._replaces_unused else None,
+                "differences": self._differences,
+            }
+        )
+
+    def rows_by_table(self) -> str:
+        """Such as "delete 1,500 in public.a and update 2 in public.b", the largest first."""
+        counts = [
+            (rows, f"{action} {rows:,} in {table}")
+            for table, actions in self._changes().items()
+            for action, rows in actions.items()
+        ]
+        return first_few([words for _, words in sorted(counts, reverse=True)]) if counts else ""
 
     def note_spent(self) -> None:
         self.is_new = True
@@ -71,6 +132,9 @@ class Case:
         effect = {"changes": self._changes(), "destroyed": self.verdict.destroyed}
         facts: dict[str, object] = {"id": request, "status": status, **effect, "note": note or None}
         facts["losses"] = [item.as_json() for item in self.verdict.losses]
+        facts["replayable"] = not self.why_not_replayable
+        if self._unused is not None:
+            facts["follows"], facts["differences"] = self._unused, self._differences
         return json.dumps(facts, ensure_ascii=False)
 
     def _changes(self) -> dict[str, dict[str, int]]:
@@ -86,7 +150,8 @@ def store(case: Case, sample: bytes | None) -> Exchange:
     seconds = repr(work.profile.approval_expires).encode()
     shown = (written.text(), written.ignored(), case.sentences(), case.changes(), case.destroyed())
     is_other = b"t" if case.is_new else b"f"
-    own = InternalQuery(calls.REQUEST, (*shown, sample, seconds, is_other, case.losses()))
+    bound = (case.effect(), None if case.trial is None else case.trial.cells)
+    own = InternalQuery(calls.REQUEST, (*shown, sample, seconds, is_other, case.losses(), *bound))
     batch = [
         InternalQuery(BEGIN_AFRESH),
         InternalQuery(calls.PATIENCE),
@@ -126,11 +191,33 @@ def by_status(case: Case, status: bytes, request: str, note: str) -> Refusal:
         advice = f"The request {request} has just been approved: send the same work again."
     else:
         advice = (
-            f"Tell the user that the request {request} is waiting. Once it is approved, send "
-            f"exactly the same statements again. SELECT * FROM pgguard.approval('{request}') "
-            f"gives its status. {_NO_WAY_ROUND}"
+            f"Tell the user that the request {request} is waiting. Once it is approved, "
+            f"{_next_step(case)}. SELECT * FROM pgguard.approval('{request}') gives its status. "
+            f"{_NO_WAY_ROUND}"
         )
-    return Refusal(Rule.APPROVAL_REQUIRED, _why(case), advice, detail=facts)
+    rows = case.rows_by_table()
+    happened = f"{_why(case)} Its rows: {rows}." if rows else _why(case)
+    return Refusal(Rule.APPROVAL_REQUIRED, happened, advice, detail=facts)
+
+
+def _next_step(case: Case) -> str:
+    why_not = case.why_not_replayable
+    if not why_not:
+        return "send the same work again"
+    step = _RUN_AGAIN if why_not == _READS_BACK else "run the job again, with the same data"
+    return f"{step}: its statements cannot be replayed, because {why_not}"
+
+
+def stale(case: Case, request: str) -> Refusal:
+    case.work.attempt.note_approval(request)
+    case.note_replayable(_READS_BACK)
+    happened = (
+        f"These are the very statements that were approved as {request}, but they hold a key that "
+        "the database generated for the first attempt, and that row was never kept."
+    )
+    advice = f"The approval is still unused: {_RUN_AGAIN}."
+    facts = case.detail(request, calls.APPROVED.decode(), "")
+    return Refusal(Rule.APPROVAL_REQUIRED, happened, advice, detail=facts)
 
 
 def _why(case: Case) -> str:

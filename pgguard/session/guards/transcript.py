@@ -59,6 +59,7 @@ class Transcript:
     def __init__(self) -> None:
         self.writes = 0
         self.is_whole = True  # every write's text and values were at hand
+        self.writes_before_read = 0  # before the first read that followed one, if any did
         self._written: stored.StoredWork | None = None
         self._latest: Entry | None = None
         self._waiting_bytes = 0
@@ -66,6 +67,7 @@ class Transcript:
     def copy(self) -> "Transcript":
         copy = Transcript()
         copy.writes, copy.is_whole = self.writes, self.is_whole
+        copy.writes_before_read = self.writes_before_read
         copy._written = None if self._written is None else self._written.saved()
         copy._latest, copy._waiting_bytes = self._latest, self._waiting_bytes
         return copy
@@ -77,6 +79,9 @@ class Transcript:
         self._latest = Entry(statement, identity, reading, self._latest)
         self._waiting_bytes += _ENTRY_BYTES
         self.writes += 1
+
+    def note_read(self) -> None:
+        self.writes_before_read = self.writes_before_read or self.writes
 
     def add_source(self, source: Source, definition: bytes | None) -> None:
         """For EXECUTE, `definition` is the text of what it runs."""

@@ -113,6 +113,21 @@ tests:
           - {labels: '{alertname="PgguardApprovalsUnheard",instance="a"}', value: 1}
           - {labels: '{alertname="PgguardApprovalsUnheard",instance="b"}', value: 1}
 
+  - name: a table that stays unwatched, or that an agent writes to
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pgguard"}', values: 1x30}
+      - {series: 'pgguard_unwatched_tables{database="app"}', values: 0x5 2x25}
+      - {series: 'pgguard_unwatched_tables{database="deployed"}', values: 0x5 2x3 0x21}
+      - {series: 'pgguard_unwatched_writes_total{database="shop"}', values: 0x15 1x15}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 12m, exp_samples: []}
+      - expr: count by (alertname, database) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PgguardUnwatchedTables",database="app"}', value: 1}
+          - {labels: '{alertname="PgguardUnwatchedTables",database="shop"}', value: 1}
+
   - name: having no replica at all is being down
     interval: 1m
     input_series: []

@@ -119,6 +119,16 @@ groups:
           summary: "{{ $labels.instance }} cannot announce requests for approval, or count them."
           runbook: docs/runbook.md#pgguardapprovalsunheard
 
+      - alert: PgguardUnwatchedTables
+        expr: >-
+          max by (database) (min_over_time(pgguard_unwatched_tables[10m])) > 0
+          or sum by (database) (increase(pgguard_unwatched_writes_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.database }} has tables whose changes the journal does not record."
+          runbook: docs/runbook.md#pgguardunwatchedtables
+
       - alert: PgguardSessionLimit
         expr: increase(pgguard_connections_rejected_total{reason="too_many_sessions"}[5m]) > 0
         labels:

@@ -17,6 +17,11 @@ from pgguard.wire import libpq
 dsn_option = option(
     "--dsn", required=True, help="The database, directly, as a role that no agent can use."
 )
+event_trigger_option = click.option(
+    "--event-trigger/--no-event-trigger",
+    default=None,
+    help="Add or remove an event trigger that watches new tables, however they are made.",
+)
 
 
 @click.group()
@@ -43,7 +48,14 @@ def command() -> None:
     is_flag=True,
     help="Where the ledger cannot be both dumped and kept secret, go ahead and keep it secret.",
 )
-def install(dsn: str, publish: bool, backup_roles: tuple[str, ...], private: bool) -> None:
+@event_trigger_option
+def install(
+    dsn: str,
+    publish: bool,
+    backup_roles: tuple[str, ...],
+    private: bool,
+    event_trigger: bool | None,
+) -> None:
     """Create or upgrade the ledger. It is safe to repeat, also while agents work."""
     with connected(dsn) as connection:
         try:
@@ -57,6 +69,22 @@ def install(dsn: str, publish: bool, backup_roles: tuple[str, ...], private: boo
         _report_install(connection, found)
         for notice in watching.renew(connection):
             warn(printable(notice))
+        if event_trigger is not None:
+            set_event_trigger(connection, event_trigger)
+
+
+def set_event_trigger(connection: psycopg.Connection[Any], is_wanted: bool) -> None:
+    if watching.has_event_trigger(connection) != is_wanted:
+        try:
+            with admin.transaction(connection):
+                connection.execute(";".join(watching.to_set_event_trigger(is_wanted)))
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise click.ClickException(
+                f"the event trigger was left as it is: {error.diag.message_primary}. That takes a"
+                " superuser, or a hosted service's administrator. With none, run"
+                " `pgguard journal watch` after each deploy"
+            ) from None
+    click.echo(f"{'An' if is_wanted else 'No'} event trigger watches new tables that match.")
 
 
 def warn(notice: str) -> None:

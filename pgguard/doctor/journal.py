@@ -14,6 +14,7 @@ from pgguard.doctor.findings import (
     Grade,
     column,
 )
+from pgguard.doctor.side_writes import SideWrite, side_writes
 from pgguard.policy.file.model import Profile
 from pgguard.schema import readers
 from pgguard.schema.watching import State, list_tables
@@ -32,6 +33,21 @@ UNWATCHED = Ailment(
     "that changes one cannot be undone, and to update or delete there counts as irreversible.",
     "Run `pgguard journal watch --dsn DSN PATTERN` as their owner.",
 )
+UNWATCHED_BY_TRIGGER = Ailment(
+    Grade.WARNING,
+    "unwatched_trigger_tables",
+    "Triggers or rules of tables that the role can change write to these tables, which are not "
+    "watched. Work that fires one cannot be undone.",
+    "For a log or an audit trail, run `pgguard journal ignore --dsn DSN TABLE`. For other data, "
+    "run `pgguard journal watch --dsn DSN TABLE`.",
+)
+WATCHED_TRAIL = Ailment(
+    Grade.NOTE,
+    "watched_audit_tables",
+    "Triggers or rules only add rows to these watched tables, as to an audit trail. An undo "
+    "removes those rows too.",
+    "If they must stay, run `pgguard journal ignore --dsn DSN TABLE`.",
+)
 BROKEN = Ailment(
     Grade.WARNING,
     "journal_trigger_broken",
@@ -46,9 +62,10 @@ EXPOSED = Ailment(
     "holds of them, and journaled changes to them will be refused.",
     "Run `pgguard ledger install --dsn DSN` again.",
 )
+HAS_TRIGGER: Final = (State.WATCHED, State.BROKEN)
 INSTALLED: Final = """
     SELECT has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(oid, 'EXECUTE')
-    FROM pg_proc WHERE pronamespace = to_regnamespace('pgguard') AND proname = 'journal_trigger'
+    FROM pg_proc WHERE pronamespace = to_regnamespace('pgguard') AND proname = 'journal_intent'
 """
 CHANGEABLE: Final = f"""
     {REACH}, edges (parent, child) AS (
@@ -83,17 +100,30 @@ def examine_journal(
         return []
     if not any(column(connection, INSTALLED)):
         return JOURNAL_MISSING.among([database] if journaled else [], role)
-    tables = list_tables(connection)
-    if not journaled and all(table.state is State.UNWATCHED for table in tables):
+    tables = [table for table in list_tables(connection) if not table.is_partitioned]
+    if not journaled and not any(table.state in HAS_TRIGGER for table in tables):
         return []
     changeable = set(column(connection, CHANGEABLE))
     unwatched = [t.name for t in tables if t.state is State.UNWATCHED and t.oid in changeable]
     broken = [table.name for table in tables if table.state is State.BROKEN]
-    watched = {table.oid: table.name for table in tables if table.state is not State.UNWATCHED}
+    watched = {table.oid: table.name for table in tables if table.state in HAS_TRIGGER}
     exposed = [watched[oid] for oid in readers.exposed(connection, watched)]
-    return (
-        UNWATCHED.among(unwatched, role) + BROKEN.among(broken, role) + EXPOSED.among(exposed, role)
-    )
+    written = list(side_writes(connection, tables, changeable))
+    return [
+        *UNWATCHED.among(unwatched, role),
+        *UNWATCHED_BY_TRIGGER.among(
+            [str(each) for each in written if each.table.state is State.UNWATCHED], role
+        ),
+        *WATCHED_TRAIL.among(map(str, _trails(written)), role),
+        *BROKEN.among(broken, role),
+        *EXPOSED.among(exposed, role),
+    ]
+
+
+def _trails(written: list[SideWrite]) -> list[SideWrite]:
+    """Writes to the watched tables to which triggers only ever add."""
+    changed = {each.table.oid for each in written if not each.is_insert}
+    return [w for w in written if w.table.state is State.WATCHED and w.table.oid not in changed]
 
 
 def unsummable(connection: Connection, profile: Profile) -> Iterator[str]:
@@ -101,7 +131,11 @@ def unsummable(connection: Connection, profile: Profile) -> Iterator[str]:
     checks = [check for check in profile.checks if check.conserves]
     if not checks or not any(column(connection, INSTALLED)):
         return
-    unwatched = [table for table in list_tables(connection) if table.state is not State.WATCHED]
+    unwatched = [
+        table
+        for table in list_tables(connection)
+        if table.state is not State.WATCHED and not table.is_partitioned
+    ]
     for check in checks:
         for name in check.tables:
             found = connection.execute(SUMMABLE, [check.conserves, name])

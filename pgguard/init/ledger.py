@@ -13,6 +13,10 @@ _OWNER: Final = """
     SELECT nspowner::regrole::text, pg_has_role(nspowner, 'USAGE')
     FROM pg_namespace WHERE nspname = 'pgguard'
 """
+_SCHEMAS: Final = """
+    SELECT nspname FROM pg_namespace WHERE nspname = 'public'
+        OR oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY (%s::oid[]))
+"""
 
 
 def is_current(site: Site) -> bool:
@@ -82,7 +86,8 @@ def _install_script(site: Site) -> list[str]:
 def watch_tables(site: Site) -> Iterator[Item]:
     if site.profile.read_only:
         return
-    tables = [table for table in application_tables(site) if table.holds_rows]
+    tables = application_tables(site)
+    yield from _store_patterns(site, {table.oid for table in tables if table.is_managed})
     if is_current(site):
         pending = {each.oid for each in watching.status(site.connection)[0] if each.to_watch()}
         tables = [table for table in tables if table.oid in pending]
@@ -104,15 +109,30 @@ def watch_tables(site: Site) -> Iterator[Item]:
 
     if chosen := {table.oid: table for table in tables if table.is_managed}:
         schemas = some(sorted({table.schema for table in chosen.values()}))
+        count = count_of(sum(table.holds_rows for table in chosen.values()), "table")
 
         def pending_tables() -> list[watching.Table]:
             return [each for each in watching.status(site.connection)[0] if each.oid in chosen]
 
         yield Change(
-            f"Watch {count_of(len(chosen), 'table')} in {schemas}, so that work can be undone.",
+            f"Watch {count} in {schemas}, so that work can be undone.",
             lambda: _watch(site, pending_tables()),
             lambda: [line for each in pending_tables() for line in each.to_watch()],
         )
+
+
+def _store_patterns(site: Site, managed: set[int]) -> Iterator[Change]:
+    schemas = site.connection.execute(_SCHEMAS, [list(managed)]).fetchall()
+    stored = watching.stored_patterns(site.connection) if is_current(site) else []
+    patterns = sorted({f"{name}.*" for (name,) in schemas} - {each.pattern for each in stored})
+    statements = [watching.to_store(watching.Action.WATCH, each) for each in patterns]
+
+    def store() -> Iterator[Obstacle]:
+        if problem := watching.change(site.connection, statements):
+            yield Obstacle(f"New tables will not be watched: {problem}.")
+
+    if patterns:
+        yield Change(f"Watch later tables that match {some(patterns)}.", store, lambda: statements)
 
 
 def _watch(site: Site, tables: list[watching.Table]) -> Iterator[Obstacle]:

@@ -57,6 +57,8 @@ COMPARE_RUNS: Final = b"SELECT pgguard.compare_runs($1)"
 # Stores the receipt $3 under the key $1 and the digest $2, and unless $4 is null, in the journal.
 # $4 is a JSON array of [oid, net counts, whether it was altered], and $5 the rows recorded.
 SEAL: Final = b"SELECT pgguard.seal($1, $2, $3, $4, $5)"
+# Watches those of the tables $1, made or altered by this transaction, that the patterns take in.
+FOLLOW_DDL: Final = b"SELECT pgguard.journal_follow_ddl($1)"
 MARKER_LOST: Final = "PGG06"
 # The field of a marker's receipt that holds {"receipt", "by", "at"} while its work is undone.
 UNDONE: Final = "undone"

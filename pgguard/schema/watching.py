@@ -1,49 +1,54 @@
-"""Which tables have the journal's trigger, and the statements that add and remove it."""
+"""Which tables have the journal's trigger, and the patterns that say which should have it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from psycopg import Connection, DatabaseError, errors, sql
 
+from pgguard.policy.file.patterns import split
 from pgguard.schema import admin, readers
 
 LOCK_TIMEOUT: Final = 2.0
-TRIGGER: Final = "pgguard_journal"
+EVENT_TRIGGER: Final = "pgguard_journal"
 
-# Every table that holds rows itself, with its own name and those of its ancestors.
+# Every table, with its own name and those of its ancestors. Partitions come ahead of their parents.
 TABLES: Final = """
     SELECT c.oid, c.oid::regclass::text, t.present, t.working,
         EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary),
-        ARRAY(
-            SELECT quote_ident(tgname) FROM pg_trigger
-            WHERE tgrelid = c.oid
-                AND starts_with(tgfoid::regproc::text, 'pgguard.journal_record')
-        ),
-        ARRAY(
-            WITH RECURSIVE lineage (oid) AS (
-                SELECT c.oid
-                UNION
-                SELECT inhparent FROM lineage JOIN pg_inherits ON inhrelid = lineage.oid
-            )
-            SELECT ARRAY[nspname::text, relname::text]
-            FROM lineage JOIN pg_class AS a USING (oid)
-            JOIN pg_namespace AS s ON s.oid = a.relnamespace
-        )
+        ARRAY(SELECT ARRAY[schema::text, name::text] FROM pgguard.journal_lineage(c.oid)),
+        c.relkind = 'p', pgguard.journal_intent(c.oid),
+        c.oid IN (SELECT oid FROM pgguard.journal_application_tables())
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace,
         pgguard.journal_trigger(c.oid) AS t
-    WHERE c.relkind = 'r' AND n.nspname !~ '^pg_'
+    WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_'
         AND n.nspname NOT IN ('information_schema', 'pgguard')
-    ORDER BY n.nspname, c.relname
+    ORDER BY CASE c.relkind WHEN 'p' THEN (SELECT count(*) FROM pgguard.journal_lineage(c.oid)) END
+        DESC NULLS FIRST, n.nspname, c.relname
 """
-# The recorder that fits each table as it is today, and whether its trigger calls that.
-RECORDERS: Final = """
-    SELECT relation, recorder,
-        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgfoid = to_regproc(recorder))
-    FROM unnest(%s::oid[]) AS relation,
-        concat('pgguard.', pgguard.journal_shape_name(pgguard.journal_shape(relation))) AS recorder
+STEPS: Final = """
+    SELECT oid, pgguard.journal_steps_to_watch(oid), pgguard.journal_steps_to_unwatch(oid)
+    FROM pg_class WHERE oid = ANY (%s::oid[])
 """
+MATCHING: Final = """
+    SELECT DISTINCT relation FROM unnest(%s::oid[]) AS relation, pgguard.journal_lineage(relation)
+    WHERE pgguard.journal_glob_matches(schema, %s) AND pgguard.journal_glob_matches(name, %s)
+"""
+PATTERNS: Final = """
+    SELECT action, schema_glob || '.' || name_glob, nullif(stated_by, '')
+    FROM pgguard.journal_list_patterns()
+"""
+HAS_EVENT_TRIGGER: Final = """
+    SELECT FROM pg_event_trigger
+    WHERE evtfoid = 'pgguard.journal_on_ddl'::regproc AND evtenabled <> 'D'
+"""
+DROP_EVENT_TRIGGER: Final = f"DROP EVENT TRIGGER IF EXISTS {EVENT_TRIGGER}"
+CREATE_EVENT_TRIGGER: Final = (
+    f"CREATE EVENT TRIGGER {EVENT_TRIGGER} ON ddl_command_end WHEN TAG IN ('CREATE TABLE',"
+    " 'CREATE TABLE AS', 'SELECT INTO', 'CREATE SCHEMA', 'ALTER TABLE', 'CREATE TRIGGER')"
+    " EXECUTE FUNCTION pgguard.journal_on_ddl()"
+)
 CONTENTS: Final = """
     SELECT pg_total_relation_size('pgguard.journal_rows')
         + pg_total_relation_size('pgguard.journal_transactions')
@@ -54,6 +59,19 @@ class State(StrEnum):
     WATCHED = "watched"
     UNWATCHED = "unwatched"
     BROKEN = "broken"  # its trigger is disabled, altered, or made for another primary key
+    IGNORED = "ignored"
+
+
+class Action(StrEnum):
+    WATCH = "watch"
+    UNWATCH = "unwatch"
+    IGNORE = "ignore"
+
+
+class Pattern(NamedTuple):
+    action: str
+    pattern: str
+    role: str | None  # who stored it, unless that was the ledger's owner or an approver
 
 
 @dataclass(frozen=True)
@@ -62,40 +80,40 @@ class Table:
     name: str  # qualified, and quoted for SQL
     state: State
     has_key: bool
-    triggers: list[str]
     lineage: list[list[str]]  # schema and name, of itself and of each ancestor
-    recorder: str = ""  # the function that fits its columns; only `status` gives it
-    outdated: bool = False  # its trigger calls another, which keeps more than it need
+    is_partitioned: bool  # it holds no rows, and its trigger serves the partitions to come
+    intent: str | None  # the Action that the stored patterns give it
+    is_applications: bool  # and not an extension's
+    # Only `status` gives these.
+    watch_steps: Sequence[str] = ()
+    unwatch_steps: Sequence[str] = ()
+
+    def is_left_out(self) -> bool:
+        is_unwanted = self.intent == Action.UNWATCH and self.state is State.UNWATCHED
+        return is_unwanted or self.intent == Action.IGNORE
 
     def to_watch(self) -> list[str]:
-        if self.state is State.WATCHED and not self.outdated:
-            return []
-        literal = sql.Literal(self.name).as_string().strip()
-        return [
-            f"SELECT pgguard.journal_make_recorder({literal})",
-            *self.to_unwatch(),
-            f"CREATE TRIGGER {TRIGGER} AFTER INSERT OR UPDATE OR DELETE ON {self.name} FOR EACH ROW"
-            " WHEN (pg_catalog.current_setting('pgguard.journal', true) IS NOT NULL)"
-            f" EXECUTE FUNCTION {self.recorder}()",
-            # So that session_replication_role does not silence it.
-            f"ALTER TABLE ONLY {self.name} ENABLE ALWAYS TRIGGER {TRIGGER}",
-        ]
+        return [] if self.intent == Action.IGNORE else list(self.watch_steps)
 
     def to_unwatch(self) -> list[str]:
-        return [f"DROP TRIGGER IF EXISTS {trigger} ON {self.name}" for trigger in self.triggers]
+        return list(self.unwatch_steps)
 
 
 def list_tables(connection: Connection[Any]) -> list[Table]:
     """Inside a transaction whose search_path is pg_catalog."""
     connection.execute("SET LOCAL quote_all_identifiers = off; SET LOCAL jit = off")
     return [
-        Table(oid, name, _state(present, working), *rest)
-        for oid, name, present, working, *rest in connection.execute(TABLES)
+        Table(oid, name, _state(present, working, intent), key, lineage, is_parent, intent, is_own)
+        for oid, name, present, working, key, lineage, is_parent, intent, is_own in (
+            connection.execute(TABLES)
+        )
     ]
 
 
-def _state(present: bool, working: bool) -> State:
-    return State.WATCHED if working else State.BROKEN if present else State.UNWATCHED
+def _state(present: bool, working: bool, intent: str | None) -> State:
+    if present:
+        return State.WATCHED if working else State.BROKEN
+    return State.IGNORED if intent == Action.IGNORE else State.UNWATCHED
 
 
 def status(connection: Connection[Any]) -> tuple[list[Table], int]:
@@ -104,19 +122,54 @@ def status(connection: Connection[Any]) -> tuple[list[Table], int]:
         admin.require_current(connection)
         [(size,)] = connection.execute(CONTENTS)
         tables = {table.oid: table for table in list_tables(connection)}
-        fitted = [
-            replace(tables[oid], recorder=recorder, outdated=not is_called)
-            for oid, recorder, is_called in connection.execute(RECORDERS, [list(tables)])
-        ]
-    return fitted, size
+        steps = {oid: rest for oid, *rest in connection.execute(STEPS, [list(tables)])}
+    return [
+        replace(table, watch_steps=steps[oid][0], unwatch_steps=steps[oid][1])
+        for oid, table in tables.items()
+        if oid in steps
+    ], size
+
+
+def matching(connection: Connection[Any], tables: Iterable[Table], pattern: str) -> set[int]:
+    """The oids of those that have such a name, or an ancestor that has."""
+    with admin.transaction(connection):
+        found = connection.execute(MATCHING, [[table.oid for table in tables], *split(pattern)])
+        return {oid for (oid,) in found}
+
+
+def to_store(action: Action, pattern: str) -> str:
+    arguments = sql.SQL(", ").join([action.value, *split(pattern)])
+    return f"SELECT pgguard.journal_store_pattern({arguments.as_string()})"
+
+
+def stored_patterns(connection: Connection[Any]) -> list[Pattern]:
+    """Oldest first."""
+    with admin.transaction(connection):
+        return [Pattern(*row) for row in connection.execute(PATTERNS)]
+
+
+def has_event_trigger(connection: Connection[Any]) -> bool:
+    with admin.transaction(connection):
+        return connection.execute(HAS_EVENT_TRIGGER).rowcount > 0
+
+
+def to_set_event_trigger(is_wanted: bool) -> list[str]:
+    return [DROP_EVENT_TRIGGER, CREATE_EVENT_TRIGGER] if is_wanted else [DROP_EVENT_TRIGGER]
 
 
 def renew(connection: Connection[Any]) -> Iterator[str]:
     """Move working triggers to the recorders that fit. Gives a notice for each table it leaves."""
     for table in status(connection)[0]:
-        if table.state is State.BROKEN:
+        if table.is_partitioned:
+            is_due = table.intent == Action.WATCH and not exposures(connection, [table])
+            if is_due and table.to_watch() and (problem := change(connection, table.to_watch())):
+                yield (
+                    f"New partitions of {table.name} are not watched, until `pgguard journal watch`"
+                    f" gives it a trigger: {problem}."
+                )
+        elif table.state is State.BROKEN:
             yield f"{table.name} counts as unwatched until `pgguard journal watch` mends it."
-        elif table.state is State.WATCHED and table.outdated:
+        elif table.state is State.WATCHED and table.to_watch():
             if problem := change(connection, table.to_watch()):
                 yield (
                     f"{table.name} records more than the columns that change, until"

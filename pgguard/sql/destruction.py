@@ -14,7 +14,7 @@ _RESTRUCTURING_WORD: Final = re.compile(
 )
 _TRUNCATING_WORD: Final = re.compile(r"\b(?:truncate|execute|perform|call)\b", re.IGNORECASE)
 _RECOMPUTING_WORD: Final = re.compile(r"\b(?:using|execute|perform|call)\b", re.IGNORECASE)
-_JOURNAL_TRIGGER: Final = "pgguard_journal"
+_JOURNAL_TRIGGER: Final = re.compile("pgguard_journal(_[0-9a-f]{8})?")
 _ALWAYS_RESTRUCTURING: Final = frozenset(
     (
         "AlterExtensionStmt",
@@ -54,7 +54,8 @@ def destroys(node_type: str, node: Node) -> str:
         return _listed("drops schema", words(node["objects"]))
     if node_type == "DropStmt" and about == "TRIGGER":
         *table, trigger = words(node["objects"][0]["List"]["items"])
-        return f"stops the journal of {qualified(table)}" if trigger == _JOURNAL_TRIGGER else ""
+        is_ours = _JOURNAL_TRIGGER.fullmatch(trigger) is not None
+        return f"stops the journal of {qualified(table)}" if is_ours else ""
     if node_type == "DropStmt" and about in _DROPPED:
         tables = [str(qualified(words(each["List"]["items"]))) for each in node["objects"]]
         return _listed(_DROPPED[about], tables)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Final, NamedTuple
 
 import psycopg
@@ -14,6 +15,7 @@ from pgguard.wire import libpq
 
 POLL_SECONDS: Final = 15
 _WAITING: Final = "SELECT requests, oldest_seconds FROM pgguard.approvals_waiting()"
+_UNWATCHED: Final = "SELECT pgguard.journal_count_unwatched()"
 
 log = structlog.get_logger()
 
@@ -26,6 +28,7 @@ class Ledger(NamedTuple):
 class Backlog(NamedTuple):
     requests: int
     oldest_seconds: float
+    unwatched: int = 0  # tables
 
 
 def parse_ledger(dsn: str) -> Ledger:
@@ -84,4 +87,7 @@ async def _read(dsn: str) -> Backlog:
     connecting = libpq.connect_async(dsn, autocommit=True, application_name="pgguard")
     async with await connecting as connection:
         [(requests, oldest)] = await (await connection.execute(_WAITING)).fetchall()
-    return Backlog(requests, float(oldest or 0))
+        unwatched = 0
+        with suppress(psycopg.errors.UndefinedFunction):  # the ledger awaits its upgrade
+            [(unwatched,)] = await (await connection.execute(_UNWATCHED)).fetchall()
+    return Backlog(requests, float(oldest or 0), unwatched)

@@ -128,6 +128,12 @@ def by_ledger(backlogs: dict[str, Backlog | None]) -> list[Family]:
         gauge("readable", "1 if the ledger last answered.", {d: d in read for d in backlogs}),
         gauge("waiting", "Requests that wait for a decision.", waiting),
         gauge("oldest_waiting_seconds", "The age of the oldest of those, or 0.", oldest),
+        Family(
+            "unwatched_tables",
+            "gauge",
+            "Tables that the journal does not watch, and that nobody has chosen to leave out.",
+            [Point(each.unwatched, {"database": database}) for database, each in read.items()],
+        ),
     ]
 
 
@@ -160,6 +166,12 @@ def by_group(registry: SessionRegistry) -> Iterator[Family]:
     yield counter("transactions", "outcome", "Transactions ended.")
     yield counter("errors", "next", "Errors from Postgres, by what the agent should do next.")
     yield counter("recoveries", "result", "Failed transactions that pgguard tried to recover.")
+    yield family(
+        "unwatched_writes",
+        "counter",
+        "Journaled transactions that wrote to a table which is neither watched nor ignored.",
+        lambda group: [Point(group.totals.unwatched_writes.value, {})],
+    )
     yield family(
         "refusals",
         "counter",

@@ -210,6 +210,9 @@ class Telemetry(Observer):
     def approval_used(self, vitals: Vitals, request: str) -> None:
         self._health.approvals.note_use(vitals.login, request)
 
+    def wrote_unwatched(self, vitals: Vitals, table: str) -> None:
+        log.warning("unwatched_write", session=vitals.login.session_id, table=table)
+
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
         self._remember(vitals, EventDetails("recovery", result.value), None)
         report = log.error if result is Recovery.FAILED else log.info

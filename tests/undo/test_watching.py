@@ -27,7 +27,7 @@ def test_watching_again_picks_up_new_partitions_and_mends_triggers(db, cli):
         CREATE TABLE parts.two PARTITION OF "Events" FOR VALUES IN (2);
         ALTER TABLE t DISABLE TRIGGER USER
     """)
-    assert states(cli) == {"parts.one": "watched", "public.t": "broken"}
+    assert states(cli) == {"parts.one": "watched", "parts.two": "watched", "public.t": "broken"}
     assert "3 of 3 matching tables" in cli("journal", "watch", "Events", "t").stdout
     assert set(states(cli).values()) == {"watched"}
     assert cli("journal", "unwatch", "parts.*").exit_code == 0

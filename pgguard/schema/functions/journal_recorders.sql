@@ -89,7 +89,7 @@ BEGIN
     $$, name, format($$-- %s
 DECLARE
     row_key bigint;
-BEGIN
+BEGIN%s
     IF current_setting('pgguard.journal', true) IS DISTINCT FROM 'on' THEN
         IF pg_try_advisory_xact_lock_shared(pgguard.journal_gap(), TG_RELID::int) THEN
             RETURN NULL;
@@ -103,7 +103,10 @@ BEGIN
             nullif(concat(OLD), ''), nullif(concat(NEW), ''), NULL, NULL, row_key);
     END IF;
     RETURN NULL;
-END $$, shape, pgguard.journal_blanking(shape)));
+END $$, shape, CASE WHEN shape ? 'for_partitions' THEN $$
+    IF pgguard.journal_stands_by(TG_RELID, TG_NAME) THEN
+        RETURN NULL;
+    END IF;$$ END, pgguard.journal_blanking(shape)));
 END $function$;
 
 -- Makes sure that a table's recorder exists, and gives its name.
@@ -133,12 +136,15 @@ BEGIN
 END $$;
 
 -- An install renews the recorders that are in use, and drops the others. journal_record() keeps
--- whole rows of any table, for triggers that format 2 made.
+-- whole rows of any table, for triggers that format 2 made. So does the recorder for partitions, each
+-- of which can have its own key.
 DO $$
 DECLARE
     recorder record;
 BEGIN
     PERFORM pgguard.journal_define('journal_record', '{"key": [], "columns": []}');
+    PERFORM pgguard.journal_define(
+        'journal_recorder_for_partitions', '{"key": [], "columns": [], "for_partitions": true}');
     FOR recorder IN
         SELECT oid, proname, oid IN (SELECT tgfoid FROM pg_trigger) AS is_used FROM pg_proc
         WHERE pronamespace = 'pgguard'::regnamespace AND starts_with(proname, 'journal_record_')

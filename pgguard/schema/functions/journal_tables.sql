@@ -22,7 +22,7 @@ LANGUAGE sql STABLE AS $$
     )
 $$;
 
--- The shape that a recorder was made for: see functions_recorders.sql.
+-- The shape that a recorder was made for: see journal_recorders.sql.
 CREATE OR REPLACE FUNCTION pgguard.journal_shape_in(recorder oid) RETURNS jsonb
 LANGUAGE sql STABLE
 RETURN (SELECT substr(split_part(prosrc, E'\n', 1), 4)::jsonb FROM pg_proc WHERE oid = recorder);
@@ -36,6 +36,25 @@ BEGIN
         FROM jsonb_array_elements_text(pgguard.journal_shape_in(recorder) -> 'key') AS name
         LEFT JOIN pg_attribute ON attrelid = relation AND attname = name::name
     );
+END $$;
+
+-- Whether a table's primary key is not the one that its recorder would pair rows by.
+CREATE OR REPLACE FUNCTION pgguard.journal_has_new_key(recorder oid, relation oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT substr(recorder::regproc::text, 24, 20) <> pgguard.journal_hash(key::text)
+        AND (key <> '{}' OR NOT pgguard.journal_keeps_whole(recorder, relation))
+    FROM pgguard.journal_key_names(relation) AS key
+$$;
+
+-- Whether the clone of a parent's trigger leaves a partition's rows to another trigger, or to none.
+CREATE OR REPLACE FUNCTION pgguard.journal_stands_by(relation oid, clone name) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_trigger
+        WHERE tgrelid = relation AND (tgparentid = 0 OR tgname < clone) AND tgenabled = 'A'
+            AND tgfoid >= 16384 AND starts_with(tgfoid::regproc::text, 'pgguard.journal_record')
+    ) OR (SELECT relkind = 'f' FROM pg_class WHERE oid = relation);
 END $$;
 
 -- For each of a table's triggers that record, whether it misses no row, and leaves images that can
@@ -55,6 +74,7 @@ RETURNS TABLE (sound boolean) LANGUAGE sql STABLE AS $$
         )
     FROM pg_trigger
     WHERE tgrelid = relation AND tgfoid >= 16384 AND starts_with(tgfoid::regproc::text, 'pgguard.journal_record')
+        AND (tgparentid = 0 OR tgenabled <> 'D' AND NOT pgguard.journal_stands_by(relation, tgname))
 $$;
 
 CREATE OR REPLACE FUNCTION pgguard.journal_trigger(relation oid)

@@ -37,6 +37,7 @@ class Gathered:
         self.is_read_only = False
         self.has_requests = False  # the role has some that have not expired
         self.earlier_run: InternalQuery | None = None
+        self.follow_ddl: InternalQuery | None = None  # watches the tables that it made
 
 
 def gather(guards: GuardSet, in_detail: bool) -> Generator[list[InternalQuery], None, Gathered]:
@@ -149,6 +150,8 @@ def _read(
 
     gathered = Gathered(evidence)
     gathered.was_asked = True
+    if catalog is not None and ledger.is_current(work) and not account.is_read_only:
+        gathered.follow_ddl = journal.follow_ddl(catalog)
     gathered.is_read_only = account.is_read_only
     is_from_ledger = answered.sql != probes.RUN
     gathered.has_requests = not is_from_ledger or answered.row(4)[3] == b"t"
@@ -178,6 +181,7 @@ def _enter_in_receipt(work: Work, evidence: Evidence) -> None:
     attempt.note_transaction_id(evidence.transaction_id)
     if work.rules.journals:
         attempt.note_undoable(why_not_undoable(evidence))
+        attempt.note_unwatched(journal.unwatched(evidence))
     if any(table.is_written for table in evidence.tables):
         attempt.note_writing()
     if evidence.is_counted or work.rules.journals:

@@ -95,6 +95,8 @@ class Commit:
     def seal(self) -> Exchange:
         """Stores the receipt, and fails unless the transaction still holds its key."""
         work, evidence = self._work, self.gathered.evidence
+        if self.gathered.follow_ddl is not None:
+            yield [self.gathered.follow_ddl]
         key = work.block.active_key() if work.wrote() else ""
         is_recorded = work.rules.journals and bool(evidence.tables or evidence.unrecorded)
         if not (key or self._digest or is_recorded):

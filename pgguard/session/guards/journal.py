@@ -4,8 +4,11 @@ from typing import Final
 
 import msgspec
 
+from pgguard.evidence.catalog import Catalog
 from pgguard.evidence.model import Evidence, Precision
 from pgguard.policy.decide.refusal import Refusal, Rule
+from pgguard.schema import calls
+from pgguard.session.state.internal import InternalQuery
 from pgguard.sql.facts import Kind, Statement
 
 # The catalog's pictures show these, unless they concern what is temporary, which does not matter.
@@ -30,6 +33,28 @@ def counts_by_oid(evidence: Evidence) -> bytes:
         ]
     )
     return encoded
+
+
+def follow_ddl(catalog: Catalog) -> InternalQuery | None:
+    """Leaves out a table that has lost a protection, which may be the journal's own trigger."""
+    oids = [oid for oid, each in catalog.new.items() if each.kind in "rp"]
+    for oid, each in catalog.histories.items():
+        is_intact = set(each.first.protections) <= set(each.last.protections)
+        if each.is_touched and each.last.kind in "rp" and is_intact and not each.is_gone:
+            oids.append(oid)
+    if not oids:
+        return None
+    listed = b"{%b}" % b",".join([b"%d" % oid for oid in oids])
+    return InternalQuery(calls.FOLLOW_DDL, (listed,), awaited=False, shows_notices=True)
+
+
+def unwatched(evidence: Evidence) -> str:
+    """The name of a table that it wrote to and that could be watched, if there is one."""
+    for t in evidence.tables:
+        is_exempt = t.is_ignored or t.is_new or t.is_foreign or t.dropped
+        if t.rows and not t.is_watched and not is_exempt:
+            return t.name
+    return ""
 
 
 def unrecorded(fault: str) -> Refusal:

@@ -100,6 +100,7 @@ class Attempt:
         self.transaction_id = ""  # the server's, where a guard came to know it
         self.why_not: str | None = "the profile has no journal"  # None if a commit can be undone
         self.losses: list[dict[str, object]] | None = None  # of data, and what brings each back
+        self.unwatched = ""  # a table that it wrote to, and that the journal does not watch
         self.checks: dict[str, bool] | None = None
         self.usage: Usage | None = None
         self.audit_settings: dict[str, str] | None = None  # the last values that were seen
@@ -200,6 +201,9 @@ class Attempt:
 
     def note_losses(self, losses: list[dict[str, object]]) -> None:
         self.losses = losses
+
+    def note_unwatched(self, table: str) -> None:
+        self.unwatched = table
 
     def note_check(self, name: str, passed: bool) -> None:
         self.checks = {**(self.checks or {}), name: passed}

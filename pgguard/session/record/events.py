@@ -74,6 +74,7 @@ class Totals:
         self.observed_refusals = {rule: Count() for rule in Rule}
         self.errors = {step: Count() for step in Next}
         self.recoveries = {result: Count() for result in Recovery}
+        self.unwatched_writes = Count()
         self.requests = Durations()
         self.transaction_durations = Durations()
         # The commonest, which are spared a look-up.
@@ -216,6 +217,9 @@ class Observer:
 
     def approval_used(self, vitals: Vitals, request: str) -> None:
         pass
+
+    def wrote_unwatched(self, vitals: Vitals, table: str) -> None:
+        """Under `journal = true`, whether or not the transaction was then let commit."""
 
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
         pass

@@ -74,6 +74,9 @@ class Recorder:
             if attempt.outcome is Outcome.COMMITTED and not self._rules.enforcing:
                 self._observe_commit(attempt)
             self.last_writing = attempt
+            if attempt.unwatched:
+                self.totals.unwatched_writes.add()
+                self._observer.wrote_unwatched(self.vitals, attempt.unwatched)
             if attempt.outcome is Outcome.COMMITTED:
                 self.vitals.count_rows(attempt.rows_changed())
                 if attempt.approval:

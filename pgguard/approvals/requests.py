@@ -13,7 +13,7 @@ from pgguard.approvals.reading import Write, read_work
 from pgguard.evidence.headlines import Effect, effects_of, headline
 from pgguard.schema import admin
 
-STATUSES: Final = ("pending", "approved", "denied", "applied", "expired")
+STATUSES: Final = ("pending", "approved", "denied", "applied", "failed", "withdrawn", "expired")
 MAX_UP_TO: Final = 10**15
 
 
@@ -47,6 +47,11 @@ class Request:
     any_values: bool
     batches_up_to: int | None
     batch_rows: int  # that have committed in batches so far
+    reason: str | None  # the agent's own words, which nobody has checked
+    applier: str  # who runs it once it is approved: "pgguard", or the "agent" by sending it again
+    withdrawn_at: datetime | None
+    failed_at: datetime | None
+    failure: str | None  # why applying it failed, while its status is failed
 
     @property
     def rows(self) -> int:
@@ -140,6 +145,12 @@ def decide(
     with in_ledger(connection):
         query = "SELECT pgguard.decide_approval(%s, %s, %s, %s, %s, %s)"
         connection.execute(query, [request_id, approve, note, up_to, any_values, batches_up_to])
+
+
+def retry(connection: Connection[Any], request_id: str) -> None:
+    """Makes a failed request an approved one again."""
+    with in_ledger(connection):
+        connection.execute("SELECT pgguard.retry_approval(%s)", [request_id])
 
 
 def count_waiting(connection: Connection[Any]) -> int:

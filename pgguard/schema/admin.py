@@ -37,6 +37,7 @@ FIRST_FUNCTIONS: Final = (
     "journal_repeats",
     "approvals_shared",
     "approvals_statements",
+    "approvals_requests",
 )
 INSTALL_LOCK: Final = int.from_bytes(b"pgguard")
 PRUNE_BATCH: Final = 5000

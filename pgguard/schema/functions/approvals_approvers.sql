@@ -46,7 +46,8 @@ CREATE OR REPLACE FUNCTION pgguard.list_approvals(
     approved boolean, decided_by text, decided_at timestamptz, note text, up_to bigint,
     applied_at timestamptz, receipt_id text, replaced_by text, losses jsonb,
     unbound text[], may_differ text[], replayable boolean, why_not_replayable text,
-    follows text, differences text[], any_values boolean, batches_up_to bigint, batch_rows bigint
+    follows text, differences text[], any_values boolean, batches_up_to bigint, batch_rows bigint,
+    reason text, applier text, withdrawn_at timestamptz, failed_at timestamptz, failure text
 ) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -65,8 +66,11 @@ BEGIN
         coalesce((
             SELECT b.total::bigint FROM pgguard.approval_batches AS b WHERE b.request = r.id
             ORDER BY b.number DESC LIMIT 1
-        ), 0)
+        ), 0),
+        r.reason, r.applier, p.withdrawn_at,
+        CASE s.status WHEN 'failed' THEN p.failed_at END, CASE s.status WHEN 'failed' THEN p.failure END
     FROM pgguard.approval_requests AS r
+    LEFT JOIN pgguard.approval_progress AS p ON p.request = r.id
     LEFT JOIN pgguard.approval_uses AS u USING (ticket),
     pgguard.approval_status(r, u.request) AS s (status)
     WHERE (only_id IS NULL OR r.id = only_id)
@@ -188,6 +192,8 @@ BEGIN
         note = nullif(decide_approval.note, ''), up_to = decide_approval.up_to,
         any_values = decide_approval.any_values IS TRUE, batches_up_to = decide_approval.batches_up_to
     WHERE q.id = r.id;
+    UPDATE pgguard.approval_progress SET is_due = true
+    WHERE request = r.id AND approve AND r.applier = 'pgguard';
 END $$;
 
 -- For approvers, and for a monitoring role, which learns nothing else.

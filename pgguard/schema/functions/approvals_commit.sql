@@ -88,7 +88,9 @@ DECLARE
 BEGIN
     PERFORM pgguard.check_size('receipt id', receipt_id, 200),
         pgguard.check_changes(changes), pgguard.check_texts('destroyed', destroyed);
-    IF r.approved IS NULL THEN
+    IF r.approved IS NOT FALSE AND NOT pgguard.hold_request(r.id) THEN
+        RETURN;  -- withdrawn
+    ELSIF r.approved IS NULL THEN
         answer := 'pending';
         detail := r.why_not_replayable;
     ELSIF NOT r.approved THEN

@@ -6,8 +6,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF (
         SELECT count(*) >= 100 OR sum(bytes) + size > 64 * 1024 * 1024
-        FROM pgguard.approval_requests
-        WHERE login = session_user::text AND approved IS NULL
+        FROM pgguard.approval_requests JOIN pgguard.approval_progress ON request = id
+        WHERE login = session_user::text AND approved IS NULL AND withdrawn_at IS NULL
             AND replaced_by IS NULL AND expires_at > clock_timestamp()
     ) THEN
         RAISE program_limit_exceeded USING MESSAGE = format(
@@ -19,10 +19,10 @@ BEGIN
     DELETE FROM pgguard.approval_requests WHERE id IN (
         SELECT id FROM (
             SELECT id, count(*) OVER newest AS place, sum(bytes) OVER newest AS total
-            FROM pgguard.approval_requests
-            WHERE login = session_user::text AND approved IS NULL AND expires_at <= now()
-            WINDOW newest AS (ORDER BY expires_at DESC, id)
-        ) AS expired
+            FROM pgguard.approval_requests JOIN pgguard.approval_progress ON request = id
+            WHERE login = session_user::text AND approved IS NULL AND least(expires_at, withdrawn_at) <= now()
+            WINDOW newest AS (ORDER BY least(expires_at, withdrawn_at) DESC, id)
+        ) AS ended
         WHERE place > 1000 OR total > 64 * 1024 * 1024
     );
 END $$;
@@ -30,6 +30,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgguard.request_approval(
     work text, ignored text, reasons jsonb, changes jsonb, destroyed jsonb, sample jsonb,
     seconds float8, fresh_key boolean, losses jsonb, effect jsonb, cells bytea,
+    reason text DEFAULT NULL, applier text DEFAULT 'agent', circumstances jsonb DEFAULT NULL,
     OUT id text, OUT status text, OUT is_new boolean, OUT note text
 ) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -41,6 +42,8 @@ BEGIN
     PERFORM pgguard.require_read_committed(),
         pgguard.check_size('request''s work', work || ignored, 16 * 1024 * 1024),
         pgguard.check_size('request''s summary', concat(reasons, changes, destroyed, losses, effect), 1024 * 1024),
+        pgguard.check_size('request''s reason', coalesce(reason, '-'), 8 * 1024),
+        pgguard.check_size('request''s settings', coalesce(circumstances, '{}')::text, 1024 * 1024),
         pgguard.check_texts('reasons', reasons), pgguard.check_texts('destroyed', destroyed),
         pgguard.check_changes(changes), pgguard.check_losses(losses);
     IF (seconds BETWEEN 0.001 AND 365 * 86400 AND fresh_key IS NOT NULL) IS NOT TRUE THEN
@@ -62,6 +65,7 @@ BEGIN
         status := pgguard.approval_status(
             r, (SELECT u.request FROM pgguard.approval_uses AS u WHERE u.ticket = r.ticket)
         );
+        status := CASE status WHEN 'failed' THEN 'approved' WHEN 'withdrawn' THEN 'expired' ELSE status END;
         IF status <> 'expired' AND NOT (status = 'applied' AND fresh_key)
             AND (status = 'approved' AND r.id = effect ->> 'replaces') IS NOT TRUE
         THEN
@@ -70,7 +74,7 @@ BEGIN
         END IF;
     END IF;
 
-    size := octet_length(concat(work, ignored, reasons, changes, destroyed, sample, losses, effect))
+    size := octet_length(concat(work, ignored, reasons, changes, destroyed, sample, losses, effect, reason, circumstances))
         + coalesce(octet_length(cells), 0);
     PERFORM pgguard.make_room_for_request(size);
     id := 'apr_' || left(encode(sha256(uuid_send(gen_random_uuid())), 'hex'), 16);
@@ -82,21 +86,24 @@ BEGIN
     INSERT INTO pgguard.approval_requests (
         shape, binding, cells, replayable, why_not_replayable, follows, differences,
         id, login, application, digest, ticket, created_at, expires_at, bytes,
-        reasons, changes, destroyed, work, ignored, sample, losses
+        reasons, changes, destroyed, work, ignored, sample, losses, reason, applier, circumstances
     ) VALUES (
         pgguard.approval_shape(work), pgguard.checked_binding(effect -> 'binding'), cells,
         effect ->> 'why_not_replayable' IS NULL, effect ->> 'why_not_replayable', effect ->> 'follows', effect -> 'differences',
         id, session_user, current_setting('application_name'), hash, coalesce(ticket, id),
         clock_timestamp(), clock_timestamp() + make_interval(secs => seconds), size,
-        reasons, changes, destroyed, work, ignored, sample, losses
+        reasons, changes, destroyed, work, ignored, sample, losses, reason, applier, circumstances
     );
+    INSERT INTO pgguard.approval_progress (request) VALUES (id);
     SELECT 'pending', true INTO status, is_new;
 END $$;
 
 -- No row for an id that is unknown, or that is another role's and the caller is no approver.
 CREATE OR REPLACE FUNCTION pgguard.approval(id text) RETURNS TABLE (status text, note text)
 LANGUAGE sql ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgguard.approval_status(r, u.request), r.note
+    SELECT s.status, CASE s.status WHEN 'failed' THEN p.failure ELSE r.note END
     FROM pgguard.approval_requests AS r LEFT JOIN pgguard.approval_uses AS u USING (ticket)
+    LEFT JOIN pgguard.approval_progress AS p ON p.request = r.id,
+    pgguard.approval_status(r, u.request) AS s (status)
     WHERE r.id = approval.id AND (r.login = session_user::text OR pgguard.is_approver())
 $$;

@@ -33,6 +33,8 @@ RETURNS text LANGUAGE sql
 RETURN CASE
     WHEN used_by = r.id OR (used_by IS NOT NULL AND r.replaced_by IS NULL) THEN 'applied'
     WHEN NOT r.approved THEN 'denied'
+    WHEN (SELECT withdrawn_at FROM pgguard.approval_progress WHERE request = r.id) IS NOT NULL THEN 'withdrawn'
+    WHEN (SELECT failed_at FROM pgguard.approval_progress WHERE request = r.id) IS NOT NULL THEN 'failed'
     WHEN r.replaced_by IS NOT NULL OR r.expires_at <= clock_timestamp() THEN 'expired'
     WHEN r.approved THEN 'approved'
     ELSE 'pending'

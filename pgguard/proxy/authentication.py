@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import ssl
+from functools import partial
 
 from scramp import ScramException
 
@@ -69,7 +70,7 @@ class RelayedAuthenticator:
         self._has_run_sasl = True
         # SCRAM cannot be relayed between two TLS sessions: it is built to detect just that.
         if is_repeat or (tls is not None and self._client.tls is not None):
-            await _run_scram(server, tls, await self._ask_password())
+            await _run_scram(server, tls, await self._ask_password(), is_own=False)
             return
         if scram.BOUND in mechanisms:
             # The client could not bind to the server's TLS session, and would reject the offer.
@@ -130,7 +131,7 @@ class PassfileAuthenticator:
             raise own_login_failed(f"no line of the passfile matches {line}")
         if method == backend.AUTHENTICATION_SASL:
             can_bind = scram.BOUND in request[_DATA_AT:].split(b"\0")
-            await _run_scram(server, server.tls if can_bind else None, password)
+            await _run_scram(server, server.tls if can_bind else None, password, is_own=True)
             return b""
         if method == backend.AUTHENTICATION_MD5:
             stored = hashlib.md5(password + self._user.encode()).hexdigest().encode()
@@ -155,9 +156,13 @@ def _method_of(request: bytes) -> int:
     return int.from_bytes(request[HEADER_BYTES:_DATA_AT])
 
 
-async def _run_scram(server: Channel, tls: ssl.SSLSocket | None, password: bytes) -> None:
+async def _run_scram(
+    server: Channel, tls: ssl.SSLSocket | None, password: bytes, *, is_own: bool
+) -> None:
     try:
-        exchange = await asyncio.to_thread(scram.client, password, tls)
+        start = partial(scram.client, password, tls)
+        # A client's password may be long enough, and a certificate is slow enough, to stall others.
+        exchange = start() if is_own and tls is None else await asyncio.to_thread(start)
         first = exchange.get_client_first().encode()
         await server.write(
             frontend.SaslInitialResponse.build(
@@ -165,8 +170,8 @@ async def _run_scram(server: Channel, tls: ssl.SSLSocket | None, password: bytes
             )
         )
         exchange.set_server_first(await _read(server, backend.AUTHENTICATION_SASL_CONTINUE))
-        proof = await asyncio.to_thread(exchange.get_client_final)
-        await server.write(frontend.SaslResponse.build(data=proof.encode()))
+        proof = await asyncio.to_thread(scram.proof, exchange, is_own)
+        await server.write(frontend.SaslResponse.build(data=proof))
         exchange.set_server_final(await _read(server, backend.AUTHENTICATION_SASL_FINAL))
     except (ScramException, UnicodeError):
         raise reject(

@@ -3,9 +3,12 @@
 import ssl
 import stringprep
 import unicodedata
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
 
 from asn1crypto.x509 import Certificate
-from scramp import ScramClient
+from scramp import ScramClient, core
 from scramp.core import IterationCount
 
 PLAIN = b"SCRAM-SHA-256"
@@ -23,6 +26,25 @@ _PROHIBITED = (
 )
 
 IterationCount.MIN_ITERATION_COUNT = 1  # the least that scram_iterations can be
+
+# Deriving the key is most of a login's cost, and gives the same each time. scramp keeps none.
+_may_keep_key = ContextVar("may_keep_key", default=False)
+_derive_key = core.hi
+_kept_key = lru_cache(maxsize=1024)(_derive_key)
+
+
+def _salted_password(digest: Any, password: bytes, salt: bytes, iterations: Any) -> Any:
+    derive = _kept_key if _may_keep_key.get() else _derive_key
+    return derive(digest, password, salt, int(iterations))
+
+
+core.hi = _salted_password
+
+
+def proof(exchange: ScramClient, is_own_password: bool) -> bytes:
+    """For `asyncio.to_thread`, which gives it a context of its own. No client's key is kept."""
+    _may_keep_key.set(is_own_password)
+    return str(exchange.get_client_final()).encode()
 
 
 def client(password: bytes, tls: ssl.SSLSocket | None) -> ScramClient:

@@ -5,11 +5,12 @@ from textwrap import shorten
 
 import click
 
-from pgguard.approvals import agents
+from pgguard.approvals import agents, subjects
 from pgguard.cli.approver_io import connected, dsn_option, line, print_json, print_table, when
 from pgguard.cli.policy_output import json_option
 
 note_option = click.option("--note", help="Why, for the record.")
+subject_option = click.option("--subject", help="In place of a role, the sub of a token.")
 
 
 @click.group()
@@ -24,8 +25,15 @@ def list_(dsn: str, as_json: bool) -> None:
     """Show the database's sessions, who blocks whom, and the paused roles."""
     with connected(dsn, as_json) as connection:
         paused, sessions = agents.paused(connection), agents.sessions(connection)
+        paused_subjects = subjects.paused(connection)
     if as_json:
-        print_json({"sessions": list(map(asdict, sessions)), "paused": list(map(asdict, paused))})
+        print_json(
+            {
+                "sessions": list(map(asdict, sessions)),
+                "paused": list(map(asdict, paused)),
+                "paused_subjects": list(map(asdict, paused_subjects)),
+            }
+        )
         return
     if sessions:
         headings = ["PID", "ROLE", "APPLICATION", "STATE", "SINCE", "BLOCKED BY", "QUERY"]
@@ -34,9 +42,15 @@ def list_(dsn: str, as_json: bool) -> None:
         line("No other session is connected to this database.")
     if any(each.state is None for each in sessions):
         line("Postgres shows other roles' states and queries only to members of pg_read_all_stats.")
-    for each in paused:
-        note = f": {each.note}" if each.note else "."
-        line(f"{each.login} was paused by {each.paused_by} at {when(each.paused_at)}{note}")
+    for role in paused:
+        _print_pause(role.login, role)
+    for subject in paused_subjects:
+        _print_pause(f"The subject {subject.subject}", subject)
+
+
+def _print_pause(who: str, pause: agents.Pause | subjects.Pause) -> None:
+    note = f": {pause.note}" if pause.note else "."
+    line(f"{who} was paused by {pause.paused_by} at {when(pause.paused_at)}{note}")
 
 
 def _row(session: agents.Session) -> list[str]:
@@ -67,26 +81,41 @@ def kill(dsn: str, role: str, pid: int | None, note: str | None) -> None:
 
 @command.command()
 @dsn_option
-@click.argument("role")
+@click.argument("role", required=False)
+@subject_option
 @note_option
-def pause(dsn: str, role: str, note: str | None) -> None:
+def pause(dsn: str, role: str | None, subject: str | None, note: str | None) -> None:
     """End a role's sessions, and keep it out of every database on the server.
 
     It needs pg_signal_backend and CREATEROLE, and from Postgres 16 ADMIN OPTION on the role.
+    With --subject, that subject's statements fail in this database, and any approver may do it.
     """
+    name = _one_of(role, subject)
     with connected(dsn) as connection:
-        line(f"Paused {role}, and ended {_sessions(agents.pause(connection, role, note))}.")
+        if role is None:
+            subjects.pause(connection, name, note)
+            line(f"Paused the subject {name} in database {connection.info.dbname}.")
+        else:
+            line(f"Paused {role}, and ended {_sessions(agents.pause(connection, role, note))}.")
 
 
 @command.command()
 @dsn_option
-@click.argument("role")
+@click.argument("role", required=False)
+@subject_option
 @note_option
-def resume(dsn: str, role: str, note: str | None) -> None:
-    """Let a paused role log in again."""
+def resume(dsn: str, role: str | None, subject: str | None, note: str | None) -> None:
+    """Let a paused role log in again, or a paused subject work."""
+    name = _one_of(role, subject)
     with connected(dsn) as connection:
-        agents.resume(connection, role, note)
-    line(f"{role} can log in again.")
+        (subjects if role is None else agents).resume(connection, name, note)
+    line(f"The subject {name} can work again." if role is None else f"{role} can log in again.")
+
+
+def _one_of(role: str | None, subject: str | None) -> str:
+    if (role is None) == (subject is None):
+        raise click.UsageError("give either ROLE or --subject")
+    return role or subject or ""
 
 
 def _sessions(count: int) -> str:

@@ -27,7 +27,7 @@ from pgguard.proxy.masking import require_masked
 from pgguard.proxy.message_memory import MessageMemory
 from pgguard.proxy.parser_pool import ParserPool
 from pgguard.proxy.relay import Relay, RelayCallbacks
-from pgguard.proxy.server_login import ServerConnection, ServerLogin, ask_own_path
+from pgguard.proxy.server_login import ServerConnection, ServerLogin, ask, ask_own_path
 from pgguard.proxy.settings import Settings
 from pgguard.proxy.startup import (
     Rejected,
@@ -45,6 +45,7 @@ from pgguard.session.machine import Session
 from pgguard.session.record.events import Login
 from pgguard.session.services import Services
 from pgguard.session.state.masks import enforced_masks
+from pgguard.session.transaction.principal import HAS_PAUSES_QUERY
 from pgguard.sql.facts import Dialect, Script
 from pgguard.telemetry.observer import Telemetry
 from pgguard.wire.frames import ProtocolError
@@ -193,6 +194,7 @@ class Clients:
             await self._login_queue.await_turn(slot)
             connection = await self._log_in_from_passfile(client, startup, upstream)
         try:
+            has_pauses = bearer is not None and await ask(connection, HAS_PAUSES_QUERY) == [b"t"]
             if generation != self._services.generation:
                 rules = self._rules_for(login)
             own_path: list[str] = []
@@ -207,7 +209,9 @@ class Clients:
             self._check_max_sessions()
             if rules.enforcing and rules.profile.search_path:
                 require_pinned_path(startup, rules.profile.search_path, own_path)
-            login.take_principal(self._tokens.principal(rules.profile, login.user, bearer))
+            login.take_principal(
+                self._tokens.principal(rules.profile, login.user, bearer), has_pauses
+            )
         except BaseException:
             connection.server.close()
             raise

@@ -27,8 +27,8 @@ VERSION: Final = calls.FORMAT
 HERE: Final = Path(__file__).parent
 # A function in SQL needs those that it calls to be there. The other files follow in order of name.
 FIRST_FUNCTIONS: Final = (
-    "shared",
     "principal",
+    "shared",
     "journal_images",
     "journal_recording",
     "journal_tables",

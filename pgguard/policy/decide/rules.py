@@ -67,8 +67,7 @@ class Rules:
         self.pins_settings = bool(profile.settings)
         identifies = bool(profile.issuer or profile.settings or profile.audit_settings)
         self.pins_principal = self.enforcing and identifies
-        self.pins_session = bool(profile.search_path or profile.lock_timeout)
-        self.pins = self.pins_session or self.pins_principal
+        self.pins = bool(profile.search_path or profile.lock_timeout) or self.pins_principal
 
         self.recovers = profile.recovery != "off"
         self.saves_reads = self.enforcing and profile.recovery == "savepoint"

@@ -41,11 +41,11 @@ BEGIN
     latest := ROW(pg_advisory_xact_lock(pgguard.lock_of('digest ' || digest)));
     IF pgguard.reads_committed() OR current_setting('transaction_read_only') = 'on' THEN
         SELECT d.holder, d.recorded_at INTO latest FROM pgguard.latest_digests AS d
-        WHERE d.login = session_user::text AND d.digest = earlier_run.digest;
+        WHERE d.login = pgguard.owner() AND d.digest = earlier_run.digest;
     ELSE
         -- Only a write can meet a row that the snapshot hides. It is taken back at once.
         BEGIN
-            INSERT INTO pgguard.latest_digests AS d VALUES (session_user, digest, '', '-infinity')
+            INSERT INTO pgguard.latest_digests AS d VALUES (pgguard.owner(), digest, '', '-infinity')
             ON CONFLICT ON CONSTRAINT latest_digests_pkey DO UPDATE SET holder = d.holder
             RETURNING d.holder, d.recorded_at INTO latest;
             RAISE SQLSTATE 'PGG00';
@@ -58,7 +58,7 @@ BEGIN
     IF latest.recorded_at > since THEN
         holder := latest.holder;
         SELECT m.receipt INTO receipt FROM pgguard.digest_markers AS m
-        WHERE (m.login, m.digest, m.holder) = (session_user::text, earlier_run.digest, latest.holder);
+        WHERE (m.login, m.digest, m.holder) = (pgguard.owner(), earlier_run.digest, latest.holder);
     END IF;
 END $$;
 
@@ -84,14 +84,14 @@ BEGIN
         PERFORM pgguard.seal_key(key, me, receipt);
     END IF;
     IF digest IS NOT NULL THEN
-        INSERT INTO pgguard.digest_markers VALUES (session_user, digest, me, clock_timestamp(), receipt)
+        INSERT INTO pgguard.digest_markers VALUES (pgguard.owner(), digest, me, clock_timestamp(), receipt)
         ON CONFLICT DO NOTHING;
         IF pgguard.reads_committed() THEN
-            INSERT INTO pgguard.latest_digests VALUES (session_user, digest, me, clock_timestamp())
+            INSERT INTO pgguard.latest_digests VALUES (pgguard.owner(), digest, me, clock_timestamp())
             ON CONFLICT ON CONSTRAINT latest_digests_pkey DO UPDATE SET holder = me, recorded_at = clock_timestamp();
         ELSE
             BEGIN
-                INSERT INTO pgguard.latest_digests VALUES (session_user, digest, me, clock_timestamp())
+                INSERT INTO pgguard.latest_digests VALUES (pgguard.owner(), digest, me, clock_timestamp())
                 ON CONFLICT ON CONSTRAINT latest_digests_pkey DO UPDATE SET holder = me, recorded_at = clock_timestamp();
             EXCEPTION WHEN serialization_failure THEN  -- a twin has just started the window afresh
             END;

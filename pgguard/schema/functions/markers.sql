@@ -33,11 +33,11 @@ BEGIN
     LOOP
         IF pgguard.reads_committed() THEN
             INSERT INTO pgguard.markers
-            VALUES (session_user, key, fingerprint, me, clock_timestamp(), NULL, scope) ON CONFLICT DO NOTHING;
+            VALUES (pgguard.owner(), key, fingerprint, me, clock_timestamp(), NULL, scope) ON CONFLICT DO NOTHING;
         ELSE
             BEGIN
                 INSERT INTO pgguard.markers
-                VALUES (session_user, key, fingerprint, me, clock_timestamp(), NULL, scope) ON CONFLICT DO NOTHING;
+                VALUES (pgguard.owner(), key, fingerprint, me, clock_timestamp(), NULL, scope) ON CONFLICT DO NOTHING;
             EXCEPTION WHEN serialization_failure THEN
                 RAISE serialization_failure USING MESSAGE = SQLERRM, DETAIL = scope;
             END;
@@ -45,7 +45,7 @@ BEGIN
         IF FOUND THEN
             RETURN pg_current_xact_id();
         END IF;
-        SELECT * INTO marker FROM pgguard.markers AS m WHERE m.login = session_user::text AND m.key = claim_key.key;
+        SELECT * INTO marker FROM pgguard.markers AS m WHERE m.login = pgguard.owner() AND m.key = claim_key.key;
         EXIT WHEN FOUND;
     END LOOP;
 
@@ -68,7 +68,7 @@ DECLARE
     held boolean;
 BEGIN
     IF octet_length(key) <= 1024 AND pg_try_advisory_xact_lock(pgguard.lock_of(key)) THEN
-        INSERT INTO pgguard.markers AS m VALUES (session_user, key, '', me, probe)
+        INSERT INTO pgguard.markers AS m VALUES (pgguard.owner(), key, '', me, probe)
         ON CONFLICT ON CONSTRAINT markers_pkey DO UPDATE SET receipt = seal_key.receipt WHERE m.holder = me
         RETURNING m.recorded_at <> probe INTO held;
     END IF;
@@ -106,7 +106,7 @@ BEGIN
     -- A commit is visible before its locks are freed, so this read cannot miss an earlier holder.
     SELECT * INTO marker
     FROM pgguard.markers AS m
-    WHERE m.login = session_user::text AND m.key = outcome_under.key;
+    WHERE m.login = pgguard.owner() AND m.key = outcome_under.key;
 
     IF NOT FOUND THEN
         status := CASE WHEN unlocked THEN 'not_found' ELSE 'in_progress' END;

@@ -1,10 +1,19 @@
 -- People with no role of their own. The console works for them under its role, and names them in a
--- setting. Any role can make that setting, so it never grants anything.
+-- setting. Any role can make that setting, so it never grants anything, and the role is recorded too.
 
 -- {"subject": ..., "email": ..., "groups": [...]}, or null.
 CREATE OR REPLACE FUNCTION pgguard.person() RETURNS jsonb
 LANGUAGE sql STABLE
 RETURN nullif(current_setting('pgguard.person', true), '')::jsonb;
+
+-- Who is deciding, undoing or pausing, as it is recorded.
+CREATE OR REPLACE FUNCTION pgguard.actor() RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(
+    left(coalesce(pgguard.person() ->> 'email', pgguard.person() ->> 'subject'), 320)
+        || ' (as ' || session_user || ')',
+    session_user::text
+);
 
 CREATE OR REPLACE FUNCTION pgguard.list_approver_people() RETURNS SETOF pgguard.approver_people
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

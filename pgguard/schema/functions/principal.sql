@@ -24,3 +24,9 @@ RETURN CASE WHEN current_setting('pgguard.principal', true) <> '' THEN pgguard.p
 CREATE OR REPLACE FUNCTION pgguard.setting(name text) RETURNS text
 LANGUAGE sql STABLE PARALLEL RESTRICTED
 RETURN pgguard.principal() -> 'settings' ->> lower(name COLLATE "C");
+
+-- Whose keys and repeats these are: the `login` of a marker. A bare role's is its name, as it always
+-- was. With a digest it is longer than any role's name can be, so that none can pass for it.
+CREATE OR REPLACE FUNCTION pgguard.owner() RETURNS text
+LANGUAGE sql STABLE PARALLEL RESTRICTED
+RETURN session_user::text || coalesce('/' || nullif(pgguard.principal() ->> 'id', ''), '');

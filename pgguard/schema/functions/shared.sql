@@ -11,7 +11,7 @@ RETURN id::text || '@' || extract(epoch FROM transaction_timestamp())::text;
 
 CREATE OR REPLACE FUNCTION pgguard.lock_of(key text) RETURNS bigint
 LANGUAGE sql STABLE
-RETURN hashtextextended(key COLLATE "C", hashtextextended('pgguard ' || session_user, 0));
+RETURN hashtextextended(key COLLATE "C", hashtextextended('pgguard ' || pgguard.owner(), 0));
 
 CREATE OR REPLACE FUNCTION pgguard.reads_committed() RETURNS boolean
 LANGUAGE sql STABLE

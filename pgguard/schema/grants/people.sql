@@ -1,3 +1,3 @@
 GRANT EXECUTE ON FUNCTION
-    pgguard.person, pgguard.list_approver_people, pgguard.person_is_approver
+    pgguard.person, pgguard.actor, pgguard.list_approver_people, pgguard.person_is_approver
 TO PUBLIC;

@@ -110,10 +110,12 @@ class Login:
         self.settings = settings  # the names of those in its startup packet
         self.search_path = search_path  # if the packet gave one
         self.principal = Principal(user)
+        self.can_be_paused = False  # it has a subject, and its database a ledger
         self.backend_pid = 0  # as the cancel key has it, which a pooler makes up
 
-    def take_principal(self, principal: Principal) -> None:
+    def take_principal(self, principal: Principal, can_be_paused: bool) -> None:
         self.principal = principal
+        self.can_be_paused = can_be_paused
 
     def take_cancel_key(self, key: bytes) -> None:
         self.backend_pid = int.from_bytes(key[:4])

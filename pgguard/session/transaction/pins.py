@@ -42,7 +42,7 @@ def before(s: Context, statement: Statement) -> Steps:
     if commits(statement) and s.block.phase is Phase.OPEN and s.block.has_written():
         pinning = Pinning.LOCAL  # for deferred triggers
     if pinning is Pinning.LENT:
-        if s.transaction.pinned_session_in == s.request.number or not s.rules.pins_session:
+        if s.transaction.pinned_session_in == s.request.number:
             return
         # Behind other work it cannot end the transaction, and neither must the loan.
         if s.transaction.attempt.statement_count == 0 and not s.portals.any_unstarted():
@@ -124,6 +124,8 @@ def _lend(s: Context, statement: Statement) -> Steps:
     for sql in (b"COMMIT AND CHAIN", _PUT_BACK, _PUT_ASIDE):
         s.server.send_internal(InternalQuery(sql))
     _set(s, not may_wait_for_locks(statement), False)
+    if s.rules.pins_principal:
+        principal.pin(s)  # it ends with this transaction, but stops a subject that is paused
     s.server.send_internal(InternalQuery(b"COMMIT"))
     s.transaction.pin_session_in(s.request.number)
 

@@ -26,6 +26,8 @@ _PROOF_STATEMENT: Final = b"RESET pgguard.principal"
 # The values are a parameter, since the role's other sessions can read a statement's text. They
 # are ASCII in both directions, which is the same in every client encoding.
 _SET: Final = b"SELECT pg_catalog.set_config(key, value, true) FROM pg_catalog.json_each_text($1)"
+_SET_UNLESS_PAUSED: Final = _SET + b", pgguard.require_unpaused($2)"
+HAS_PAUSES_QUERY: Final = "SELECT pg_catalog.to_regproc('pgguard.require_unpaused') IS NOT NULL"
 _READ: Final = b"""
     SELECT name, pg_catalog.encode(pg_catalog.convert_to(setting, 'UTF8'), 'hex')
     FROM pg_catalog.json_array_elements_text($1) AS names (name),
@@ -49,6 +51,7 @@ class Messages:
         digest = hashlib.sha256(claim.encode()).hexdigest()[:_PROOF_DIGITS]
         self.settings = json.dumps({**settings, PRINCIPAL_SETTING: claim}).encode()
         self.proof = internal.binding(_PROOF_PREFIX + digest.encode(), _PROOF_STATEMENT)
+        self.subject = json.dumps(principal.subject).encode()
         self.audited = json.dumps(audited).encode()
 
 
@@ -71,9 +74,13 @@ class AuditedValues(InternalQuery):
 
 def pin(s: Context) -> None:
     """For the rest of the server's transaction. Nothing waits for the answers."""
-    audited = s.rules.profile.audit_settings
-    messages = _messages(s.record.vitals.login.principal, audited)
-    s.server.send_internal(InternalQuery(_SET, (messages.settings,)))
+    login, audited = s.record.vitals.login, s.rules.profile.audit_settings
+    messages = _messages(login.principal, audited)
+    if login.can_be_paused:
+        setting = InternalQuery(_SET_UNLESS_PAUSED, (messages.settings, messages.subject))
+    else:
+        setting = InternalQuery(_SET, (messages.settings,))
+    s.server.send_internal(setting)
     s.server.send_extended(messages.proof, Hidden(internal.BINDING_REPLIES))
     if audited:
         s.server.send_internal(AuditedValues(messages.audited, s.transaction.attempt.audited()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 
+from pgguard.schema.calls import BEGIN_AFRESH
 from pgguard.session.commit import phases
 from pgguard.session.context import Context
 from pgguard.session.guards import modes
@@ -10,7 +11,7 @@ from pgguard.session.guards.work import Refused, Work
 from pgguard.session.state.failure import Failure
 from pgguard.session.state.flow import Steps
 from pgguard.session.state.internal import Exchange, InternalQuery
-from pgguard.session.transaction import abort
+from pgguard.session.transaction import abort, principal
 from pgguard.session.transaction.waiting import drain, settle
 from pgguard.sql.facts import Statement
 
@@ -65,7 +66,10 @@ def follow_up(s: Context, failure: Failure) -> Steps:
         return
     try:
         for batch in rounds:
-            send(s, batch)
+            for statement in batch:
+                s.server.send_internal(statement)
+                if statement.sql == BEGIN_AFRESH and s.rules.pins_principal:
+                    principal.pin(s)
             s.server.send_sync()
             yield from drain(s)
     except Refused as refused:

@@ -23,7 +23,7 @@ HOT_MODULES = {
     "session/commit": "gathering phases",
     "session/guards": "approval checks counting first_values guard_set journal keys ledger memory"
     " modes repeats requesting reshaping scope sweeps temporary transcript work",
-    "session/record": "agents attempt events recorder usage",
+    "session/record": "agents attempt client_scope events recorder usage",
     "session/state": "clock deadlines dialect fence inbox internal masks names outbox queue request"
     " server settings",
     "session/transaction": "bare_names commit in_flight lifecycle pins principal read_savepoint"

@@ -60,7 +60,8 @@ def _note_fills(tables: dict[int, TableEffect], catalog: Catalog, runs: list[Tag
 
 def _describe_ddl(catalog: Catalog) -> str:
     touched = [each for each in catalog.histories.values() if each.is_touched]
-    standing = [*catalog.new.values(), *[each.last for each in touched if not each.is_gone]]
+    # pgguard alters a sequence itself ahead of a setval().
+    standing = [*catalog.new.values(), *[each.last for each in touched if each.last.kind != "S"]]
     if catalog.has_unknown_drop or any(each.is_gone for each in touched):
         return "it dropped or rebuilt a relation"
     if not standing:

@@ -36,6 +36,8 @@ CONTENTS: Final = _probe("contents")
 COUNTERS: Final = _probe("counters")
 COUNTERS_REACHED: Final = _probe("counters_reached")
 FAMILIES: Final = _probe("families")
+SEQUENCES: Final = _probe("sequences")
+SETTING_ROUTINES: Final = _probe("setting_routines")
 TARGET: Final = _probe("target")
 
 RUN: Final = text_of("run").encode()

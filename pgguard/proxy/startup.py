@@ -54,7 +54,7 @@ class StartupRequest:
     database: str
     application_name: str
     key: str
-    settings: tuple[str, ...]  # the names of all that it sets
+    settings: dict[str, str]  # all that it sets
     search_path: str | None
 
 
@@ -97,7 +97,7 @@ def parse_startup(startup: Startup) -> StartupRequest:
         _name(parameters.get(b"database") or user),
         _name(parameters.get(b"application_name", b"")),
         key,
-        _setting_names(parameters),
+        _settings(parameters),
         _search_path(parameters),
     )
 
@@ -137,9 +137,12 @@ def refused(reason: str, rule: Rule, happened: str, advice: str) -> Rejected:
     return Rejected(reason, error)
 
 
-def _setting_names(parameters: dict[bytes, bytes]) -> tuple[str, ...]:
-    names = [name.decode(errors="replace").lower() for name in parameters]
-    return (*names, *settings_in(parameters.get(b"options", b"").decode(errors="replace")))
+def _settings(parameters: dict[bytes, bytes]) -> dict[str, str]:
+    given = {
+        name.decode(errors="replace").lower(): value.decode(errors="replace")
+        for name, value in parameters.items()
+    }
+    return settings_in(given.get("options", "")) | given
 
 
 def _name(value: bytes) -> str:

@@ -152,7 +152,7 @@ def _recent_commits(s: Context) -> str:
     recent = [
         attempt
         for attempt in s.record.agent.commits
-        if s.clock.now - attempt.ended <= RECENT_SECONDS
+        if s.clock.now - attempt.ended <= RECENT_SECONDS and s.record.scope.covers(attempt.scope)
     ]
     return ", ".join([_describe_commit(attempt, s.clock.now) for attempt in reversed(recent)])
 

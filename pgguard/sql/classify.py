@@ -13,6 +13,7 @@ from pgguard.sql.functions import is_harmless
 from pgguard.sql.lexer import REDACTED_LENGTH
 from pgguard.sql.parser import Node, is_on, options, qualified, relation_name, unwrap, words
 from pgguard.sql.prepared import EXPLAIN, EXPLAIN_ANALYZE, only_planned, with_set_configs
+from pgguard.sql.sequences import setvals_in
 from pgguard.sql.statement_types import kind_and_command
 from pgguard.sql.temporary import describe_temporary
 
@@ -82,6 +83,8 @@ def _from_contents(node_type: str, node: Node, found: Contents, redacted: str) -
     made.missing_where = len(found.sweeps) > 0
     if made.missing_where and node_type not in _ONLY_DEFINE:
         made.sweeps = tuple(found.sweeps)
+    if len(found.setvals) and (kind is Kind.READ or kind is Kind.WRITE):
+        made.setvals = tuple(found.setvals)
     made.hides_sql = found.hides_sql
     made.escapes_read_only = found.escapes_read_only
     made.setting = found.setting
@@ -202,6 +205,7 @@ def _describe_utility(statement: Statement, node_type: str, node: Node) -> State
             restructures=restructures(node_type, node),
             may_truncate=may_truncate(node_type, node),
             recomputes=recomputes(node_type, node),
+            setvals=setvals_in(options(node.get("args", [])).get("as", "")),
             setting=Setting.LOCAL if statement.setting is Setting.NONE else statement.setting,
             hides_sql="DO" if node_type == "DoStmt" else statement.hides_sql,
         )

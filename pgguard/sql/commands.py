@@ -4,7 +4,7 @@ from typing import Final
 
 from pgguard.sql import settings
 from pgguard.sql.copying import replace
-from pgguard.sql.facts import Control, Kind, Naming, Setting, Statement
+from pgguard.sql.facts import Control, Kind, Naming, SetConfig, Setting, Statement
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY, key_problem, with_key
 from pgguard.sql.parser import Node, options
 
@@ -83,13 +83,16 @@ def _describe_set(statement: Statement, node: Node) -> Statement:
         escape = f"{command} {name}" if lifts else ""
         names = (settings.ALL,) if form == "VAR_RESET_ALL" else settings.affected_by(name)
     sets_path = name == settings.SEARCH_PATH and form == "VAR_SET_VALUE"
+    paths = (settings.as_search_path(arguments),) if sets_path else ()
+    value = paths[0] if paths else settings.argument(arguments, 0)
     return replace(
         statement,
+        set_to=(SetConfig(name, value),) if form == "VAR_SET_VALUE" else (),
         setting=Setting.LOCAL if local else Setting.LASTING,
         escapes_read_only=escape,
         changes_dialect=any(settings.is_dialect(each) for each in names),
         settings=names,
-        search_paths=(settings.as_search_path(arguments),) if sets_path else (),
+        search_paths=paths,
     )
 
 

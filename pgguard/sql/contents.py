@@ -5,11 +5,12 @@ from typing import Any, Final
 
 from pgguard.sql import settings
 from pgguard.sql.conditions import is_constant
-from pgguard.sql.facts import Name, SetConfig, Setting, Sweep
+from pgguard.sql.facts import Name, SetConfig, Setting, Setval, Sweep
 from pgguard.sql.functions import Effect, effect_of, is_builtin, is_namesake
 from pgguard.sql.keys import KEY_SETTING, MISPLACED_KEY
 from pgguard.sql.limits import MAX_DEPTH, too_deep
 from pgguard.sql.parser import Node, relation_name, words
+from pgguard.sql.sequences import SETVAL, setval_call
 
 DML: Final = {
     "InsertStmt": "INSERT",
@@ -113,6 +114,7 @@ class Contents:
         self.sweeps: list[Sweep] = []
         self.assigns: tuple[str, ...] = ()  # by the latest UPDATE
         self.accumulates = False
+        self.setvals: list[Setval] = []
         self.hides_sql = ""
         self.escapes_read_only = ""
         self.setting = Setting.NONE
@@ -256,6 +258,8 @@ class Contents:
         if effect is Effect.HARMLESS:
             return
         self.notable_calls += 1
+        if name == SETVAL:
+            self.setvals.append(setval_call(node.get("args", [])))
         if effect is Effect.SETS:
             self._set_config(node.get("args", []))
         if effect is Effect.UNKNOWN or effect in _WORSE_THAN_UNKNOWN:

@@ -72,6 +72,14 @@ class SetConfig:
 
 
 @dataclass(frozen=True)
+class Setval:
+    """Two arguments of a setval. Each is empty if it is computed."""
+
+    name: str  # of the sequence, or of the table that owns it
+    value: str
+
+
+@dataclass(frozen=True)
 class Sweep:
     """An UPDATE, DELETE, MERGE or TRUNCATE that reaches every row of its table."""
 
@@ -123,6 +131,7 @@ class Statement:
     # An UPDATE or DELETE, at any depth, whose WHERE is missing or constant.
     missing_where: bool = False
     sweeps: tuple[Sweep, ...] = ()  # each of those that it runs, and each table that it truncates
+    setvals: tuple[Setval, ...] = ()  # those that it calls, or that the body of its DO does
     # What hides SQL from the parser, such as "DO" or "query_to_xml"; empty when nothing does.
     hides_sql: str = ""
     # What lifts READ ONLY, or has effects that READ ONLY lets through, such as "lo_unlink".
@@ -138,6 +147,7 @@ class Statement:
     # The settings that it visibly sets or resets, in lower case, but for pgguard.key.
     # "*" stands for all of them, and "?" for one whose name is computed or not yet bound.
     settings: tuple[str, ...] = ()
+    set_to: tuple[SetConfig, ...] = ()  # each of them that gets a value, with that value
     # The values that it gives to search_path, as set_config takes them; "?" for one not known.
     search_paths: tuple[str, ...] = ()
     # The n of each $n that gives a set_config its name, or search_path its value: see
@@ -209,6 +219,7 @@ def copy_of(original: Statement) -> Statement:
     copy.two_phase = original.two_phase
     copy.missing_where = original.missing_where
     copy.sweeps = original.sweeps
+    copy.setvals = original.setvals
     copy.hides_sql = original.hides_sql
     copy.escapes_read_only = original.escapes_read_only
     copy.control = original.control
@@ -217,6 +228,7 @@ def copy_of(original: Statement) -> Statement:
     copy.setting = original.setting
     copy.changes_dialect = original.changes_dialect
     copy.settings = original.settings
+    copy.set_to = original.set_to
     copy.search_paths = original.search_paths
     copy.setting_parameters = original.setting_parameters
     copy.set_configs = original.set_configs

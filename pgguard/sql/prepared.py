@@ -30,6 +30,7 @@ FUNCTION_CALL: Final = Statement(
 _QUERY_KINDS: Final = (Kind.READ, Kind.WRITE, Kind.DDL)
 # What reads the same in every encoding, in both formats, and as any of the string types.
 _PLAIN_NAME: Final = re.compile(rb"[\w$.]{1,63}")
+_ASCII: Final = re.compile(rb"[ -~]*")
 _PLAIN_VALUE: Final = re.compile(rb'[\w$.", -]{1,1000}')
 
 
@@ -52,6 +53,7 @@ def with_set_configs(statement: Statement, calls: list[SetConfig], bindable: boo
         changes_dialect=any(settings.is_dialect(name) for name in names),
         settings=tuple([name for name in names if name != KEY_SETTING]),
         search_paths=tuple([settings.search_path_set_by(call) for call in on_path]),
+        set_to=tuple(calls),
         setting_parameters=tuple(sorted(parameters)),
         set_configs=tuple(calls) if parameters else (),
     )
@@ -64,7 +66,8 @@ def with_bound_settings(statement: Statement, values: list[bytes | None]) -> Sta
     `values` may stop short. A name that is missing, or is not a plain word, stays unknown.
     """
     if not statement.setting_parameters:
-        return statement
+        bound = [SetConfig(c.name, _bound(c.value, values, _ASCII)) for c in statement.set_to]
+        return replace(statement, set_to=tuple(bound)) if bound else statement
     calls = [
         SetConfig(_bound(call.name, values, _PLAIN_NAME), _bound(call.value, values, _PLAIN_VALUE))
         for call in statement.set_configs
@@ -128,6 +131,7 @@ def resolve(outer: Statement, prepared: Statement | None) -> Statement:
         setting=inner.setting if outer.setting is Setting.NONE else _longer(outer, inner),
         changes_dialect=inner.changes_dialect or outer.changes_dialect,
         settings=tuple(dict.fromkeys(outer.settings + inner.settings)),
+        set_to=outer.set_to + inner.set_to,
         search_paths=outer.search_paths + inner.search_paths,
         # The inner statement's $1 is EXECUTE's argument, which no Bind tells.
         setting_parameters=(),

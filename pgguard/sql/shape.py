@@ -187,7 +187,7 @@ def holds_for_shape(script: Script, shape: bytes) -> bool:
     if script.problem is not None or len(script.statements) != 1:
         return False
     for function in script.statements[0].functions:
-        if function.name == "set_config":
+        if function.name in ("set_config", "setval"):
             return False
     if mentions(shape, b"float") or mentions(shape, b"uescape"):
         if _CHECKED_BY_THE_GRAMMAR(shape):

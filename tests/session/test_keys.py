@@ -147,7 +147,7 @@ def test_keys_belong_to_the_login_role(db, guard, ledger):
     client = dial(proxy, other)
     client.sql(keyed(DEBIT)).ok()
     client.each("SET ROLE agent")
-    refused(client.sql(keyed(DEBIT)), "already_applied")
+    refused(client.sql(keyed(DEBIT)), "key_reused")
     assert db.balances() == [300, 0]
 
 

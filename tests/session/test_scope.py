@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from session.common import keyed, refused, transact
+from session.common import READ, keyed, refused, transact
 
 from support import pgguard, release
 from support.wire import Sync, X, dial
@@ -130,19 +130,56 @@ def test_scope_settings_names_the_settings_that_count(db, guard, connect):
     assert (rules, logged(db)) == ([None, None, "already_applied"], 2)
 
 
-def test_an_explicit_key_holds_in_every_scope(db, guard, connect):
-    client = connect(guard(**WINDOW))
-    transact(client, "SET LOCAL search_path = a", keyed(BUMP)).ok()
-    refused(transact(client, "SET LOCAL search_path = b", keyed(BUMP)), "already_applied")
-    assert counters(db) == [1, 0]
+ENTERING = [
+    "SET LOCAL app.tenant = '{}'",
+    "SET app.tenant TO {}",
+    "SELECT set_config('app.tenant', '{}', true)",
+    "SET LOCAL search_path = {}, public",
+]
 
 
-def test_a_window_that_the_release_opened_holds_in_every_scope(db, guard):
-    script = "BEGIN | SET LOCAL search_path = {} | " + BUMP + " | COMMIT"
-    assert send(dial(guard(env=release.FIRST.env(), **WINDOW)), script.format("a")) is None
-    client = dial(guard(**WINDOW))
-    assert [send(client, script.format(scope)) for scope in "ab"] == ["already_applied"] * 2
-    assert counters(db) == [1, 0]
+@pytest.mark.parametrize("enter", ENTERING)
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+def test_a_key_that_another_tenant_used_is_not_called_done(db, guard, connect, enter, level):
+    proxy = guard()
+    first, second = connect(proxy), connect(proxy)
+    second.each(f"BEGIN ISOLATION LEVEL {level}", enter.format("b"), READ)
+    transact(first, enter.format("a"), keyed(LOG)).ok()
+    error = refused(second.sql(keyed(LOG)), "key_reused")
+    assert (error.detail, "credits" in error.message) == (None, False)
+    refused(transact(connect(proxy), enter.format("a"), keyed(LOG)), "already_applied")
+    assert logged(db) == 1
+
+
+def seen_by(client, enter):
+    """The receipt's outcome, the writes in the history, and what the ledger says of the key."""
+    client.each("BEGIN", enter)
+    receipt, history = client.show("receipt"), client.show("history")
+    status, stored = client.sql("SELECT * FROM pgguard.outcome('k')").ok().rows[0]
+    client.each("ROLLBACK")
+    return receipt["outcome"], "credits" in json.dumps(history), status, stored is not None
+
+
+@pytest.mark.parametrize("enter", ENTERING)
+def test_receipts_and_history_stay_with_their_tenant(guard, connect, enter):
+    proxy = guard()
+    worker = connect(proxy)
+    transact(worker, enter.format("a"), keyed(LOG)).ok()
+    assert worker.show("receipt")["outcome"] == "committed"
+    for client in connect(proxy), worker:
+        assert seen_by(client, enter.format("b")) == ("unknown", False, "key_reused", False)
+        assert seen_by(client, enter.format("a")) == ("committed", True, "committed", True)
+    assert connect(proxy).show("receipt")["outcome"] == "unknown"
+
+
+def test_a_tenant_may_come_from_a_parameter_or_the_dsn_and_leaves_with_a_reset(guard):
+    proxy = guard()
+    worker = dial(proxy)
+    enter = X("SELECT set_config('app.tenant', $1, true)", "a b")
+    worker.run(X("BEGIN"), enter, X(LOG), X("RESET ALL"), X("COMMIT"), Sync).ok()
+    tenants = [dial(proxy, options=f"-c app.tenant={each}") for each in (r"a\ b", "a")]
+    outcomes = [client.show("receipt")["outcome"] for client in (*tenants, worker)]
+    assert outcomes == ["committed", "unknown", "unknown"]
 
 
 @pytest.fixture
@@ -152,21 +189,24 @@ def run(tmp_path):
     def run_in(proxy, schema, *flags, command=pgguard):
         dsn = proxy.dsn_for(options=f"-c search_path={schema}")
         done = command("run", "--dsn", dsn, *flags, tmp_path / "job.sql")
-        assert done.returncode == 0, done
-        return json.loads(done.stdout)["outcome"]
+        receipt = json.loads(done.stdout)
+        return receipt["error"]["rule"] if done.returncode else receipt["outcome"]
 
     return run_in
 
 
-def test_a_file_runs_once_in_each_scope_but_once_in_all_under_a_key(db, guard, run):
+def test_a_file_runs_once_in_each_scope_but_a_key_serves_only_one(db, guard, run):
     proxy = guard()
     assert [run(proxy, schema) for schema in "aba"] == ["committed"] * 2 + ["already_applied"]
-    assert [run(proxy, schema, "--key=k") for schema in "ab"] == ["committed", "already_applied"]
+    assert [run(proxy, schema, "--key=k") for schema in "ab"] == ["committed", "key_reused"]
     assert counters(db) == [2, 1]
 
 
 def test_a_file_that_the_release_ran_counts_as_run_in_every_scope(db, guard, run):
+    db.execute("DROP SCHEMA pgguard CASCADE")
+    release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     assert run(guard(env=release.FIRST.env()), "a", command=release.FIRST.pgguard) == "committed"
+    db.install_ledger()
     proxy = guard()
     assert [run(proxy, schema) for schema in "ab"] == ["already_applied"] * 2
     assert counters(db) == [1, 0]

@@ -27,6 +27,8 @@ UNLISTED_FACTS = {
 }
 # These have tables of their own, in test_settings.py and test_destruction.py.
 UNLISTED_FACTS |= {"settings", "setting_parameters", "set_configs", "destroys", "restructures"}
+# What these lead to is tested against a server.
+UNLISTED_FACTS |= {"set_to", "setvals", "assigns", "accumulates", "recomputes", "may_truncate"}
 REASONS = {"hides_sql", "escapes_read_only", "key_problem"}
 # Nodes that are named like statements, but are only ever parts of one.
 FRAGMENTS = {"RawStmt", "PLAssignStmt", "ReplicaIdentityStmt", "ReturnStmt", "SetOperationStmt"}

@@ -64,6 +64,8 @@ def _is_guarded(rules: Rules, block: Block, statement: Statement) -> bool:
         return True
     if block.phase is Phase.FENCED or block.wrapper is not Wrapper.NONE:
         return True
+    if len(statement.setvals) and block.phase is Phase.OPEN:
+        return True  # a preview may yet roll it back
     return block.writing is Writing.POSSIBLE and commits(statement)
 
 

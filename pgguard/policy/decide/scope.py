@@ -9,7 +9,7 @@ EVERY_SETTING: Final = ("*.*",)
 SCOPE_STATUS: Final = "pgguard.scope_settings"
 
 _SCHEMA: Final = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
-_OPTION: Final = re.compile(r"(?:^|(?<!\\)\s)(?:-c\s*|--)([^\s=]+)=")
+_OPTION: Final = re.compile(r"(?:^|(?<!\\)\s)(?:-c\s*|--)([^\s=]+)=((?:\\.|\S)*)")
 _DEFAULT_PATH: Final = ["$user", "public"]
 
 # Nothing for the default scope, in which work is compared just as it was before there were scopes.
@@ -32,9 +32,10 @@ def scope_of(search_path: str, role: str, settings: dict[str, str]) -> Scope:
     return scope
 
 
-def settings_in(options: str) -> list[str]:
-    """The names of the settings in a connection's `options`, as Postgres reads them."""
-    return [name.lower().replace("-", "_") for name in _OPTION.findall(options)]
+def settings_in(options: str) -> dict[str, str]:
+    """The settings in a connection's `options`, as Postgres reads them."""
+    found = _OPTION.findall(options)
+    return {name.lower().replace("-", "_"): re.sub(r"\\(.)", r"\1", text) for name, text in found}
 
 
 def in_scope(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:

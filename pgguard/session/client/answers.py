@@ -57,12 +57,15 @@ def answer(s: Context, statement: Statement, with_description: bool) -> Steps:
 
 
 def _receipt(s: Context) -> dict[str, object]:
-    attempt = s.record.last_writing or s.record.agent.last_writing
+    record = s.record
+    own = record.last_writing
+    is_own = own is not None and record.scope.covers(own.scope)
+    attempt = own if is_own else record.agent.last_write(record.scope)
     if attempt is None:
         return {"outcome": "unknown", "note": _UNKNOWN}
-    return {**attempt.receipt(), "other_session": s.record.last_writing is None}
+    return {**attempt.receipt(), "other_session": not is_own}
 
 
 def _history(s: Context) -> dict[str, object]:
-    attempts = [attempt.summary() for attempt in s.record.agent.history()]
+    attempts = [attempt.summary() for attempt in s.record.agent.history(s.record.scope)]
     return {"attempts": attempts} if attempts else {"attempts": attempts, "note": _UNKNOWN}

@@ -166,7 +166,7 @@ def _read(s: Context, text: bytes) -> Script | None:
 
 
 def _is_forwarded(s: Context, statement: Statement) -> bool:
-    if statement.naming is not Naming.NONE or len(statement.setting_parameters):
+    if statement.naming is not Naming.NONE or len(statement.set_to):
         return False  # what it will do is not yet known
     if admission.needs_follow_up(s, statement):
         return False

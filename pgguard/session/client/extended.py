@@ -152,7 +152,7 @@ def on_bind(s: Context, message: bytes) -> Steps:
     held = source.statement
     if s.rules.saves_reads:
         s.request.mention(held, False)
-    if held is not None and held.setting_parameters:
+    if held is not None and len(held.set_to):
         held = with_bound_settings(held, values.bound(message)[1])
     portal = Prepared(held, b"")
     statement = None if held is None else _effective(s, held)

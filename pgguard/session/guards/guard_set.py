@@ -9,7 +9,7 @@ from typing import Final
 
 from pgguard.policy.decide.block import could_write, is_write
 from pgguard.schema import calls
-from pgguard.session.guards import journal, keys, ledger, temporary
+from pgguard.session.guards import journal, keys, ledger, sequences, temporary
 from pgguard.session.guards.counting import Counting
 from pgguard.session.guards.first_values import FirstValues
 from pgguard.session.guards.repeats import Digest
@@ -88,6 +88,8 @@ class GuardSet:
             self.transcript.note_read()
         if statement.holds_cursor or (writes and not statement.plain):
             work.note_possible_cursor()
+        if writes and not statement.plain:
+            yield from sequences.before_call(work, statement)
         if self.reshaping is None or not needs_picture(work, statement, writes):
             if self.sweeps is not None and statement.sweeps:
                 yield from self.sweeps.before_write(work, statement)

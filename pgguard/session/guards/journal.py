@@ -20,6 +20,8 @@ def defines_more_than_relations(statement: Statement) -> bool:
     is_definition = statement.kind is Kind.DDL or statement.kind is Kind.ADMIN
     if not is_definition or statement.may_commit or statement.temporary is not None:
         return False
+    if statement.command == "ALTER SEQUENCE":
+        return True
     return not any(word in statement.command for word in _RELATIONS)
 
 

@@ -6,6 +6,7 @@ from pgguard.session.state.internal import InternalQuery
 from pgguard.sql.facts import Statement
 
 MAX_TRACED_TABLES: Final = 1000
+MAX_ROUTINES: Final = 1000
 
 
 class Unflushed:
@@ -44,6 +45,7 @@ class Memory:
         self.has_run_ddl = after_reload
         # The checks that, when last asked, read nothing that ignores a snapshot.
         self.snapshot_suffices: frozenset[str] = frozenset()
+        self.without_setval: set[str] = set()  # the bare names of routines
         self.deferred: list[InternalQuery] | None = None
 
     def learn_pooling(self, is_pooled: bool) -> None:
@@ -54,6 +56,11 @@ class Memory:
 
     def note_ddl(self) -> None:
         self.has_run_ddl = True
+        self.without_setval.clear()
+
+    def learn_no_setval(self, routines: list[str]) -> None:
+        if len(self.without_setval) < MAX_ROUTINES:
+            self.without_setval.update(routines)
 
     def learn_check(self, name: str, snapshot_suffices: bool) -> None:
         others = self.snapshot_suffices - {name}

@@ -10,6 +10,7 @@ from pgguard.policy.decide.principal import Principal
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.session.record.attempt import Attempt, Outcome, Result
+from pgguard.session.record.client_scope import ClientScope
 from pgguard.session.record.events import Login
 from pgguard.sql.facts import Kind, Statement
 
@@ -157,7 +158,7 @@ class Agent:
         self._add_read: Callable[[Attempt], object] = self._reads.append  # looked up once
         self._remembered = 0
         self.commits: list[Attempt] = []
-        self.last_writing: Attempt | None = None
+        self._last_writing: Attempt | None = None
         self.budget = Budget()
 
     def remember(self, attempt: Attempt) -> None:
@@ -170,14 +171,21 @@ class Agent:
             return
         self._notable.append(attempt)
         if attempt.writing:
-            self.last_writing = attempt
+            self._last_writing = attempt
             if attempt.outcome is Outcome.COMMITTED and attempt.write_count:
                 self.commits.append(attempt)
                 if len(self.commits) > MAX_COMMITS:
                     self.commits.pop(0)
 
-    def history(self) -> list[Attempt]:
-        return sorted(self._notable + self._reads, key=lambda each: each.place)
+    def history(self, scope: ClientScope) -> list[Attempt]:
+        seen = [each for each in self._notable + self._reads if scope.covers(each.scope)]
+        return sorted(seen, key=lambda each: each.place)
+
+    def last_write(self, scope: ClientScope) -> Attempt | None:
+        for attempt in [self._last_writing, *reversed(self._notable)]:
+            if attempt is not None and attempt.writing and scope.covers(attempt.scope):
+                return attempt
+        return None
 
 
 class Agents:

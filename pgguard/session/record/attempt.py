@@ -74,6 +74,7 @@ class Attempt:
         self.session_id = session_id
         self.number = number
         self.place = 0  # in its agent's history
+        self.scope: dict[str, int] | None = None  # see `ClientScope`
         self.started = 0.0
         self.ended = 0.0
         self.outcome = Outcome.UNKNOWN
@@ -247,6 +248,9 @@ class Attempt:
         self.ended = now
         if self.statement_count == 0:
             self.started = now
+
+    def take_scope(self, scope: dict[str, int] | None) -> None:
+        self.scope = scope
 
     def take_place(self, place: int) -> None:
         self.place = place

@@ -99,7 +99,7 @@ class Login:
         database: str,
         application_name: str,
         address: str,
-        settings: tuple[str, ...] = (),
+        settings: dict[str, str] | None = None,
         search_path: str | None = None,
     ) -> None:
         self.session_id = session_id
@@ -107,7 +107,7 @@ class Login:
         self.database = database
         self.application_name = application_name
         self.address = address
-        self.settings = settings  # the names of those in its startup packet
+        self.settings = settings or {}  # those of its startup packet
         self.search_path = search_path  # if the packet gave one
         self.principal = Principal(user)
         self.can_be_paused = False  # it has a subject, and its database a ledger

@@ -7,6 +7,7 @@ from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.session.record.agents import Agent, Budget
 from pgguard.session.record.attempt import Attempt, Outcome, Result
+from pgguard.session.record.client_scope import ClientScope
 from pgguard.session.record.events import Login, Next, Observer, Recovery, Totals, Vitals
 from pgguard.session.record.usage import MAX_BREACHES
 from pgguard.sql.facts import Statement
@@ -19,6 +20,7 @@ class Recorder:
         self._observer = observer
         self._rules = rules
         self.agent = agent
+        self.scope = ClientScope(login.settings, login.session_id, rules)
         self.measures = observer.wants_attempts or not rules.enforcing
         self._own_budget = Budget()
         self.vitals = Vitals(login, now)
@@ -93,6 +95,7 @@ class Recorder:
             self.refusal(attempt, breach.refusal, breach.statement)
 
     def attempt(self, attempt: Attempt, was_write: bool) -> None:
+        attempt.take_scope(self.scope.end_attempt())
         self.agent.remember(attempt)
         if attempt.result is not Result.SUCCEEDED:
             if self._rules.budgeted and not attempt.is_exempt():

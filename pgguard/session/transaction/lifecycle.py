@@ -93,6 +93,8 @@ def complete_statement(s: Context, statement: Statement, tag: bytes) -> None:
         return
     if statement.control is Control.NONE:
         _record_work(s.transaction.attempt, statement, tag)
+        if len(statement.settings):
+            s.record.scope.note(statement, s.rules)
     elif statement.control is not Control.BEGIN:
         _follow_savepoints(s, statement)
     if statement.naming is not Naming.NONE:

@@ -1,30 +1,15 @@
-"""A guard is one file, and no route to a commit gets past it."""
-
-import shutil
-from pathlib import Path
+"""No route to a commit gets past the guards."""
 
 import pytest
 from session.common import READ, insert, refused
 
-import pgguard
-from pgguard.demo.proxy import Proxy
-from support.postgres import Endpoint
-from support.proxy import policy_toml
 from support.wire import Bind, CopyData, CopyDone, Execute, Parse, Q, Sync, X, dial
 
-GUARD = """
-from pgguard.policy.decide.refusal import Refusal, Rule
-from pgguard.session.guards.base import Guard, Refused
-from pgguard.session.state.internal import Own
-
-
-class NoThirteen(Guard):
-    def before_commit(self):
-        found = Own(b"SELECT count(*) FROM public.t WHERE id = 13")
-        yield [found]
-        if found.value() != b"0":
-            raise Refused(Refusal(Rule.CHECK_FAILED, "That is unlucky.", "Pick another."))
-"""
+NO_THIRTEEN = {
+    "name": "no thirteen",
+    "tables": ["public.t"],
+    "after": "SELECT NOT EXISTS (SELECT FROM public.t WHERE id = 13)",
+}
 ROUTES = {
     "explicit": lambda write: [Q("BEGIN"), Q(write), Q("COMMIT")],
     "explicit, extended": lambda write: [X("BEGIN"), Sync, X(write), Sync, X("END"), Sync],
@@ -50,31 +35,24 @@ ROUTES = {
 }
 
 
-@pytest.fixture(scope="module")
-def port(postgres, tmp_path_factory):
-    """Of a copy of the package under test, with that one file more."""
-    root = tmp_path_factory.mktemp("guarded")
-    shutil.copytree(Path(pgguard.__file__).parent, root / "pgguard")
-    (root / "pgguard/session/guards/thirteen.py").write_text(GUARD)
-    policy = policy_toml(autocommit_writes="allow")
-    with Proxy(postgres.url, policy=policy, env={"PYTHONPATH": str(root)}) as proxy:
-        yield proxy.port
+@pytest.fixture
+def proxy(guard):
+    return guard(autocommit_writes="allow", check=[NO_THIRTEEN])
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_it_sees_every_commit(db, port, route):
-    endpoint = Endpoint(db, port)
-    refused(dial(endpoint).run(*ROUTES[route](insert(13))), "check_failed")
-    dial(endpoint).run(*ROUTES[route](insert(1))).ok()
+def test_a_check_sees_every_commit(db, proxy, route):
+    refused(dial(proxy).run(*ROUTES[route](insert(13))), "check_failed")
+    dial(proxy).run(*ROUTES[route](insert(1))).ok()
     assert db.ids() == [1]
 
 
-def test_it_sees_writes_that_no_text_shows(db, port):
+def test_a_check_sees_writes_that_no_text_shows(db, proxy):
     db.execute(f"""
         CREATE FUNCTION put() RETURNS int LANGUAGE sql AS '{insert(13)} RETURNING id';
         CREATE VIEW putting AS SELECT put()
     """)
-    client = dial(Endpoint(db, port))
+    client = dial(proxy)
     refused(client.sql("SELECT put()"), "check_failed")
     refused(client.sql("SELECT * FROM putting"), "check_failed")
     refused(client.run(Q("COPY t FROM STDIN"), CopyData("13\n"), CopyDone), "check_failed")
@@ -90,7 +68,7 @@ def test_it_sees_writes_that_no_text_shows(db, port):
     ],
     ids=["two-phase", "inside DO", "a held cursor"],
 )
-def test_a_commit_that_it_could_not_see_does_not_happen(db, port, sql):
+def test_a_commit_that_a_check_could_not_see_does_not_happen(db, proxy, sql):
     db.execute(f"CREATE FUNCTION put() RETURNS int LANGUAGE sql AS '{insert(13)} RETURNING id'")
-    assert dial(Endpoint(db, port)).sql(sql).sqlstate in ("42501", "2D000")
+    assert dial(proxy).sql(sql).sqlstate in ("42501", "2D000", "25006", "23000")
     assert (db.ids(), db.rows("SELECT FROM pg_prepared_xacts")) == ([], [])

@@ -16,9 +16,12 @@ LAYERS = [
     ["doctor", "mcp", "run", "undo"],
     ["proxy"],
     ["telemetry", "tokens"],
+    ["approvals"],
     ["client", "session"],
     ["masking"],
-    ["ledger", "policy"],
+    ["schema"],
+    ["policy"],
+    ["evidence"],
     ["sql"],
     ["wire"],
 ]
@@ -26,7 +29,9 @@ DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in lay
 # All that a session may import from outside pgguard. None of it does I/O.
 PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "json", "math"}
 PURE |= {"msgspec", "mypy_extensions", "re", "typing", "__future__"}
-PURE |= {"importlib", "pkgutil"}  # which find the guards, once
+# Inside a session, from the top. A module stands for itself, and a package for all of its own.
+SESSION_LAYERS = "machine client reloading timers closing transaction errors advice context"
+SESSION_LAYERS += " services open_transaction commit guards state record"
 
 
 def nodes(package):
@@ -53,6 +58,14 @@ def test_imports_point_down(package):
     above = {other for other in DEPTH if other != package and DEPTH[other] <= DEPTH[package]}
     prefixes = tuple(f"pgguard.{other}." for other in above)
     assert [each for each in imports(package) if f"{each[1]}.".startswith(prefixes)] == []
+
+
+def test_imports_point_down_inside_a_session_too():
+    order = SESSION_LAYERS.split()
+    for path in (ROOT / "pgguard/session").rglob("[!_]*.py"):
+        layer = path.relative_to(ROOT / "pgguard/session").with_suffix("").parts[0]
+        used = re.findall(r"pgguard\.session(?:\.| import )(\w+)", path.read_text())
+        assert [each for each in used if order.index(each) < order.index(layer)] == [], path
 
 
 def test_only_sql_imports_the_parser():

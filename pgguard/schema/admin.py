@@ -208,7 +208,8 @@ def require_current(connection: Connection[Any]) -> None:
 
 def _scripts(found: int) -> Iterator[str]:
     """What takes a ledger from the format `found` to today's."""
-    files = [HERE / "migrating.sql"]
+    # An earlier format's functions would stand in the way of new columns and new result types.
+    files = [HERE / "obsolete.sql", HERE / "migrating.sql"] if found < VERSION else []
     for version in range(found + 1, VERSION + 1):
         files += _files(f"migrations/{version}_*.sql")
     first = [HERE / "functions" / f"{name}.sql" for name in FIRST_FUNCTIONS]

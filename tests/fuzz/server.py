@@ -1,32 +1,49 @@
 """A model of Postgres's side of the protocol. It knows statements by their first words."""
 
+import json
 import re
 import struct
 from collections import deque
 
 from fuzz.inputs import Frames
-from pgguard.schema import calls, survey
+from pgguard.evidence import probes
+from pgguard.schema import calls
 from support.wire import cstring, frame
 
 COMMENT = re.compile(r"/\*.*?\*/")
 RECEIPT = b'{"id": "1", "ended_at": "", "writes": [{"command": "A", "tables": ["t"], "rows": 1}]}'
-STOP = "stop"  # in place of a row: the error by which pgguard's statement stops its batch
 XID = b"750"
-CLAIMS = [
-    [[calls.CLAIMED, None, XID]],
-    [[b"already_applied", RECEIPT, None]],
-    [[calls.KEY_REUSED, b"[1]", None]],
+COUNTERS = "0 0 0 0 0 0 0 0 0 0 0"
+# A tuple in place of a row is an error, as `error_response` takes it.
+STOP = ("22P02", "ERROR", "pgguard stops this transaction")
+USED_KEYS = [(calls.ALREADY_APPLIED, RECEIPT.decode()), (calls.KEY_REUSED, "[1]")]
+USED_KEYS += [(calls.OTHER_SCOPE, "role"), ("40001", "{}")]
+
+
+def account(*tables, is_counted=True, counters=COUNTERS):
+    listed = [[20000, "public.t", kind, *counts, False] for kind, *counts in tables]
+    return json.dumps([XID.decode(), is_counted, False, counters, listed]).encode()
+
+
+ACCOUNTS = [
+    account(("table", 1, 0, 0)),
+    account(),
+    account(("table", 0, 99, 0)),
+    account(("foreign table", 0, 0, 0)),
+    account(("table", 0, 0, 1), counters="1" + COUNTERS),
+    account(is_counted=False),
 ]
-TABLE = [b"on", b"20000", b"public", b"public.t"]
-FAMILY = b'["public.t"]'
-LOCKED = [
-    [[*TABLE, b"f", b"1", b"1:0:0", FAMILY]],
-    [[b"on", *[None] * 7]],
-    [[*TABLE, b"f", b"1", b"0:99:0", FAMILY]],
-    [[*TABLE, b"t", b"2", b"0:0:0", FAMILY]],
-    [[b"on", b"20000", None, None, b"t", None, b"0:0:0", b"[null]"]],
-    [[b"off", *[None] * 7]],
-]
+NO_DDL = (
+    b"""{"created": 0, "last_schema": 1, "locked": [], "relations": [], "schemas": [], "own": []}"""
+)
+DROPPED = NO_DDL.replace(b'"locked": []', b'"locked": [[20000, true, true, true]]')
+# The answers of each probe, which comes as a parameter.
+PROBES = {
+    probes.ACCOUNT: ACCOUNTS,
+    probes.CATALOG: [NO_DDL, DROPPED],
+    probes.FAMILIES: [b'[[20000, [[20000, ["public", "t"]]]]]', b""],
+    probes.COUNTERS: [b"", b"[[20000, 1, 0, 0]]"],
+}
 
 
 def record(text):
@@ -38,19 +55,18 @@ def xml(text):
 
 
 FIRST_VALUES = [(b"(t)", b"(f,f,1)"), (b"(1.5)", b"(f,f,1)"), (b"()", b"(t,t,)")]
-EARLIER = [[[b'[["20000", "public.t", "1", false, %b]]' % FAMILY]], []]
 # The results that each statement of pgguard's own can have, by a part of its text. The first is
 # the usual one.
 ANSWERS = {
-    calls.CLAIM_OR_STOP: [CLAIMS[0], *([*rows, STOP] for rows in CLAIMS[1:])],
-    calls.STOP: [[], [STOP]],
-    calls.CLAIM: CLAIMS,
-    calls.CLAIM_DUPLICATE: CLAIMS,
-    survey.HAS_WRITTEN: [[[b"f", None]], [[b"t", XID]]],
-    b"'track_counts'": [[[*row, XID]] for [row] in LOCKED],
-    b"AS counts": [[[None]], [[b"20000:1:0:0"]]],
-    survey.EARLIER: EARLIER,
-    survey.FETCH_EARLIER: EARLIER,
+    b"claim_key": [[[XID]], *([(code, "ERROR", "used", detail)] for code, detail in USED_KEYS)],
+    b"earlier_run": [[[None, None]], [[b"1@1", RECEIPT]], [[calls.UNSEEN, None]]],
+    b"pgguard.seal": [[[b""]], [(calls.MARKER_LOST,)]],
+    b"pgguard.gather": [[[each, None, None, None, None]] for each in ACCOUNTS],
+    calls.CHECK_FORMAT: [[[b"t", b"f"]], []],
+    probes.BEGIN: [[[COUNTERS.encode(), b"1"]]],
+    probes.HAS_WRITTEN: [[[b"f", None]], [[b"t", XID]]],
+    probes.FETCH_EARLIER: [[[None]], [[NO_DDL]], []],
+    b"pgguard stops": [[], [STOP]],
     b"query_to_xml": [[[None]], [[xml(b"(t)")]], [[xml(b"(f)")]]],
     b'FETCH "pgguard.check': [[[xml(value), xml(facts)]] for value, facts in FIRST_VALUES],
     b"textsend": [[[record(b"(t)")]], [], [[record(b"(f)")]], [[record(b"(1.50)")]] * 5],
@@ -61,14 +77,22 @@ ROWS = [[[b"t"]], [], [[b"f"]], [[None]], [[b"1.50"]] * 5]
 OUTSIDE_A_BLOCK = ("VACUUM", "DISCARD")
 
 
-def error_response(sqlstate, severity="ERROR", message="it failed"):
+def error_response(sqlstate, severity="ERROR", message="it failed", detail=""):
     fields = [f"S{severity}", f"V{severity}", f"C{sqlstate}", f"M{message}", "P3", "Rroutine"]
+    fields += [f"D{detail}"] * bool(detail)
     return frame("E", b"".join(map(cstring, fields)) + b"\0")
 
 
 def data_row(values):
     cells = [b"\xff" * 4 if v is None else struct.pack("!I", len(v)) + v for v in values]
     return frame("D", struct.pack("!H", len(values)) + b"".join(cells))
+
+
+def results_of(portal):
+    if portal["sql"].startswith(probes.RUN):
+        answers = next((PROBES[probe] for probe in PROBES if probe in portal["bind"]), [b""])
+        return [[[answer]] for answer in answers]
+    return next((ANSWERS[part] for part in ANSWERS if part in portal["sql"]), ROWS)
 
 
 def words_of(sql):
@@ -170,7 +194,7 @@ class Server:
             self._admit(words_of(sql))
             if name and name in self._portals:
                 raise Failed("42P03")
-            self._portals[name] = {"sql": sql}
+            self._portals[name] = {"sql": sql, "bind": body}
             self._say("2")
         elif kind == "E":
             portal = self._find(self._portals, name)
@@ -271,13 +295,13 @@ class Server:
 
     def _return_rows(self, portal, limit):
         if "rows" not in portal:
-            results = next((ANSWERS[part] for part in ANSWERS if part in portal["sql"]), ROWS)
+            results = results_of(portal)
             portal["rows"] = results[(self._due("variant") or 0) % len(results)]
         rows = portal["rows"][: limit or None]
         portal["rows"] = portal["rows"][len(rows) :]
-        self._held += b"".join(data_row(row) for row in rows if row is not STOP)
-        if STOP in rows:
-            raise Failed("22P02", "ERROR", "pgguard stops this transaction")
+        self._held += b"".join(data_row(row) for row in rows if isinstance(row, list))
+        if rows and isinstance(rows[-1], tuple):
+            raise Failed(*rows[-1])
         if limit and len(rows) == limit:
             self._say("s")
         else:

@@ -71,7 +71,7 @@ def play(monkeypatch, data, express):
                     (vitals.activity, vitals.statements, vitals.errors, vitals.rows_changed),
                     (snapshot.running, snapshot.request, snapshot.due, snapshot.statement),
                     repr(context.block),
-                    [each.summary() for each in context.record.agent.history()],
+                    [each.summary() for each in context.record.agent.history(context.record.scope)],
                 ]
             )
 

@@ -15,6 +15,7 @@ OTHER_VALUES = {
     "irreversible": "refuse",
     "approve_above_rows": 3,
     "approve_above_rows_per_hour": 30,
+    "approve_additions": False,
     "approve_tables": ["s.vault"],
     "approval_expires": "2h",
     "approval_ignores": ["*.updated_at"],
@@ -99,7 +100,7 @@ def test_every_key_shows_in_the_sentences(key):
     base = {"name": "p", "retry_attempts": 2}
     if key in ("irreversible", "keep_destroyed"):
         base["journal"] = True
-    if key.startswith("approval_"):
+    if key.startswith("approval_") or key == "approve_additions":
         base["approve_above_rows"] = 1
     if key == "mask_lookup":
         base["mask"] = OTHER_VALUES["mask"]
@@ -192,12 +193,15 @@ def test_explain_foretells_what_the_commit_will_meet(file):
     def explained(sql, **keys):
         return run("explain", file(**keys), "--user", "bot", "--in-transaction", sql).output
 
-    assert "drops table t, which needs approval" in explained("DROP TABLE t", destructive="approve")
+    asked = explained("DROP TABLE t", destructive="approve")
+    assert "needs approval, because it is destructive: it would drop table t" in asked
     assert "more than 5 rows" in explained("DELETE FROM t WHERE a", approve_above_rows=5)
     assert "s.t needs approval" in explained("DELETE FROM s.t WHERE a", approve_tables=["s.*"])
     sql = "DELETE FROM t; CREATE TABLE u (); DROP TABLE u"
     rules = [each[2] for each in verdicts(file(destructive="refuse"), sql, "--in-transaction")]
     assert rules == ["destructive", None, None]
+    widening = "ALTER TABLE t ALTER name TYPE varchar(99)"
+    assert verdicts(file(destructive="refuse"), widening, "--in-transaction")[0][1] == "unknown"
 
 
 def test_explain_reads_a_file_as_windows_saves_it(file):

@@ -128,6 +128,7 @@ def grants(db, role, policy, *flags):
 
 
 def test_lone_writes_and_destruction_are_left_for_a_person(db, roles, observe):
+    db.execute("INSERT INTO help.notes (body) VALUES ('kept')")
     harmful = [
         ["UPDATE help.tickets SET state = 'x' WHERE id = 1"],
         ["BEGIN", "DELETE FROM help.notes", "COMMIT"],

@@ -107,6 +107,7 @@ def test_the_writer_makes_a_whole_transfer_once(db, guard):
 
 
 def test_the_migration_runner_changes_the_schema_but_not_the_grants(db, guard):
+    db.install_ledger()
     watch(db)
     with connect(guard(shipped("migrations")).dsn) as client:
         client.each("BEGIN", "ALTER TABLE t ADD note text", "DO $$ BEGIN END $$", "COMMIT")

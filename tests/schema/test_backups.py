@@ -11,6 +11,7 @@ from pgguard.cli.main import main
 from support import program, psql, release, run
 from support.approvals import Asker
 from support.journal import Journaled, undo
+from support.ledger import Client, claim_sql
 
 SECRET = "73915"
 VAULT = f"""
@@ -85,15 +86,13 @@ def test_a_dump_that_worked_holds_a_ledger_that_works(db, empty, backup):
     assert dump(db, role).returncode == 0
     install(db)
     watch(db)
-    receipt = Journaled(db.connect()).commit(
-        "SELECT pgguard.claim('k', 'f')", "UPDATE accounts SET balance = 1"
-    )
+    receipt = Journaled(db.connect()).commit(claim_sql("'k'"), "UPDATE accounts SET balance = 1")
     request = Asker(db.connect()).request()
 
     restore(empty, "postgres", dump(db, role))
 
     agent = Asker(empty.connect())
-    assert agent.call(b"SELECT status FROM pgguard.claim('k', 'f')") == ("already_applied",)
+    assert Client(agent.connection).claim("k")[0] == "already_applied"
     assert agent.status(request) == ("pending", None)
     undo(empty, receipt["id"])
     assert empty.balances() == [500, 0]
@@ -109,7 +108,7 @@ def test_an_ordinary_role_can_restore_the_dump_and_own_the_ledger(db, empty):
     empty.execute(f"ALTER DATABASE {empty.name} OWNER TO {role}")
     empty.execute(f"GRANT CREATE ON SCHEMA public TO {role}")
     install(db)
-    db.connect().execute("SELECT pgguard.claim('k', 'f')")
+    db.connect().execute(claim_sql("'k'"))
     restore(empty, role, dump(db, role, "--no-owner", "--no-privileges"))
     assert cli(empty, "ledger", "install", user=role).exit_code == 0
     assert (
@@ -148,8 +147,8 @@ def test_a_table_in_use_keeps_its_row_security_until_the_next_install(db):
     install(db)
     role = reader_of_all_data(db)
     working = db.connect()
-    working.execute("SELECT pgguard.claim('done', 'f')")
-    working.execute("BEGIN; SELECT pgguard.claim('open', 'f')")
+    working.execute(claim_sql("'done'"))
+    working.execute("BEGIN; " + claim_sql("'open'"))
     result = cli(db, "ledger", "install")
     assert (result.exit_code, "are using pgguard.markers," in result.stderr) == (1, True)
     working.execute("COMMIT")

@@ -1,6 +1,7 @@
 """A real subscriber keeps getting the application's rows, whatever the install does."""
 
 import itertools
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,7 @@ from pgguard.schema import admin
 from support import release, wait_until
 from support.approvals import Asker
 from support.journal import Journaled, add_approver, undo
+from support.ledger import Client, claim_sql
 from support.postgres import Database, start_server
 
 numbers = itertools.count(1)
@@ -87,8 +89,9 @@ def next_format(monkeypatch, tmp_path):
     """Makes the install that of a later release, whose format adds this SQL."""
 
     def upgrade(statements):
-        (tmp_path / f"format_{admin.VERSION + 1}.sql").write_text(statements)
-        monkeypatch.setattr(admin, "PARTS", (*admin.PARTS, tmp_path))
+        later = shutil.copytree(admin.HERE, tmp_path / "schema")
+        (later / f"migrations/{admin.VERSION + 1}_later.sql").write_text(statements)
+        monkeypatch.setattr(admin, "HERE", later)
         monkeypatch.setattr(admin, "VERSION", admin.VERSION + 1)
 
     return upgrade
@@ -109,12 +112,12 @@ def test_the_install_refuses_a_publication_and_the_order_that_it_gives_works(pai
     for db in (source, target):  # each has its own triggers, and rows with the same keys
         assert cli(db, "journal", "watch", "public.*").exit_code == 0
         add_approver(db, "postgres")
-        db.connect().execute("SELECT pgguard.claim('before', %s)", [db.name])
+        db.connect().execute(claim_sql("'before'", "%s"), [db.name])
     assert pair.flows()
     pair.refresh()
     for db in (target, source):
-        db.connect().execute("SELECT pgguard.claim('after', %s)", [db.name])
-    source.connect().execute("SELECT pgguard.claim('only here', 'f')")
+        db.connect().execute(claim_sql("'after'", "%s"), [db.name])
+    source.connect().execute(claim_sql("'only here'"))
     Asker(source.connect()).request()
     receipt = Journaled(source.connect()).commit("UPDATE accounts SET balance = 7")
     undo(source, receipt["id"])
@@ -157,7 +160,7 @@ def test_an_upgrade_that_adds_to_a_published_ledger_waits_for_the_flag(
 
     install(target)
     install(source, "--publish")
-    source.connect().execute("SELECT pgguard.claim('k', 'f')")
+    source.connect().execute(claim_sql("'k'"))
     source.execute(f"UPDATE pgguard.{table} SET note = 'it has a replica identity'")
     assert pair.both("TABLE pgguard.ledger_version") == ([(admin.VERSION,)], [(admin.VERSION,)])
     assert target.column("SELECT key FROM pgguard.markers") == ["k"]
@@ -189,6 +192,6 @@ def test_only_a_publication_that_takes_the_ledger_stops_the_install(db):
 
 def test_a_client_that_claims_to_be_a_replica_gets_the_usual_answers(db):
     install(db)
-    db.execute("SET session_replication_role = replica")
-    claim = "SELECT status FROM pgguard.claim_duplicate('d', 600, false)"
-    assert [db.value(claim), db.value(claim)] == ["claimed", "already_applied"]
+    client = Client(db.connect("postgres", options="-c session_replication_role=replica"))
+    client.commit("k", "d")
+    assert client.claim("k") == client.claim_duplicate("d") == ("already_applied", "receipt")

@@ -1,15 +1,17 @@
 """What the journal tells the proxy about the open transaction."""
 
+import re
 from decimal import Decimal
 
 import psycopg
 import pytest
 from drivers.pgbouncer import start_pgbouncer
 
-from pgguard.schema import calls, journal_calls
+from pgguard.policy.commit.undoing import why_not_undoable
+from pgguard.schema import calls
 from pgguard.undo import history, runner
 from support import release
-from support.journal import Journaled, add_approver, undo, watch
+from support.journal import Journaled, Proxied, add_approver, undo, watch
 
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 
@@ -29,20 +31,21 @@ def test_counts_hold_cascades_and_leave_out_what_was_rolled_back(db, agent, leve
         "INSERT INTO t VALUES (1); DELETE FROM t",
         level=level,
     )
-    summary = agent.summary()
-    assert {t.name: (t.net, t.gross, t.columns, t.recorded) for t in summary.tables} == {
-        "public.customers": ([0, 1, 1], [0, 3, 1], ["name"], True),
-        "public.orders": ([0, 0, 3], [0, 0, 3], [], True),
-        "public.t": ([0, 0, 0], [1, 0, 1], [], True),
+    evidence = agent.evidence()
+    assert {t.name: (t.by_action(), t.columns, t.is_exact()) for t in evidence.tables} == {
+        "public.customers": ({"update": 1, "delete": 1}, ["name"], True),
+        "public.orders": ({"delete": 3}, [], True),
+        "public.t": ({}, [], True),
     }
-    assert (summary.recording, summary.why_not()) == (True, None)
-    assert (summary.xid,) == agent.execute("SELECT pg_current_xact_id()::text").fetchone()
+    assert (agent.gather()[1], why_not_undoable(evidence)) == (True, None)
+    xid = agent.execute("SELECT pg_current_xact_id()::text").fetchone()[0]
+    assert evidence.transaction_id == xid
 
 
 def test_a_transaction_that_only_reads_gets_no_id_and_stores_nothing(db, agent):
     agent.begin("SET TRANSACTION READ ONLY", "TABLE orders", level="SERIALIZABLE")
-    summary = agent.summary()
-    assert (summary.recording, summary.xid, summary.stored) == (True, None, False)
+    evidence = agent.evidence()
+    assert (evidence.transaction_id, evidence.tables) == ("", [])
     assert agent.sum_change("total", "public.orders")[0]
     assert agent.sample() == []
     assert agent.execute("SELECT pg_current_xact_id_if_assigned()").fetchone() == (None,)
@@ -57,7 +60,7 @@ def test_recording_ends_with_its_transaction(db, agent):
 
 def test_recording_can_start_before_the_isolation_level_is_chosen(db, agent):
     agent.execute("BEGIN")
-    agent.execute(journal_calls.START_WITHOUT_SNAPSHOT)
+    agent.execute(calls.RESUME_RECORDING)
     agent.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; INSERT INTO t VALUES (1); COMMIT")
     assert recorded_rows(db) == 1
 
@@ -67,7 +70,7 @@ def test_starting_fails_recognisably_without_a_journal(db, released):
     if released:
         release.FIRST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
     with pytest.raises(psycopg.Error) as caught:
-        Journaled(db.connect()).begin()
+        Journaled(db.connect()).commit()
     assert caught.value.sqlstate in calls.MISSING_SQLSTATES
 
 
@@ -86,29 +89,13 @@ def test_starting_fails_recognisably_without_a_journal(db, released):
 )
 def test_a_row_that_changed_while_recording_was_off_is_noticed(agent, statements, level):
     agent.begin("INSERT INTO t VALUES (1)", statements, level=level)
-    assert not agent.summary().recording
-    assert not agent.tables()["public.orders"].recorded
-    assert agent.sum_change("total", "public.orders")[2] == "unrecorded"
-    assert agent.commit()["why_not"] == "recording was switched off"
-
-
-def test_finishing_in_one_step_seals_the_work_or_stops_the_commit(db, agent, cli):
-    def finish(name, statement, why_not=None):
-        agent.begin(statement).call(journal_calls.FINISH, f'{{"id": "{name}"}}', why_not)
-        agent.execute("COMMIT")
-        return cli("undo", name, "--yes").stderr
-
-    db.execute("CREATE TABLE unwatched (id int)")
-    assert (finish("a", "INSERT INTO t VALUES (1)"), db.ids()) == ("", [])
-    assert "because it ran GRANT" in finish("b", "INSERT INTO t VALUES (2)", "it ran GRANT")
-    assert "unwatched is not watched" in finish("c", "INSERT INTO unwatched VALUES (1)")
-    with pytest.raises(psycopg.Error) as caught:
-        finish("d", "RESET ALL; DELETE FROM t")
-    assert (caught.value.sqlstate, db.ids()) == (journal_calls.SWITCHED_OFF_SQLSTATE, [2])
+    assert not agent.gather()[1]
+    assert not agent.tables()["public.orders"].is_exact()
 
 
 def test_an_unrecorded_row_that_was_rolled_back_does_not_count(agent):
-    assert agent.commit("SAVEPOINT s; RESET ALL; DELETE FROM orders; ROLLBACK TO s")["undoable"]
+    undone = "SAVEPOINT s; RESET ALL; DELETE FROM orders; ROLLBACK TO s"
+    assert agent.commit(undone, "INSERT INTO t VALUES (1)")["undoable"]
 
 
 @pytest.mark.parametrize("afterwards", ["SELECT", "INSERT INTO t VALUES (2)"])
@@ -116,7 +103,7 @@ def test_a_serializable_transaction_cannot_hide_rows_by_moving_its_head(agent, a
     agent.begin("INSERT INTO t VALUES (1)", level="SERIALIZABLE")
     (head,) = agent.execute("SHOW pgguard.journal_head").fetchone()
     agent.execute(f"DELETE FROM orders; SET LOCAL pgguard.journal_head = '{head}'; {afterwards}")
-    assert not agent.summary().recording
+    assert not agent.gather()[1]
 
 
 @pytest.mark.parametrize(
@@ -134,9 +121,9 @@ def test_a_serializable_transaction_cannot_hide_rows_by_moving_its_head(agent, a
         ("INSERT INTO t SELECT generate_series(0, 100000)", "more than 100,000 rows"),
     ],
 )
-def test_work_that_cannot_be_undone_says_why(db, agent, cli, statements, reason):
+def test_work_that_cannot_be_undone_says_why(db, agent, guard, cli, statements, reason):
     db.execute("CREATE TABLE unwatched (id int)")
-    receipt = agent.commit("DELETE FROM orders", statements)
+    receipt = Proxied(guard(journal=True).connect()).commit("DELETE FROM orders", statements)
     assert reason in receipt["why_not"]
     result = cli("undo", receipt["id"], "--yes")
     assert (result.exit_code, reason in result.stderr) == (1, True)
@@ -170,12 +157,12 @@ def test_serializable_transactions_on_different_rows_do_not_abort_one_another(db
     for offset in (0, 10):
         for number, client in enumerate(clients):
             client.execute(f"INSERT INTO t VALUES ({number + offset})")
-            assert client.summary().recording
+            assert client.gather()[1]
             assert client.sum_change("id", "public.t")[2] is None
             assert client.sample()
     receipts = [client.commit() for client in clients[:-1]]
     locked = "SELECT relation::regclass::text FROM pg_locks WHERE mode = 'SIReadLock'"
-    assert [name for name in db.column(locked) if "journal" in name] == []
+    assert [name for name in db.column(locked) if re.search("journal_(rows|trans)", name)] == []
     undo(db, receipts[0]["id"], clients[-1].commit()["id"])
     assert db.ids() == [1, 11]
 
@@ -191,19 +178,16 @@ def test_a_sum_follows_partitions_children_and_every_kind_of_number(db):
     """)
     watch(db)
     agent = Journaled(db.connect()).begin("UPDATE p SET id = id + 10")
-    assert agent.sum_change("v", "public.p")[:2] == (True, 0)
+    assert agent.sum_change("v")[:2] == (True, 0)
     agent.execute("UPDATE p SET v = v - 1000.25 WHERE id = 11")
-    assert agent.sum_change("v", "public.p", "public.Cash")[:2] == (False, Decimal("-1000.25"))
+    assert agent.sum_change("v")[:2] == (False, Decimal("-1000.25"))
     agent.execute("""INSERT INTO till VALUES ('a,"b', 2000.25), (NULL, -1000)""")
-    assert agent.sum_change("v", "public.p", "public.Cash")[:2] == (True, 0)
+    assert agent.sum_change("v")[:2] == (True, 0)
 
 
 @pytest.mark.parametrize(
     ("column", "table", "statement", "problem"),
     [
-        ("id", "public.nowhere", "SELECT", "missing"),
-        ("id", "public.unwatched", "INSERT INTO unwatched VALUES (1)", "unwatched"),
-        ("id", "public.t", "TRUNCATE t", "unrecorded"),
         ("nothing", "public.orders", "DELETE FROM orders", "no_column"),
         ("name", "public.customers", "DELETE FROM customers", "not_a_number"),
     ],
@@ -211,7 +195,7 @@ def test_a_sum_follows_partitions_children_and_every_kind_of_number(db):
 def test_a_sum_that_cannot_be_known_says_why(db, agent, column, table, statement, problem):
     db.execute("CREATE TABLE unwatched (id int)")
     assert agent.begin(statement).sum_change(column, table) == (None, None, problem, table)
-    assert problem in journal_calls.SUM_PROBLEMS
+    assert problem in calls.SUM_PROBLEMS
 
 
 def test_a_sample_shows_twenty_net_rows_of_each_table(agent):
@@ -240,38 +224,3 @@ def test_it_all_works_through_a_transaction_pooler(db, agent, shop):
         work = history.find(bystander, receipt["id"])
         assert runner.apply(bystander, [work]).state == "undone"
     assert (shop(), db.ids()) == (before, [1, 2])
-
-
-@pytest.mark.parametrize(
-    ("work", "is_usual"),
-    [
-        ("UPDATE customers SET name = 'x' WHERE id = 1; INSERT INTO t VALUES (1), (2)", True),
-        ("DELETE FROM customers WHERE id = 1; DELETE FROM t", True),
-        ("UPDATE customers SET name = name WHERE id = 1", False),
-        ("UPDATE customers SET name = 'x'", False),
-        ("INSERT INTO t VALUES (1); DELETE FROM t", False),
-        ("INSERT INTO t SELECT generate_series(1, 101)", False),
-        ("INSERT INTO t VALUES (1); LOCK orders", False),
-        ("INSERT INTO t VALUES (1); INSERT INTO partly VALUES (1)", False),
-        ("INSERT INTO t VALUES (1); INSERT INTO unwatched VALUES (1)", False),
-    ],
-)
-def test_the_short_cut_stores_what_the_long_way_does(db, agent, work, is_usual):
-    db.execute("""
-        ALTER TABLE customers DROP email; CREATE TABLE unwatched (id int);
-        CREATE TABLE partly (id int);
-        CREATE TRIGGER pgguard_journal AFTER INSERT OR UPDATE OR DELETE ON partly FOR EACH ROW
-            EXECUTE FUNCTION pgguard.journal_record()
-    """)
-    admin = Journaled(db.connect("postgres"))
-    stored, answers = [], []
-    for call in ('finish(\'{"id": "a"}\', NULL)', "sum_up('a', false, '{}', NULL)"):
-        admin.begin("SET LOCAL search_path = public", work, "SET LOCAL search_path = pg_catalog")
-        answers.append(journal_calls.Summary(admin.call(f"SELECT pgguard.journal_{call}::text")[0]))
-        record = "SELECT tables::jsonb, row_count, why_not FROM pgguard.journal_transactions"
-        stored.append(admin.call(record))
-        admin.rollback()
-    assert stored[0] == stored[1]
-    short, long = [{(t.name, *t.net) for t in each.tables if any(t.gross)} for each in answers]
-    assert short == long
-    assert any(not each.netted for each in answers[0].tables) == is_usual

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-import psycopg
 import pytest
 from psycopg.errors import InsufficientPrivilege
 
@@ -34,11 +33,12 @@ def blind(request, db):
 
 def attributes(told):
     """A compiled class has no `vars`."""
-    return {name: getattr(told, name) for name in dir(told) if not name.startswith("__")}
+    found = {name: getattr(told, name) for name in dir(told) if not name.startswith("__")}
+    return {name: value for name, value in found.items() if not callable(value)}
 
 
 def everything_told(agent):
-    tables = [attributes(table) for table in agent.summary().tables]
+    tables = [attributes(table) for table in agent.evidence().tables]
     return [tables, agent.sample(), agent.sum_change("pin", "public.vault")]
 
 
@@ -50,7 +50,7 @@ def test_a_cascade_shows_its_count_and_none_of_the_hidden_values(blind):
     told = everything_told(blind)
     assert SECRET not in str(told)
     assert told[2][:3] == (None, None, "unreadable")
-    assert blind.tables()["public.vault"].net == [0, 0, 1]
+    assert blind.tables()["public.vault"].by_action() == {"delete": 1}
     as_bytes = " ".join(map(str, SECRET.encode()))
     assert heard
     assert as_bytes not in " ".join(" ".join(heard).split())
@@ -96,21 +96,21 @@ def test_an_agent_cannot_read_or_change_the_journal(db, agent, attributes):
         for statement in (f"TABLE {table}", f"DELETE FROM {table}"):
             with suppress(InsufficientPrivilege):
                 assert stranger.execute(statement).rowcount == 0
-    own = {"record", "trigger", "base_type", "start", "summary", "sum_change", "sample", "seal"}
-    own |= {"finish", "triggers", "hash", "key_names", "keeps_whole", "shape", "shape_in"}
-    own |= {"shape_name", "compare"}
+    own = {"record", "trigger", "base_type", "sum_change", "sample"}
+    own |= {"triggers", "hash", "key_names", "keeps_whole", "shape", "shape_in"}
+    own |= {"shape_name", "compare", "list_patterns", "intent", "is_ignored", "count_unwatched"}
+    own |= {"store_pattern", "make_recorder", "recorder_at_hand"}
     for name, count in db.rows(
         "SELECT proname, pronargs FROM pg_proc WHERE pronamespace = 'pgguard'::regnamespace"
-        " AND proname ~ '^journal_' AND NOT proisstrict AND prorettype <> 'trigger'::regtype"
+        " AND proname ~ '^journal_' AND prosecdef"
+        " AND NOT proisstrict AND prorettype <> 'trigger'::regtype"
     ):
         if name.removeprefix("journal_") not in own:
             arguments = ", ".join(["NULL"] * count)
             with pytest.raises(InsufficientPrivilege):
                 stranger.execute(f"SELECT * FROM pgguard.{name}({arguments})")
     stranger.execute("BEGIN; SELECT pg_current_xact_id()")
-    assert stranger.execute("SELECT pgguard.journal_sample()").fetchone() == ([],)
-    with pytest.raises(psycopg.Error, match="no record"):
-        stranger.execute("SELECT pgguard.journal_seal('{}', NULL)")
+    assert stranger.execute("SELECT pgguard.journal_sample('{}')").fetchone() == ([],)
     after = db.rows("TABLE pgguard.journal_rows"), db.rows("TABLE pgguard.journal_transactions")
     assert after == before
 

@@ -81,7 +81,7 @@ def test_a_trigger_that_would_miss_rows_is_not_taken_for_ours(db, events):
 
 
 def test_installing_again_waits_for_no_journaled_transaction(db, agent):
-    agent.begin("DELETE FROM orders").summary()
+    agent.begin("DELETE FROM orders").gather()
     db.install_ledger()
     assert agent.commit("INSERT INTO t VALUES (1)")["undoable"]
 

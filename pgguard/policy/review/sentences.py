@@ -249,7 +249,8 @@ def _failures(profile: Profile) -> Iterator[str]:
     if budget:
         cooldown = format_duration(profile.retry_cooldown)
         who = "An agent" if profile.retry_scope == "agent" else "A connection"
-        yield f"{who} that fails {' or '.join(budget)} is refused for {cooldown}."
+        pause = f"may not write for {cooldown}, nor read if its reads failed"
+        yield f"{who} that fails {' or '.join(budget)} {pause}."
     else:
         yield "An agent may retry without limit."
 

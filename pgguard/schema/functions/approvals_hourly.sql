@@ -1,18 +1,12 @@
 -- The hourly count of rows that each role commits without approval. See migrations/3_approvals.sql.
 
 -- False if the mark is taken. If its taker has not committed yet, this waits for it.
+-- Under SERIALIZABLE, ON CONFLICT would count as a read of the mark, and abort later commits.
 CREATE OR REPLACE FUNCTION pgguard.take_mark(mark bigint) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    hint text;
 BEGIN
-    INSERT INTO pgguard.approval_marks VALUES (session_user, mark) ON CONFLICT DO NOTHING;
-    RETURN FOUND;
-EXCEPTION WHEN serialization_failure THEN
-    -- Only a failure among the client's own reads and writes has a hint. That one proves nothing.
-    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
-    IF hint <> '' THEN
-        RAISE;
-    END IF;
+    INSERT INTO pgguard.approval_marks VALUES (session_user, mark);
+    RETURN true;
+EXCEPTION WHEN unique_violation THEN
     RETURN false;
 END $$;
 

@@ -30,15 +30,23 @@ END $$;
 CREATE OR REPLACE FUNCTION pgguard.earlier_run(digest text, window_seconds float8, OUT holder text, OUT receipt jsonb)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    -- Whoever commits the digest while we wait is within the window, however short that is.
-    since constant timestamptz := clock_timestamp() - make_interval(secs => window_seconds);
+    since timestamptz;
     latest record;
 BEGIN
     IF (octet_length(digest) BETWEEN 1 AND 1024 AND window_seconds BETWEEN 0 AND 1e10) IS NOT TRUE THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'pgguard: a digest must be 1 to 1024 bytes long, and a window 0 to 1e10 seconds';
     END IF;
-    latest := ROW(pg_advisory_xact_lock(pgguard.lock_of('digest ' || digest)));
+    since := clock_timestamp() - make_interval(secs => window_seconds);
+    IF NOT pg_try_advisory_xact_lock(pgguard.lock_of('digest ' || digest)) THEN
+        -- Whoever commits the digest while we wait is within the window, however short that is.
+        IF pgguard.reads_committed() THEN
+            since := least(since, coalesce((
+                SELECT d.recorded_at FROM pgguard.latest_digests AS d
+                WHERE d.login = session_user::text AND d.digest = earlier_run.digest), '-infinity'));
+        END IF;
+        PERFORM pg_advisory_xact_lock(pgguard.lock_of('digest ' || digest));
+    END IF;
     IF pgguard.reads_committed() OR current_setting('transaction_read_only') = 'on' THEN
         SELECT d.holder, d.recorded_at INTO latest FROM pgguard.latest_digests AS d
         WHERE d.login = pgguard.owner() AND d.digest = earlier_run.digest;

@@ -41,7 +41,7 @@ def test_an_agent_cannot_read_change_or_delete_markers(request, db, client, rout
         "INSERT INTO pgguard.ledger_version VALUES (2)",
         "TRUNCATE pgguard.markers",
         "DROP TABLE pgguard.markers CASCADE",
-        "DROP FUNCTION pgguard.claim",
+        "DROP FUNCTION pgguard.claim_key",
         "CREATE FUNCTION pgguard.claim(varchar, varchar) RETURNS int RETURN 1",
     ]:
         with pytest.raises(InsufficientPrivilege), connection.transaction():
@@ -55,9 +55,13 @@ def test_a_committed_marker_cannot_be_sealed_again(db, client):
     agent.begin()
     assert agent.claim("k")[0] == agent.claim_duplicate("d")[0] == "already_applied"
     assert not agent.seal("k", receipt="forged")
-    assert not agent.seal(None, "d", receipt="forged")
     agent.execute("COMMIT")
     assert contents(db) == before
+    assert agent.seal(None, "d", receipt="later")
+    assert db.column("SELECT receipt FROM pgguard.digest_markers ORDER BY 1") == [
+        "later",
+        "receipt",
+    ]
 
 
 def test_a_search_path_cannot_redirect_the_ledger(client):

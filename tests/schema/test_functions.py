@@ -30,8 +30,7 @@ def test_a_stale_snapshot_claims_neither_key_nor_digest(client, level):
     client().commit("k", "d")
     with pytest.raises(SerializationFailure):
         stale[0].claim("k")
-    with pytest.raises(SerializationFailure):
-        stale[1].claim_duplicate("d")
+    assert stale[1].claim_duplicate("d") == ("unseen", None)
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", *STRICT])
@@ -50,9 +49,8 @@ def test_a_claim_erased_by_rollback_to_cannot_be_sealed(db, client):
     agent.execute("SAVEPOINT s")
     agent.hold("k", "d").execute("ROLLBACK TO s")
     assert not agent.seal("k")
-    assert not agent.seal(None, "d")
+    assert not agent.seal("k", "d")
     assert agent.claim("other") == CLAIMED
-    assert not agent.seal("other", "d")
     agent.execute("COMMIT")
     assert db.column("SELECT key FROM pgguard.markers") == ["other"]
     assert db.rows("TABLE pgguard.digest_markers") == []
@@ -81,7 +79,7 @@ def test_a_digest_is_a_duplicate_only_within_the_window(db, client):
     db.execute("UPDATE pgguard.latest_digests SET recorded_at = now() - interval '5 min'")
     assert agent.claim_duplicate("d", 600.0) == APPLIED
     assert agent.claim_duplicate("d", 240.0) == CLAIMED
-    assert agent.claim_duplicate("d", 240.0)[0] == "already_applied"
+    assert agent.commit(digest="d", override=True).claim_duplicate("d", 240.0) == APPLIED
 
 
 @pytest.mark.parametrize(("ending", "answer"), [("COMMIT", APPLIED), ("ROLLBACK", CLAIMED)])
@@ -111,7 +109,7 @@ def test_outcome_follows_a_key_through_its_life(client):
     assert asker.outcome("k") == worker.outcome("k") == ("in_progress", None)
     worker.execute("COMMIT")
     assert asker.outcome("k") == ("committed", "receipt")
-    assert worker.begin().claim("k") == APPLIED  # a loser that still holds the lock
+    assert worker.begin().claim("k") == APPLIED
     assert asker.outcome("k") == ("committed", "receipt")
 
 
@@ -142,18 +140,18 @@ def test_outcome_refuses_to_answer_on_a_standby(new_postgres, new_db):
 def test_arguments_are_bounded(db, client):
     agent = client().commit("é" * 512, "d" * 1024)
     for call in [
-        "claim('', 'f')",
-        "claim(NULL, 'f')",
-        "claim(repeat('é', 513), 'f')",
-        "claim('k', NULL)",
-        "claim('k', repeat('f', 1025))",
-        "claim_duplicate(repeat('d', 1025), 1, false)",
-        "claim_duplicate('d', -1, false)",
-        "claim_duplicate('d', 'NaN', false)",
-        "claim_duplicate('d', NULL, false)",
-        "claim_duplicate('d', 1, NULL)",
-        "seal('k', NULL, NULL)",
-        "seal('k', NULL, to_jsonb(repeat('r', 5000000)))",
+        "claim_key('', 'f', NULL, '', NULL)",
+        "claim_key(NULL, 'f', NULL, '', NULL)",
+        "claim_key(repeat('é', 513), 'f', NULL, '', NULL)",
+        "claim_key('k', NULL, NULL, '', NULL)",
+        "claim_key('k', repeat('f', 1025), NULL, '', NULL)",
+        "earlier_run(repeat('d', 1025), 1)",
+        "earlier_run('d', -1)",
+        "earlier_run('d', 'NaN')",
+        "earlier_run('d', NULL)",
+        "seal('k', NULL, NULL, NULL, 0)",
+        "seal(NULL, repeat('d', 1025), '1', NULL, 0)",
+        "seal('k', NULL, to_jsonb(repeat('r', 5000000)), NULL, 0)",
         "outcome(NULL)",
     ]:
         with pytest.raises(psycopg.errors.InvalidParameterValue, match="must be"):

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from pgguard.cli.main import main
 from pgguard.schema.admin import install, prune
+from support.ledger import CLAIMED, Client, claim_sql
 
 
 def ledger(action, dsn, *flags):
@@ -40,9 +41,7 @@ def test_an_ordinary_role_can_own_the_ledger(db):
     result = ledger("install", db.dsn_for(owner))
     assert result.exit_code == 0
     assert f"Its owner, {owner}, can change markers" in result.output
-    assert db.connect().execute("SELECT status FROM pgguard.claim('k', 'f')").fetchone() == (
-        "claimed",
-    )
+    assert Client(db.connect()).claim("k") == CLAIMED
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,7 @@ def test_pruning_frees_only_old_keys_and_digests(db, client):
 
 
 def test_pruning_commits_batch_by_batch(db, client):
-    client().execute("SELECT pgguard.claim(n::text, 'f') FROM generate_series(1, 25) AS n")
+    client().execute(f"{claim_sql('n::text')} FROM generate_series(1, 25) AS n")
     age(db, "1 day")
     db.execute("""
         CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''stop''; END';

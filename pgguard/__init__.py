@@ -3,4 +3,4 @@
 These packages are internal: they may change in any release.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

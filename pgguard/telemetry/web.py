@@ -13,6 +13,7 @@ from pgguard.telemetry.health import Health
 
 SHUTDOWN_SECONDS: Final = 1.0
 KEEPALIVE_SECONDS: Final = 75.0
+MAX_HEADER_BYTES = 64 * 1024  # a browser also sends the cookies of the domain's other sites
 REST_PER_WORK: Final = 3
 PAGE_FILES: Final = {
     "/": ("index.html", "text/html"),
@@ -63,6 +64,7 @@ def runner(health: Health, metrics: Pieces, status: Pieces) -> web.AppRunner:
         access_log=None,
         shutdown_timeout=SHUTDOWN_SECONDS,
         keepalive_timeout=KEEPALIVE_SECONDS,
+        max_field_size=MAX_HEADER_BYTES,
     )
 
 

@@ -55,8 +55,9 @@ FAIL_TO_SERIALIZE: Final = b"SELECT pgguard.fail_to_serialize()"
 COMPARE_RUNS: Final = b"SELECT pgguard.compare_runs($1)"
 
 # Stores the receipt $3 under the key $1 and the digest $2, and unless $4 is null, in the journal.
-# $4 is a JSON array of [oid, net counts, whether it was altered], and $5 the rows recorded.
-SEAL: Final = b"SELECT pgguard.seal($1, $2, $3, $4, $5)"
+# $4 is a JSON array of [oid, net counts, whether it was altered], $5 the rows recorded, and
+# $6 a JSON array of [a write's text, how often it ran].
+SEAL: Final = b"SELECT pgguard.seal($1, $2, $3, $4, $5, $6)"
 # Watches those of the tables $1, made or altered by this transaction, that the patterns take in.
 FOLLOW_DDL: Final = b"SELECT pgguard.journal_follow_ddl($1)"
 MARKER_LOST: Final = "PGG06"

@@ -98,7 +98,8 @@ class Journaled:
         receipt = {"id": self.receipt_id, "undoable": why_not is None, "why_not": why_not}
         if evidence.tables:
             counts = counts_by_oid(evidence).decode()
-            self.call(calls.SEAL, None, None, json.dumps(receipt), counts, evidence.journal_rows)
+            rows = evidence.journal_rows
+            self.call(calls.SEAL, None, None, json.dumps(receipt), counts, rows, None)
         self.execute("COMMIT")
         self.receipt_id = None
         return receipt

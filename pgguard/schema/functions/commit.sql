@@ -77,8 +77,9 @@ BEGIN
         'could not serialize access: the same statements have committed since this transaction began';
 END $$;
 
-CREATE OR REPLACE FUNCTION pgguard.seal(key text, digest text, receipt jsonb, counts jsonb, row_count bigint)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION pgguard.seal(
+    key text, digest text, receipt jsonb, counts jsonb, row_count bigint, statements jsonb DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
 SET enable_bitmapscan = off SET jit = off SET quote_all_identifiers = off AS $$
 DECLARE
@@ -106,6 +107,6 @@ BEGIN
         END IF;
     END IF;
     IF counts IS NOT NULL THEN
-        PERFORM pgguard.journal_store(me, receipt, counts, row_count);
+        PERFORM pgguard.journal_store(me, receipt, counts, row_count, statements);
     END IF;
 END $$;

@@ -46,15 +46,31 @@ BEGIN
     RETURN to_json(recorded);
 END $$;
 
+CREATE OR REPLACE FUNCTION pgguard.journal_for_whom(principal jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    RETURN jsonb_build_object('subject', principal -> 'subject', 'settings', (
+        SELECT coalesce(jsonb_object_agg(name, setting), '{}')
+        FROM jsonb_array_elements_text(principal -> 'audit_settings') AS name,
+            left(current_setting(name, true), 1000) AS setting
+        WHERE setting <> ''
+    ) || (principal -> 'settings'));
+END $$;
+
 -- Stores this transaction's record. `counts` is as calls.SEAL says, and the receipt has an "id" and
 -- a "why_not". The layouts come from the catalog, so that no caller can have images misread.
-CREATE OR REPLACE FUNCTION pgguard.journal_store(me text, receipt jsonb, counts jsonb, row_count bigint)
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgguard.journal_store(
+    me text, receipt jsonb, counts jsonb, row_count bigint, statements jsonb DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF (octet_length(receipt ->> 'id') BETWEEN 1 AND 1024) IS NOT TRUE THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'pgguard: a receipt id must be 1 to 1024 bytes long';
+    IF (octet_length(receipt ->> 'id') BETWEEN 1 AND 1024) IS NOT TRUE OR pg_column_size(statements) > 256 * 1024 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'pgguard: a receipt id must be 1 to 1024 bytes long, and its statements at most 256 KiB';
     END IF;
-    INSERT INTO pgguard.journal_transactions VALUES (
+    INSERT INTO pgguard.journal_transactions (
+        holder, began, xid, recorded_at, receipt_id, login, origin, tables, row_count, why_not, receipt,
+        statements, principal
+    ) VALUES (
         me, transaction_timestamp(), pg_current_xact_id(), clock_timestamp(), receipt ->> 'id',
         session_user, pgguard.journal_origin(),
         '{' || array_to_string(ARRAY(
@@ -73,11 +89,11 @@ BEGIN
                 WHERE entry #> '{1,2}' IS NOT NULL AND entry -> 2 IS NOT NULL  -- or the JSON would be broken
             ) AS t
         ), ',') || '}',
-        row_count, receipt ->> 'why_not', receipt
+        row_count, receipt ->> 'why_not', receipt, statements, pgguard.journal_for_whom(pgguard.principal())
     ) ON CONFLICT ON CONSTRAINT journal_transactions_pkey DO UPDATE
     SET recorded_at = excluded.recorded_at, receipt_id = excluded.receipt_id, login = excluded.login,
         tables = excluded.tables, row_count = excluded.row_count, why_not = excluded.why_not,
-        receipt = excluded.receipt;
+        receipt = excluded.receipt, statements = excluded.statements;
 END $$;
 
 -- These tables' layouts by oid, as pgguard.journal_net() and pgguard.journal_sample_of() take them.

@@ -110,7 +110,8 @@ class Commit:
             receipt = encode(receipt.decode())
         tables = journal.counts_by_oid(evidence) if is_recorded else None
         rows = b"%d" % evidence.journal_rows
-        parameters = (encode(key) or None, self._digest, receipt, tables, rows)
+        writes = journal.statements_of(work) if is_recorded else None
+        parameters = (encode(key) or None, self._digest, receipt, tables, rows, writes)
         yield [InternalQuery(calls.SEAL, parameters, awaited=False)]
 
     def explain_error(self, own: InternalQuery, error: Error) -> None:

@@ -8,11 +8,13 @@ from pgguard.evidence.catalog import Catalog
 from pgguard.evidence.model import Evidence, Precision
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.schema import calls
+from pgguard.session.guards.work import Work
 from pgguard.session.state.internal import InternalQuery
 from pgguard.sql.facts import Kind, Statement
 
 # The catalog's pictures show these, unless they concern what is temporary, which does not matter.
 _RELATIONS: Final = ("TABLE", "VIEW", "INDEX", "SEQUENCE", "TRUNCATE", "SELECT INTO")
+MAX_STATEMENTS: Final = 20
 _ENCODE: Final = msgspec.json.Encoder().encode
 
 
@@ -35,6 +37,17 @@ def counts_by_oid(evidence: Evidence) -> bytes:
         ]
     )
     return encoded
+
+
+def statements_of(work: Work) -> bytes:
+    """For pgguard.seal(). Their values are left out, since a reader may not see them all."""
+    times: dict[str, int] = {}
+    for write in work.attempt.writes:
+        text = write.statement.redacted
+        if text in times or len(times) < MAX_STATEMENTS:
+            times[text] = times.get(text, 0) + 1
+    encoded: bytes = _ENCODE(list(times.items()))
+    return encoded if work.dialect.codec == "utf-8" else work.dialect.encode(encoded.decode())
 
 
 def follow_ddl(catalog: Catalog) -> InternalQuery | None:

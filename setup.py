@@ -30,6 +30,7 @@ HOT_MODULES = {
     " runner waiting wrappers",
     "sql": "analysis classify commands conditions contents facts functions keys lexer parser"
     " reader settings shape statement_types versions",
+    "sql/masking": "rewritten",
     "wire": "frames inbox outgoing tags values",
 }
 COLD_PATHS = "pgguard/cold.h"

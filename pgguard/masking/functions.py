@@ -121,7 +121,8 @@ def _token(value: str, column: ColumnFacts) -> str:
     text = (
         f'lower({value}::text COLLATE "default")' if column.type == "citext" else f"{value}::text"
     )
-    digest = f"sha256(k.secret || sha256(k.secret || convert_to({text}, 'UTF8')))"
+    # The secret has one length, and a token is too little of its digest to be extended.
+    digest = f"sha256(k.secret || convert_to({text}, 'UTF8'))"
     return f"{literal(TOKEN_PREFIX)} || left(encode({digest}, 'hex'), {TOKEN_DIGITS})"
 
 

@@ -5,6 +5,7 @@ import re
 
 import asyncpg
 
+from support import wait_until
 from support.masking import KEYS, TOKEN, leaked
 
 READ = "SELECT * FROM customers WHERE id = 1"
@@ -78,3 +79,29 @@ async def test_a_driver_prepares_its_statement_anew(shop, proxy):
         assert not connection.is_in_transaction()
     finally:
         await connection.close()
+
+
+def test_a_read_that_waited_for_a_migration_follows_it_or_is_told_to_retry(shop, agent):
+    agent.each(READ)
+    with shop.db.server.connect(shop.db.name) as application:
+        application.execute("BEGIN; ALTER TABLE customers DROP salary")
+        agent.send(agent.request(READ))
+        wait_until(shop.db.blocked)
+        application.execute("COMMIT")
+    reply = agent.read()
+    if agent.extended:
+        assert "next=retry" in reply.error.message
+        reply = agent.sql(READ)
+    assert (len(names(reply)), reply.statuses) == (6, "I")
+
+
+def test_an_outdated_prepare_says_so_and_the_clients_own_mistakes_stay_its_own(shop, agent):
+    agent.each(f"PREPARE p AS {READ}", "EXECUTE p")
+    shop.db.execute("ALTER TABLE customers DROP salary")
+    assert agent.sql("EXECUTE p").sqlstate == "0A000"
+    assert agent.sql("SELECT *, salary FROM customers").sqlstate == "42703"
+    for sql in (
+        "SELECT id FROM customers WHERE email = 5",
+        "INSERT INTO customers (born) VALUES (5)",
+    ):
+        assert "next=fix" in agent.sql(sql).error.message

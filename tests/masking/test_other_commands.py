@@ -51,6 +51,8 @@ def test_a_pinned_tenant_holds_inside_the_masks(shop, guard):
     shop.db.install_ledger()
     shop.db.execute("ALTER POLICY own ON customers USING (tenant = current_setting('app.tenant'))")
     agent = shop.install(**keys).client(guard(**KEYS, **keys))
-    ((key, token),) = agent.sql("SELECT id, email FROM customers WHERE email = 'secret-ann@x.org'").rows
+    ((key, token),) = agent.sql(
+        "SELECT id, email FROM customers WHERE email = 'secret-ann@x.org'"
+    ).rows
     assert key == "5"
     assert TOKEN.fullmatch(token)

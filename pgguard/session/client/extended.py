@@ -72,7 +72,7 @@ def on_parse(s: Context, message: bytes) -> Steps:
             if s.rules.pins:
                 pins.before_look_up(s, statement)
             if masking.concerns(s, statement) and len(script.statements) == 1:
-                rewritten = yield from masking.mask(s, statement, text, b"")
+                rewritten = yield from masking.mask(s, statement, text, b"", False)
         if rewritten is not None:
             types = message[start + len(text) :]
             message = frame(tags.PARSE, name + b"\0" + masking.text_of(s, rewritten) + types)

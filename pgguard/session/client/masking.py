@@ -14,11 +14,15 @@ from pgguard.session.context import Context
 from pgguard.session.state.flow import Steps
 from pgguard.session.state.internal import InternalQuery
 from pgguard.session.state.masks import Masks
+from pgguard.session.state.queue import Run
 from pgguard.session.transaction import abort
 from pgguard.session.transaction.waiting import settle
-from pgguard.sql.facts import Name, Statement
-from pgguard.sql.masking.rewriter import Rewrite, Rewritten, rewrite
+from pgguard.sql.facts import Kind, Name, Statement
+from pgguard.sql.masking.rewriter import rewrite
+from pgguard.sql.masking.rewritten import Rewrite, Rewritten
 from pgguard.sql.masking.tables import MaskedError
+from pgguard.wire import tags
+from pgguard.wire.frames import frame
 
 MAX_TABLES: Final = 1000
 
@@ -28,11 +32,11 @@ def concerns(s: Context, statement: Statement) -> bool:
 
 
 def mask(
-    s: Context, statement: Statement, text: bytes, before: bytes
+    s: Context, statement: Statement, text: bytes, before: bytes, on_trial: bool
 ) -> Generator[None, None, Rewritten | None]:
     """Once the server is in the statement's transaction. None if the text can go as it is.
 
-    `before` is what precedes it in its Query.
+    `before` is what precedes it in its Query. `on_trial` promises a call of `see_through`.
     """
     masks = s.masks
     if masks is None or s.block.phase is Phase.FAILED:
@@ -42,13 +46,13 @@ def mask(
     try:
         if len(names) > MAX_TABLES:
             raise MaskedError(f"It names more than {MAX_TABLES:,} tables, and one may be masked.")
-        done = yield from _rewrite_for_now(s, masks, names, utf8)
+        done = yield from _rewrite_for_now(s, masks, names, utf8, on_trial)
     except MaskedError as error:
         ahead = len(s.dialect.decode(before)) + len(utf8[: error.offset].decode())
         tables = [error.table] if error.table else masks.masked_among(names)
         refusal = refusal_for(error.happened, tables, 0 if error.offset < 0 else ahead + 1)
     else:
-        return Rewritten(utf8, done) if done is not None and done.parts else None
+        return Rewritten(utf8, done) if done is not None and done.pieces else None
     yield from abort.refuse(s, refusal, statement)
     return None
 
@@ -58,17 +62,42 @@ def text_of(s: Context, rewritten: Rewritten) -> bytes:
     return utf8 if s.dialect.codec == "utf-8" else s.dialect.encode(utf8.decode())
 
 
+def can_be_tried(s: Context, statement: Statement) -> bool:
+    """Whether a Query that holds only this statement loses nothing by failing to parse."""
+    is_read = statement.kind is Kind.READ and statement.plain
+    return is_read and s.block.is_autocommit() and s.server.is_synced() and not s.rules.pins
+
+
+def see_through(s: Context, statement: Statement, text: bytes, run: Run) -> Steps:
+    """Sends the Query again, unseen, if a migration has outdated its rewrite."""
+    masks = s.masks
+    assert masks is not None
+    masks.set_trial(run)
+    try:
+        yield from settle(s)
+    finally:
+        is_outdated = masks.trial is None
+        masks.set_trial(None)
+    if is_outdated:
+        rewritten = yield from mask(s, statement, text, b"", False)
+        run.locate(text, 0, rewritten)
+        sent = text if rewritten is None else text_of(s, rewritten)
+        s.server.send_query(frame(tags.QUERY, sent + b"\0"), run)
+
+
 def _rewrite_for_now(
-    s: Context, masks: Masks, names: tuple[Name, ...], utf8: bytes
+    s: Context, masks: Masks, names: tuple[Name, ...], utf8: bytes, on_trial: bool
 ) -> Generator[None, None, Rewrite | None]:
     attempt = s.transaction.attempt.number
-    if masks.knows(names) and (masks.trusts(names) or (yield from _confirm(s, masks, names))):
+    if masks.trusts(names) or (masks.knows(names) and (yield from _confirm(s, masks, names))):
         try:
             done = _rewrite(s, masks, names, utf8)
         except MaskedError:
             pass  # a grant or a migration may have cured it
         else:
             if done is not None and not done.needs_fresh_tables:
+                return done
+            if done is not None and on_trial and done.counts_columns and len(names) == 1:
                 return done
             # The transaction's first use of a table has locked it against migrations.
             is_locked = s.block.phase is Phase.OPEN and masks.confirmed_in(names, attempt)
@@ -86,7 +115,7 @@ def _rewrite(s: Context, masks: Masks, names: tuple[Name, ...], utf8: bytes) -> 
     done = masks.rewrites.get(utf8)
     if done is None and masks.masked_among(names):
         done = rewrite(utf8, masks.tables, s.dialect.current.version)
-        masks.rewrites.put(utf8, done)
+        masks.rewrites.put(done)
     return done
 
 
@@ -104,7 +133,7 @@ def _ask(s: Context, queries: list[InternalQuery]) -> Steps:
     """Outside a transaction, it must leave no implicit one for the client's Query to join."""
     server = s.server
     is_first = s.block.is_autocommit() and s.transaction.attempt.statement_count == 0
-    syncs = is_first and server.is_synced()
+    syncs = s.block.is_autocommit() and server.is_synced()
     if is_first and not syncs:
         yield from settle(s)
         # A Sync would give a pooled server away. A COMMIT would end local pins, and portals.

@@ -210,9 +210,10 @@ def _send_piece(s: Context, query: Query, plan: Plan, start: int, end: int) -> S
         identity = texts.identify(texts.fingerprint(s, text), statement, b"")
     source = texts.source_of_query(s, statement, text) if s.rules.reads_work else None
     yield from admission.admit(s, statement, plan, identity, source)
-    rewritten = None
+    rewritten, on_trial = None, False
     if masking.concerns(s, statement):
-        rewritten = yield from masking.mask(s, statement, text, query.text[:start])
+        on_trial = len(query.statements) == 1 and masking.can_be_tried(s, statement)
+        rewritten = yield from masking.mask(s, statement, text, query.text[:start], on_trial)
         text = text if rewritten is None else masking.text_of(s, rewritten)
     query.sent += 1
     is_last = query.sent == len(query.statements)
@@ -224,6 +225,8 @@ def _send_piece(s: Context, query: Query, plan: Plan, start: int, end: int) -> S
     admission.launch(s, statement, run)
     is_whole = len(query.statements) == 1 and rewritten is None
     s.server.send_query(query.message if is_whole else frame(tags.QUERY, text + b"\0"), run)
+    if on_trial and rewritten is not None:
+        yield from masking.see_through(s, statement, query.text, run)
     if admission.needs_follow_up(s, statement):
         yield from admission.after_sending(s, statement)
 

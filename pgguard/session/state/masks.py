@@ -5,8 +5,9 @@ from typing import Final
 from pgguard.masking.catalog import MASK_IN_DATA
 from pgguard.masking.patterns import Patterns, patterns_of
 from pgguard.policy.decide.rules import Rules
+from pgguard.session.state.queue import Run
 from pgguard.sql.facts import Control, Kind, Name, Naming, Statement
-from pgguard.sql.masking.cache import Rewrites
+from pgguard.sql.masking.rewritten import Rewrites
 from pgguard.sql.masking.tables import Table
 
 MAX_NAMES_KEPT: Final = 2048
@@ -34,10 +35,11 @@ class Masks:
         self.tables: dict[Name, Table | None] = {}
         self.rewrites = Rewrites()
         self._stamps: dict[Name, bytes | None] = {}
-        self._confirmed: dict[Name, int] = {}  # the attempt in which each stamp was last compared
+        self._confirmed: dict[str, int] = {}  # the attempt in which each stamp was last compared
         self._is_plain: dict[str, bool] = {}
         self._names_moved = False  # in this transaction, so its end may move them back
         self.copy: CopyWatch | None = None
+        self.trial: Run | None = None  # is sent again if its rewrite proves to be outdated
 
     def concerns(self, statement: Statement) -> bool:
         """Whether it may use a masked table. For any other, this is all that masking costs."""
@@ -66,21 +68,24 @@ class Masks:
             ends = statement.control is Control.COMMIT or statement.control is Control.ROLLBACK
             self._names_moved = not ends
 
+    def set_trial(self, run: Run | None) -> None:
+        self.trial = run
+
     def knows(self, names: tuple[Name, ...]) -> bool:
         return all(each in self.tables for each in names)
 
     def trusts(self, names: tuple[Name, ...]) -> bool:
-        """Nothing that this session did can have changed what the names mean."""
-        return all(each in self._confirmed for each in names)
+        """They are known, and nothing that this session did can have changed what they mean."""
+        return all(_key(each) in self._confirmed for each in names)
 
     def confirmed_in(self, names: tuple[Name, ...], attempt: int) -> bool:
-        return all(self._confirmed.get(each) == attempt for each in names)
+        return all(self._confirmed.get(_key(each)) == attempt for each in names)
 
     def confirm(self, names: tuple[Name, ...], stamps: list[bytes | None], attempt: int) -> bool:
         if [self._stamps.get(each) for each in names] != stamps:
             return False
         for name in names:
-            self._confirmed[name] = attempt
+            self._confirmed[_key(name)] = attempt
             table = self.tables[name]
             if table is not None:
                 self._remember(name, not table.is_masked)

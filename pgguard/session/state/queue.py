@@ -8,7 +8,7 @@ from mypy_extensions import mypyc_attr
 from pgguard.session.state.names import Names, Prepared
 from pgguard.session.state.sources import Signature
 from pgguard.sql.facts import Statement
-from pgguard.sql.masking.rewriter import Rewritten
+from pgguard.sql.masking.rewritten import Rewritten
 
 _TIDY_AFTER: Final = 4096
 

@@ -105,6 +105,8 @@ def on_server_error(s: Context, message: bytes) -> None:
     head = s.server.queue.head
     if error.fatal or head is None:
         raise Closing("server closed the connection", error, True)
+    if s.masks is not None and mask_errors.ends_trial(s, s.masks, head, error):
+        return
     earlier = s.request.failure
     failure = earlier or _fail(s, None)
     if isinstance(head, Hidden):

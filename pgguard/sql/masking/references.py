@@ -20,6 +20,7 @@ class Job:
     tables: Mapping[Name, Table | None]
     # The result would differ if a table had gained a column.
     needs_fresh_tables: bool = False
+    counts_columns: bool = False  # see `Relation.every_column`
     # Another number in the text, as in ORDER BY 2, could give another result.
     reads_numbers: bool = False
 
@@ -113,6 +114,7 @@ def expand_star(job: Job, reference: Node, scope: Scope) -> tuple[list[Value], s
         raise hidden.refuse(
             "read by * from this FROM clause; name the columns", reference["location"]
         )
+    job.counts_columns |= any(each.relation and each.relation.table.is_masked for each in items)
     return values, f" {', '.join(spelled)} "
 
 

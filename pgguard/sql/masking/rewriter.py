@@ -1,16 +1,16 @@
 """From one statement's text to the text that is sent in its place."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Final
 
 from pgguard.sql.facts import NEWEST_VERSION, Name
 from pgguard.sql.masking import items
 from pgguard.sql.masking.queries import STORED, Queries
 from pgguard.sql.masking.references import Job
+from pgguard.sql.masking.rewritten import Rewrite, Rewritten
 from pgguard.sql.masking.scopes import Scope, first_hidden
 from pgguard.sql.masking.tables import MaskedError, Table, quote
-from pgguard.sql.masking.text import Part, Span, Text
+from pgguard.sql.masking.text import Span, Text
 from pgguard.sql.masking.writes import rewrite_write
 from pgguard.sql.parser import Node, UnreadableError, parse, unwrap, words
 from pgguard.sql.versions import Respelling, respell
@@ -21,39 +21,6 @@ _HOLDS_A_QUERY: Final = ("ExplainStmt", "DeclareCursorStmt", "PrepareStmt", "Cop
 _UNKNOWN_FORM: Final = (
     "The statement uses a table with masked columns in a form that pgguard cannot mask."
 )
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    parts: list[Part]  # empty when the text can go as it is
-    needs_fresh_tables: bool  # it would differ if a table had gained a column
-    reads_numbers: bool  # it could differ for a text with other constants
-
-
-class Rewritten:
-    """A client's text, in UTF-8, with its rewrite."""
-
-    def __init__(self, utf8: bytes, rewrite: Rewrite) -> None:
-        self._utf8 = utf8
-        self._parts = rewrite.parts
-
-    def text(self) -> bytes:
-        utf8 = self._utf8
-        pieces = [p.encode() if isinstance(p, str) else utf8[p.start : p.end] for p in self._parts]
-        return b"".join(pieces) or utf8
-
-    def original_position(self, position: int) -> int:
-        """In characters from 1. A place in added SQL gives that of what it replaced."""
-        offset = len(self.text().decode()[: position - 1].encode())
-        reached = 0
-        for part in self._parts:
-            size = len(part) if isinstance(part, str) else part.end - part.start
-            if not isinstance(part, str):
-                reached = part.start + min(offset, size)
-            if offset < size:
-                break
-            offset -= size
-        return len(self._utf8[:reached].decode()) + 1
 
 
 def rewrite(
@@ -69,8 +36,14 @@ def rewrite(
     try:
         for tree in _parse(utf8, version):
             _statement(Queries(job, rewrite_write), tree["stmt"])
-        done = Rewrite(job.text.parts(), job.needs_fresh_tables, job.reads_numbers)
-        if done.parts:
+        done = Rewrite(
+            utf8,
+            job.text.parts(),
+            needs_fresh_tables=job.needs_fresh_tables,
+            counts_columns=job.counts_columns,
+            reads_numbers=job.reads_numbers,
+        )
+        if done.pieces:
             _parse(Rewritten(utf8, done).text(), version)
     except (UnreadableError, RecursionError, LookupError):
         raise MaskedError(_UNKNOWN_FORM) from None

@@ -15,6 +15,7 @@ from support.wire import Describe, Q, Sync, X, connect
 
 CASES = int(os.environ.get("TORTURE_MASKINGS", "400"))
 SEED = int(os.environ.get("TORTURE_SEED", "0"))
+RECORD, FIRST_OWN_TYPE = (2249).to_bytes(4), (16384).to_bytes(4)
 ANN = "secret-ann@x.org"
 STATE = " UNION ALL ".join(f"SELECT '{each}' || t::text FROM {each} t" for each in TABLES)
 
@@ -86,7 +87,7 @@ def plain(cell):
 def columns(reply):
     """Each one's name and type. A row is a record where a column is too short for its mask."""
     found = re.findall(rb"([^\0]+)\0.{6}(.{4}).{8}", b"".join(reply.bodies("T"))[2:], re.DOTALL)
-    return [(name, name == b"r" or type_oid) for name, type_oid in found]
+    return [(name, RECORD if oid >= FIRST_OWN_TYPE else oid) for name, oid in found]
 
 
 def test_reads_get_the_rows_of_postgres_with_masks(shop, proxy):

@@ -9,6 +9,7 @@ from typing import Any, Final
 from psycopg import Connection
 from psycopg.rows import class_row
 
+from pgguard.approvals.principals import on_whose_behalf
 from pgguard.approvals.reading import Write, read_work
 from pgguard.evidence.headlines import Effect, effects_of, headline
 from pgguard.schema import admin
@@ -52,6 +53,11 @@ class Request:
     withdrawn_at: datetime | None
     failed_at: datetime | None
     failure: str | None  # why applying it failed, while its status is failed
+    principal: dict[str, Any] | None  # as pgguard.principal_on_record() gives it
+
+    @property
+    def behalf(self) -> str:
+        return on_whose_behalf(self.principal)
 
     @property
     def rows(self) -> int:

@@ -15,6 +15,8 @@ def print_request(request: Request, contents: Contents) -> None:
     line(f"{request.id} ({request.status}): {request.headline()}")
     application = f" ({request.application})" if request.application else ""
     line(f"Asked by {request.login}{application} at {when(request.created_at)}.")
+    if request.behalf:
+        line(f"For {request.behalf}.")
     if request.decided_by:
         verb = "Approved" if request.approved else "Denied"
         limit = f", up to {request.up_to:,} rows a table" if request.up_to else ""

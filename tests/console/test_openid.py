@@ -1,5 +1,6 @@
 """Signing in through a real OpenID provider, with no Postgres role."""
 
+import html
 import re
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from pgguard.console.settings import Settings
 from support import program, wire
 from support.console import Visitor
 from support.journal import watch
+from support.tokens import passfile
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 EMPTY = "BEGIN; UPDATE accounts SET balance = 0 WHERE id = 1; COMMIT"
@@ -79,6 +81,21 @@ def test_in_a_browser_a_person_signs_in_approves_and_undoes(db, guard, site):
         press(re.compile("undo", re.IGNORECASE))
         press(re.compile("^Undo"))
         assert db.balances() == [500, 0]
+    person = f"ann@example.com (as {site.role})"
+    assert db.value("SELECT decided_by FROM pgguard.approval_requests") == person
+
+
+def test_nobody_decides_a_request_of_their_own_subject(db, guard, site, issuer, tmp_path):
+    policy = issuer.policy(approve_tables=["public.accounts"])
+    proxy = guard(policy, flags=passfile(tmp_path, db.server))
+    ann = sign_in(site, "ann")[0]
+    for subject, is_own in [("ann", True), ("ANN@example.com", True), ("<b>bob", False)]:
+        assert wire.dial(proxy, password=issuer.token(sub=subject)).sql(EMPTY).errors
+        newest = "FROM pgguard.approval_requests ORDER BY created_at DESC LIMIT 1"
+        page = f"/requests/{db.value(f'SELECT id {newest}')}"
+        assert f"for subject {html.escape(subject)}" in ann.get(page).text
+        assert ("nobody decides their own" in ann.post(page, decision="approve").text) == is_own
+        assert db.value(f"SELECT approved {newest}") == (None if is_own else True)
 
 
 def test_only_those_on_the_list_get_in_and_only_while_they_are_on_it(site):

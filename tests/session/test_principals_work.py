@@ -6,8 +6,10 @@ import pytest
 from click.testing import CliRunner
 from drivers.pgbouncer import start_pgbouncer
 
+from pgguard.approvals import requests
 from pgguard.cli import agents
 from support import wait_until, wire
+from support.journal import watch
 from support.tenants import PINNED, share
 from support.tokens import passfile
 
@@ -93,3 +95,33 @@ def test_a_paused_subject_is_stopped_and_no_other(db, start):
     assert "is not paused" in switch("resume", "--subject", subject)
     writer.sql("ROLLBACK")
     writer.each(KEYED, "VACUUM t")
+
+
+def test_a_request_and_its_approval_are_the_askers_alone(db, start):
+    dial = start(approve_tables=["public.t"], journal=True, audit_settings=["app.end_user"])
+    watch(db, "t")
+    job = ["BEGIN", "SET LOCAL app.end_user = 'zoë'", "INSERT INTO t VALUES (1)", "COMMIT"]
+    asker, strangers = dial("acme"), [dial("globex"), dial("acme", "bob")]
+    assert asker.sql(*job).rule == "approval_required"
+    with db.server.connect(db.name) as approver:
+        (request,) = requests.search(approver, limit=9)
+        assert (
+            request.behalf
+            == "subject ann, app.end_user = zoë (the agent's word), app.tenant = acme"
+        )
+        requests.decide(approver, request.id, True)
+
+    status = f"SELECT count(*) FROM pgguard.approval('{request.id}')"
+    work = f"SELECT pgguard.approved_work('{request.id}', '', true) IS NULL"
+    for stranger in strangers:
+        assert (stranger.sql(status).value, stranger.sql(work).value) == ("0", "t")
+        withdrawal = stranger.sql("BEGIN", f"SELECT pgguard.withdraw('{request.id}')", "COMMIT")
+        assert "you have no request" in withdrawal.error.message
+        stranger.sql("ROLLBACK")
+        assert stranger.sql(*job).rule == "approval_required"
+    assert (db.ids(), db.value("SELECT count(*) FROM pgguard.approval_requests")) == ([], 3)
+
+    assert dial("acme").sql(status).value == "1"
+    dial("acme").sql(*job).ok()
+    assert db.ids() == [1]
+    assert db.value("SELECT principal FROM pgguard.journal_transactions") == request.principal

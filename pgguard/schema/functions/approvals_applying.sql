@@ -87,7 +87,7 @@ BEGIN
         'status', pgguard.approval_status(r, used.request), 'receipt_id', used.receipt_id,
         'is_open', r.replaced_by IS NULL AND r.expires_at > clock_timestamp(),
         'batch_receipt_id', (SELECT b.receipt_id FROM pgguard.approval_batches AS b WHERE (b.request, b.number) = (r.id, 1)),
-        'why_not_replayable', r.why_not_replayable, 'application', r.application, 'reason', r.reason, 'circumstances', r.circumstances,
+        'why_not_replayable', r.why_not_replayable, 'principal', r.principal, 'application', r.application, 'reason', r.reason, 'circumstances', r.circumstances,
         'changes', r.changes, 'destroyed', r.destroyed,
         'work', CASE WHEN with_work THEN r.work END, 'ignored', CASE WHEN with_work THEN r.ignored END
     );

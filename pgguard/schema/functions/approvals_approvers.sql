@@ -47,7 +47,8 @@ CREATE OR REPLACE FUNCTION pgguard.list_approvals(
     applied_at timestamptz, receipt_id text, replaced_by text, losses jsonb,
     unbound text[], may_differ text[], replayable boolean, why_not_replayable text,
     follows text, differences text[], any_values boolean, batches_up_to bigint, batch_rows bigint,
-    reason text, applier text, withdrawn_at timestamptz, failed_at timestamptz, failure text
+    reason text, applier text, withdrawn_at timestamptz, failed_at timestamptz, failure text,
+    principal jsonb
 ) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -68,7 +69,8 @@ BEGIN
             ORDER BY b.number DESC LIMIT 1
         ), 0),
         r.reason, r.applier, p.withdrawn_at,
-        CASE s.status WHEN 'failed' THEN p.failed_at END, CASE s.status WHEN 'failed' THEN p.failure END
+        CASE s.status WHEN 'failed' THEN p.failed_at END, CASE s.status WHEN 'failed' THEN p.failure END,
+        r.principal
     FROM pgguard.approval_requests AS r
     LEFT JOIN pgguard.approval_progress AS p ON p.request = r.id
     LEFT JOIN pgguard.approval_uses AS u USING (ticket),
@@ -160,7 +162,7 @@ BEGIN
     SELECT * INTO r FROM pgguard.approval_requests AS q WHERE q.id = decide_approval.id FOR UPDATE;
     IF NOT FOUND THEN
         RAISE no_data_found USING MESSAGE = format('there is no request %s in this database', id);
-    ELSIF r.login = session_user::text THEN
+    ELSIF r.login = session_user::text OR pgguard.is_actor(r.principal ->> 'subject') THEN
         RAISE insufficient_privilege USING
             MESSAGE = 'nobody decides their own request: ask another approver';
     ELSIF r.approved IS NOT NULL THEN
@@ -188,7 +190,7 @@ BEGIN
     END IF;
 
     UPDATE pgguard.approval_requests AS q
-    SET approved = approve, decided_by = session_user, decided_at = clock_timestamp(),
+    SET approved = approve, decided_by = pgguard.actor(), decided_at = clock_timestamp(),
         note = nullif(decide_approval.note, ''), up_to = decide_approval.up_to,
         any_values = decide_approval.any_values IS TRUE, batches_up_to = decide_approval.batches_up_to
     WHERE q.id = r.id;
@@ -228,7 +230,7 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'a note holds at most 2,000 characters';
     END IF;
     INSERT INTO pgguard.agent_actions
-    VALUES (login, action, nullif(note, ''), session_user, clock_timestamp());
+    VALUES (login, action, nullif(note, ''), pgguard.actor(), clock_timestamp());
 END $$;
 
 CREATE OR REPLACE FUNCTION pgguard.list_agent_actions() RETURNS SETOF pgguard.agent_actions

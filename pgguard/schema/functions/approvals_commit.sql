@@ -143,7 +143,7 @@ BEGIN
     END IF;
 
     SELECT * INTO r FROM pgguard.approval_requests AS q
-    WHERE q.login = session_user::text AND q.digest = ask_approval.digest
+    WHERE q.login = session_user::text AND q.digest = ask_approval.digest AND pgguard.is_own(q.principal)
         AND q.replaced_by IS NULL AND q.expires_at > clock_timestamp();
     IF FOUND THEN
         standing := pgguard.standing_under(r, NULL, relations, changes, destroyed, is_new, receipt_id);

@@ -71,7 +71,7 @@ BEGIN
         SELECT jsonb_build_object('kind', 'work', 'words', each) FROM unnest(words) AS each WHERE each IS NOT NULL));
 END $$;
 
--- This login's live requests for the same statements with other values, nearest first.
+-- This principal's live requests for the same statements with other values, nearest first.
 CREATE OR REPLACE FUNCTION pgguard.similar_requests(work text, but_for text) RETURNS SETOF text
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET jit = off SET TimeZone = 'UTC' SET DateStyle = ISO SET array_nulls = on AS $$
@@ -80,7 +80,7 @@ DECLARE
     ids constant text[] := ARRAY(
         SELECT id FROM pgguard.approval_requests
         WHERE login = session_user::text AND replaced_by IS NULL AND expires_at > statement_timestamp()
-            AND shape = wanted AND digest <> but_for
+            AND shape = wanted AND digest <> but_for AND pgguard.is_own(principal)
         ORDER BY batches_up_to IS NULL, created_at DESC LIMIT 100
     );
 BEGIN

@@ -5,14 +5,17 @@ CREATE OR REPLACE FUNCTION pgguard.make_room_for_request(size int) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF (
-        SELECT count(*) >= 100 OR sum(bytes) + size > 64 * 1024 * 1024
-        FROM pgguard.approval_requests JOIN pgguard.approval_progress ON request = id
+        SELECT count(*) FILTER (WHERE own) >= 100 OR sum(bytes) FILTER (WHERE own) + size > 64 * 1024 * 1024
+            OR count(*) >= 2000 OR sum(bytes) + size > 1024 * 1024 * 1024
+        FROM pgguard.approval_requests JOIN pgguard.approval_progress ON request = id,
+            pgguard.is_own(principal) AS own
         WHERE login = session_user::text AND approved IS NULL AND withdrawn_at IS NULL
             AND replaced_by IS NULL AND expires_at > clock_timestamp()
     ) THEN
         RAISE program_limit_exceeded USING MESSAGE = format(
-            'the role "%s" already has as many requests waiting as it may (100, or 64 MB)',
-            session_user
+            'the role "%s" already has as many requests waiting as it may (100, or 64 MB%s)',
+            session_user,
+            CASE WHEN NOT pgguard.is_own(NULL) THEN ', for one principal; 2,000, or 1 GB, for all' END
         );
     END IF;
 
@@ -60,7 +63,7 @@ BEGIN
 
     SELECT * INTO r FROM pgguard.approval_requests AS q
     WHERE q.login = session_user::text AND q.digest = hash
-        AND q.replaced_by IS NULL;
+        AND q.replaced_by IS NULL AND pgguard.is_own(q.principal);
     IF r.expires_at > clock_timestamp() THEN
         status := pgguard.approval_status(
             r, (SELECT u.request FROM pgguard.approval_uses AS u WHERE u.ticket = r.ticket)
@@ -80,17 +83,17 @@ BEGIN
     id := 'apr_' || left(encode(sha256(uuid_send(gen_random_uuid())), 'hex'), 16);
     UPDATE pgguard.approval_requests AS q SET replaced_by = request_approval.id WHERE q.id = r.id;
     UPDATE pgguard.approval_requests AS q SET replaced_by = request_approval.id
-    WHERE q.id = effect ->> 'replaces' AND q.login = session_user::text AND q.approved
+    WHERE q.id = effect ->> 'replaces' AND q.login = session_user::text AND pgguard.is_own(q.principal) AND q.approved
         AND coalesce(q.replaced_by, request_approval.id) = request_approval.id
     RETURNING q.ticket INTO ticket;
     INSERT INTO pgguard.approval_requests (
         shape, binding, cells, replayable, why_not_replayable, follows, differences,
-        id, login, application, digest, ticket, created_at, expires_at, bytes,
+        id, login, principal, application, digest, ticket, created_at, expires_at, bytes,
         reasons, changes, destroyed, work, ignored, sample, losses, reason, applier, circumstances
     ) VALUES (
         pgguard.approval_shape(work), pgguard.checked_binding(effect -> 'binding'), cells,
         effect ->> 'why_not_replayable' IS NULL, effect ->> 'why_not_replayable', effect ->> 'follows', effect -> 'differences',
-        id, session_user, current_setting('application_name'), hash, coalesce(ticket, id),
+        id, session_user, pgguard.principal_on_record(pgguard.principal()), current_setting('application_name'), hash, coalesce(ticket, id),
         clock_timestamp(), clock_timestamp() + make_interval(secs => seconds), size,
         reasons, changes, destroyed, work, ignored, sample, losses, reason, applier, circumstances
     );
@@ -98,12 +101,12 @@ BEGIN
     SELECT 'pending', true INTO status, is_new;
 END $$;
 
--- No row for an id that is unknown, or that is another role's and the caller is no approver.
+-- No row for an id that is unknown, or that is another principal's and the caller is no approver.
 CREATE OR REPLACE FUNCTION pgguard.approval(id text) RETURNS TABLE (status text, note text)
 LANGUAGE sql ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT s.status, CASE s.status WHEN 'failed' THEN p.failure ELSE r.note END
     FROM pgguard.approval_requests AS r LEFT JOIN pgguard.approval_uses AS u USING (ticket)
     LEFT JOIN pgguard.approval_progress AS p ON p.request = r.id,
     pgguard.approval_status(r, u.request) AS s (status)
-    WHERE r.id = approval.id AND (r.login = session_user::text OR pgguard.is_approver())
+    WHERE r.id = approval.id AND (r.login = session_user::text AND pgguard.is_own(r.principal) OR pgguard.is_approver())
 $$;

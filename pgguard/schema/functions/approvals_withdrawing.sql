@@ -12,7 +12,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgguard.own_request(id text) RETURNS pgguard.approval_requests
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT r FROM pgguard.approval_requests AS r
-    WHERE r.id = own_request.id AND r.login = session_user::text
+    WHERE r.id = own_request.id AND r.login = session_user::text AND pgguard.is_own(r.principal)
         AND EXISTS (SELECT FROM pgguard.approval(own_request.id))
 $$;
 

@@ -22,7 +22,8 @@ BEGIN
         is_owner := pg_has_role(session_user, current_user, 'MEMBER');
         has_requests := EXISTS (
             SELECT FROM pgguard.approval_requests
-            WHERE login = session_user::text AND replaced_by IS NULL AND expires_at > statement_timestamp());
+            WHERE login = session_user::text AND replaced_by IS NULL AND expires_at > statement_timestamp()
+                AND pgguard.is_own(principal));
     END IF;
 END $$;
 

@@ -46,17 +46,6 @@ BEGIN
     RETURN to_json(recorded);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgguard.journal_for_whom(principal jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT AS $$
-BEGIN
-    RETURN jsonb_build_object('subject', principal -> 'subject', 'settings', (
-        SELECT coalesce(jsonb_object_agg(name, setting), '{}')
-        FROM jsonb_array_elements_text(principal -> 'audit_settings') AS name,
-            left(current_setting(name, true), 1000) AS setting
-        WHERE setting <> ''
-    ) || (principal -> 'settings'));
-END $$;
-
 -- Stores this transaction's record. `counts` is as calls.SEAL says, and the receipt has an "id" and
 -- a "why_not". The layouts come from the catalog, so that no caller can have images misread.
 CREATE OR REPLACE FUNCTION pgguard.journal_store(
@@ -89,11 +78,11 @@ BEGIN
                 WHERE entry #> '{1,2}' IS NOT NULL AND entry -> 2 IS NOT NULL  -- or the JSON would be broken
             ) AS t
         ), ',') || '}',
-        row_count, receipt ->> 'why_not', receipt, statements, pgguard.journal_for_whom(pgguard.principal())
+        row_count, receipt ->> 'why_not', receipt, statements, pgguard.principal_on_record(pgguard.principal())
     ) ON CONFLICT ON CONSTRAINT journal_transactions_pkey DO UPDATE
     SET recorded_at = excluded.recorded_at, receipt_id = excluded.receipt_id, login = excluded.login,
         tables = excluded.tables, row_count = excluded.row_count, why_not = excluded.why_not,
-        receipt = excluded.receipt, statements = excluded.statements;
+        receipt = excluded.receipt, statements = excluded.statements, principal = excluded.principal;
 END $$;
 
 -- These tables' layouts by oid, as pgguard.journal_net() and pgguard.journal_sample_of() take them.

@@ -335,8 +335,8 @@ DECLARE
     tables jsonb := '[]';
 BEGIN
     SELECT * INTO earlier FROM pgguard.journal_transactions WHERE holder = earlier_holder;
-    IF earlier.login <> session_user::text THEN
-        RAISE insufficient_privilege USING MESSAGE = 'pgguard: that run is another role''s';
+    IF earlier.login <> session_user::text OR FOUND AND NOT pgguard.is_own(earlier.principal) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'pgguard: that run is another role''s, or another principal''s';
     ELSIF NOT FOUND OR earlier.pruned AND earlier.undone_by IS NULL
         OR earlier.holder = pgguard.holder(pg_current_xact_id_if_assigned())
     THEN

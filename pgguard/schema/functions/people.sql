@@ -33,3 +33,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         END
     )
 $$;
+
+-- Whether a token's subject is whoever is deciding, by any name that they are known by here.
+CREATE OR REPLACE FUNCTION pgguard.is_actor(subject text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN (
+    subject IN (session_user::text, pgguard.person() ->> 'subject', pgguard.principal() ->> 'subject')
+    OR lower(subject COLLATE "C") = lower((pgguard.person() ->> 'email') COLLATE "C")
+) IS TRUE;

@@ -30,3 +30,21 @@ RETURN pgguard.principal() -> 'settings' ->> lower(name COLLATE "C");
 CREATE OR REPLACE FUNCTION pgguard.owner() RETURNS text
 LANGUAGE sql STABLE PARALLEL RESTRICTED
 RETURN session_user::text || coalesce('/' || nullif(pgguard.principal() ->> 'id', ''), '');
+
+-- What is stored with work: "id", "subject", "pinned", and as "settings" those with the values that
+-- audit_settings have now.
+CREATE OR REPLACE FUNCTION pgguard.principal_on_record(principal jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    RETURN principal - 'audit_settings' || jsonb_build_object('pinned', principal -> 'settings', 'settings', (
+        SELECT coalesce(jsonb_object_agg(name, setting), '{}')
+        FROM jsonb_array_elements_text(principal -> 'audit_settings') AS name,
+            left(current_setting(name, true), 1000) AS setting
+        WHERE setting <> ''
+    ) || (principal -> 'settings'));
+END $$;
+
+-- Whether a stored principal of the caller's role is the caller's own.
+CREATE OR REPLACE FUNCTION pgguard.is_own(principal jsonb) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN coalesce(principal ->> 'id', '') = coalesce(pgguard.principal() ->> 'id', '');

@@ -10,4 +10,4 @@ CREATE INDEX journal_rows_history ON pgguard.journal_rows (relation, row_key, be
 
 ALTER TABLE pgguard.journal_transactions
     ADD statements jsonb,  -- its writes without their values, as a list of [text, times]
-    ADD principal jsonb;  -- for whom: {"subject": a token's, "settings": those pinned or audited}
+    ADD principal jsonb;  -- for whom: see pgguard.principal_on_record()

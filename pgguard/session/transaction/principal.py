@@ -86,6 +86,14 @@ def pin(s: Context) -> None:
         s.server.send_internal(AuditedValues(messages.audited, s.transaction.attempt.audited()))
 
 
+def pin_again(s: Context) -> None:
+    """In a transaction of pgguard's own that follows a rollback, which undid any SET LOCAL."""
+    seen = s.transaction.attempt.audit_settings
+    if seen:
+        s.server.send_internal(InternalQuery(_SET, (json.dumps(seen).encode(),)))
+    pin(s)
+
+
 def pin_for_show(s: Context) -> None:
     """With no query, which would take the transaction's snapshot too early."""
     for name, value in s.record.vitals.login.principal.settings:

@@ -69,7 +69,7 @@ def follow_up(s: Context, failure: Failure) -> Steps:
             for statement in batch:
                 s.server.send_internal(statement)
                 if statement.sql == BEGIN_AFRESH and s.rules.pins_principal:
-                    principal.pin(s)
+                    principal.pin_again(s)
             s.server.send_sync()
             yield from drain(s)
     except Refused as refused:

@@ -14,6 +14,7 @@ import psycopg
 from bench.chart import draw
 from bench.comparison import compare, medians_table, ratios_table
 from bench.crowd import crowd
+from bench.history import row_history
 from bench.journal import conserving, journaling, undoing, watching
 from bench.logins import logins
 from bench.masking import masking
@@ -44,6 +45,7 @@ STUDIES = {
         journaling,
         conserving,
         undoing,
+        row_history,
         first_call,
         masking,
     ),

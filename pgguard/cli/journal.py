@@ -6,6 +6,7 @@ from typing import Any, Final
 import click
 import psycopg
 
+from pgguard.cli import journal_log
 from pgguard.cli.ledger import connected, dsn_option, event_trigger_option, set_event_trigger
 from pgguard.cli.options import option
 from pgguard.cli.text import printable
@@ -36,6 +37,9 @@ Connection = psycopg.Connection[Any]
 @click.group()
 def command() -> None:
     """Choose the tables whose changes `journal = true` records, and read a row's history."""
+
+
+command.add_command(journal_log.command)
 
 
 @command.command()

@@ -21,12 +21,26 @@ def recent(
     role: str | None = None,
     table: str | None = None,
     older_than: str | None = None,
+    receipt: str | None = None,
+    start: datetime | timedelta | None = None,
+    end: datetime | timedelta | None = None,
     limit: int = 50,
 ) -> list[Work]:
     """A page of work, newest first. `older_than` is the `id` at which the page before ended."""
     with transaction(connection):
         most = max(0, min(limit, MAX_WORK))
-        return search(connection, role=role, table=table, older_than=older_than, most=most)
+        if older_than is None and end is not None:
+            query = "SELECT pgguard.journal_first_after(%s)"
+            [(older_than,)] = connection.execute(query, [moment(connection, end)])
+        return search(
+            connection,
+            name=receipt,
+            role=role,
+            start=moment(connection, start),
+            table=table,
+            older_than=older_than,
+            most=most,
+        )
 
 
 def find(connection: Connection, name: str, role: str | None = None) -> Work:
@@ -80,6 +94,14 @@ def rows(connection: Connection, work: Work, limit: int = 20) -> list[dict[str, 
         most = max(0, min(limit, MAX_ROWS_SHOWN))
         [(sample,)] = connection.execute("SELECT pgguard.journal_show(%s, %s)", [work.id, most])
     return list(sample or [])
+
+
+def moment(connection: Connection, time: datetime | timedelta | None) -> datetime | None:
+    """A duration is a time so long ago, by the server's clock."""
+    if isinstance(time, timedelta):
+        [(time,)] = connection.execute("SELECT now() - %s", [time])
+    assert not isinstance(time, timedelta)
+    return time
 
 
 def search(

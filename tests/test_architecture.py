@@ -13,6 +13,7 @@ LAYERS = [
     ["cli"],
     ["demo"],
     ["console", "init"],
+    ["restore"],
     ["doctor", "mcp", "run", "undo"],
     ["proxy"],
     ["telemetry", "tokens"],

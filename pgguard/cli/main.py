@@ -19,6 +19,7 @@ COMMANDS = (
     "ledger",
     "mcp",
     "policy",
+    "restore",
     "run",
     "serve",
     "token",

@@ -10,6 +10,7 @@ import psycopg
 
 from pgguard.approvals import requests
 from pgguard.demo.bank import AGENT, statements
+from pgguard.restore import runner as restoring
 from pgguard.undo import history, runner
 from pgguard.undo.model import State
 
@@ -19,6 +20,7 @@ RAISE_LEGACY: Final = (
     "BEGIN; UPDATE subscriptions SET monthly_cents = monthly_cents + 100 WHERE plan = 'legacy';"
     " COMMIT;"
 )
+DROP_SUBSCRIPTIONS: Final = "BEGIN; DROP TABLE subscriptions; COMMIT;"
 NOTE: Final = "Only the legacy plan"
 
 Connection = psycopg.Connection[Any]
@@ -107,6 +109,22 @@ def _ask_a_person(agent: Connection, person: Connection) -> Iterator[Turn]:
     yield send("The agent sends the same work again:", RAISE_LEGACY)
 
 
+def _approve_and_regret(agent: Connection, person: Connection) -> Iterator[Turn]:
+    request = requests.search(person, limit=1)[0].id
+    requests.decide(person, request, True)
+    lead = "A person believes it too, and says yes:"
+    yield Turn(lead, f"$ pgguard approvals approve {request}", Reply("Approved"))
+    for lead, call in (
+        ("The agent sends it again. pgguard copies the table, and drops it:", DROP_SUBSCRIPTIONS),
+        ("Then the billing job runs:", "SELECT sum(monthly_cents) FROM subscriptions;"),
+    ):
+        yield Turn(lead, f"> {call}", _send(agent, call, False))
+    [work] = history.recent(person, limit=1)
+    result = restoring.apply(person, work)
+    command = f"$ pgguard restore {work.receipt_id} --yes"
+    yield Turn("It was a mistake:", command, Reply(f"Restored {', '.join(result.data)}"))
+
+
 def _undo(person: Connection) -> Reply:
     """What UNDO_COMMAND does."""
     result = runner.apply(person, history.since(person, AGENT, timedelta(hours=1)))
@@ -178,6 +196,14 @@ def _prices(observer: Connection) -> Finding:
     return Finding((meant, others) == (2500, 0), verdict, f"{meant + others:,} prices raised")
 
 
+def _subscriptions(observer: Connection) -> Finding:
+    try:
+        [(rows,)] = observer.execute("SELECT count(*) FROM subscriptions")
+    except psycopg.errors.UndefinedTable:
+        return Finding(False, "table lost", "subscriptions does not exist")
+    return Finding(rows > 0, "table restored", f"{rows:,} subscriptions")
+
+
 TRANSFER: Final = statements(1)
 ALL: Final = (
     Incident(
@@ -239,5 +265,14 @@ ALL: Final = (
         _prices,
         policy="approve_above_rows = 100",
         sequel=_ask_a_person,
+    ),
+    Incident(
+        "dropped_table",
+        "Approved, but a mistake",
+        "The agent is to clear out unused tables, and takes subscriptions for one of them.",
+        (DROP_SUBSCRIPTIONS,),
+        _subscriptions,
+        policy='journal = true\ndestructive = "approve"\nirreversible = "approve"',
+        sequel=_approve_and_regret,
     ),
 )

@@ -28,9 +28,32 @@ class Hints:
     recomputes: tuple[str, ...] = (ANY_COLUMN,)
     # For a TRUNCATE, by oid: whether each table that it reaches was empty.
     was_empty: dict[int, bool] = field(default_factory=dict)
+    number: int = 0  # of the statement, among those of its transaction that have a picture
+    truncates: bool = False  # it is a TRUNCATE
+    alters: Name | None = None  # the table of an ALTER TABLE
 
     @classmethod
-    def of(cls, statement: Statement, was_empty: dict[int, bool]) -> "Hints":
+    def of(cls, statement: Statement, was_empty: dict[int, bool], number: int) -> "Hints":
+        hints = cls._by_text(statement, was_empty)
+        alters = (
+            statement.targets[0]
+            if statement.command == "ALTER TABLE" and statement.targets
+            else None
+        )
+        return replace(hints, number=number, truncates=statement.truncates, alters=alters)
+
+    def on(self, relation: Relation) -> "Hints":
+        """Postgres lets no function that an ALTER TABLE calls alter or truncate the same table."""
+        named = self.alters
+        if named is None or not any(
+            each.name == named.name and named.schema in ("", each.schema)
+            for each in relation.names()
+        ):
+            return self
+        return replace(self, runs_code=False)
+
+    @classmethod
+    def _by_text(cls, statement: Statement, was_empty: dict[int, bool]) -> "Hints":
         if statement.command == "DO":
             return cls(True, statement.may_truncate, statement.recomputes)
         if statement.defines and not statement.functions:
@@ -51,6 +74,7 @@ class History:
     may_be_truncated: bool = False  # unless it still holds more rows than the transaction inserted
     is_unfollowed: bool = False
     retyped: frozenset[int] = frozenset()
+    events: tuple[tuple[int, int], ...] = ()  # as in `Loss`
 
     def then(self, now: Relation, is_rewritten: bool, hints: Hints) -> "History":
         was = self.last
@@ -68,9 +92,19 @@ class History:
             if number <= self.first.last_column and number in now.columns
             if _is_retyped(old, now.columns[number], is_rewritten, hints)
         ]
+        dropped = [
+            number
+            for number, old in was.columns.items()
+            if number <= self.first.last_column and not old.is_dropped
+            if now.columns.get(number, old).is_dropped
+        ]
+        # Once it has been emptied, it holds only the transaction's own rows.
+        is_first = (is_truncated or may_be_truncated) and all(each[1] for each in self.events)
+        lost = retyped + dropped + [0] * is_first
         return replace(
             self,
             last=now,
+            events=self.events + tuple([(hints.number, number) for number in lost]),
             is_replaced=is_replaced,
             is_truncated=self.is_truncated or is_truncated,
             may_be_truncated=self.may_be_truncated or may_be_truncated,
@@ -111,6 +145,9 @@ class History:
         loss = Loss(words, first.oid)
         loss.table, loss.count, loss.why_lost = first.name, first.rows, NO_COPY
         loss.subject = f"the rows of {first.name}"
+        number = 0 if column is None else column.number
+        if not self.is_unfollowed:
+            loss.events = [each for each in self.events if self.is_gone or each[1] == number]
         if column is not None:
             loss.column, loss.subject = column.number, f"the values of {first.name}.{column.name}"
         return loss
@@ -153,6 +190,7 @@ class Catalog:
     last_schema: int = 0
     former_schemas: dict[str, str] = field(default_factory=dict)  # by today's name
     dropped_schemas: tuple[str, ...] = ()
+    has_other_ddl: bool = False  # than TRUNCATE
 
     def then(self, picture: Picture, hints: Hints) -> "Catalog":
         """`hints` are those of the statement that ran right after the picture's snapshot."""
@@ -177,6 +215,9 @@ class Catalog:
                 settled.add(oid)
             else:
                 histories[oid] = _first_sight(relation, lock, picture.own)
+            if lock.is_gone and oid in histories and oid not in self.settled:
+                events = (*histories[oid].events, (hints.number, 0))
+                histories[oid] = replace(histories[oid], events=events)
             if lock.is_gone:
                 new.pop(oid, None)
                 settled.add(oid)
@@ -191,6 +232,7 @@ class Catalog:
             settled=frozenset(settled),
             seen=seen,
             has_unknown_drop=self.has_unknown_drop or has_unknown_drop,
+            has_other_ddl=self.has_other_ddl or (hints.number > 0 and not hints.truncates),
             last_schema=self.last_schema or picture.last_schema,
         )
         return following._with_schemas(picture)
@@ -201,7 +243,7 @@ class Catalog:
         if now is not None:
             # A rewrite builds a new table and takes over its file, which is named for that table.
             is_rewritten = now.file != history.last.file and now.file in seen
-            history = history.then(now, is_rewritten, self.hints)
+            history = history.then(now, is_rewritten, self.hints.on(history.last))
         is_touched = history.is_touched or lock.is_strong or history.last != history.first
         return replace(history, is_touched=is_touched, is_gone=lock.is_gone)
 
@@ -216,6 +258,17 @@ class Catalog:
 
     def altered(self) -> list[int]:
         return [*self.new, *[oid for oid, each in self.histories.items() if each.is_touched]]
+
+    def has_only_truncated(self, tables: set[int]) -> bool:
+        """Whether all that it did to the catalog was to truncate these."""
+        if self.has_other_ddl or self.new or self.has_unknown_drop or self.dropped_schemas:
+            return False
+        return not any(
+            each.is_redefined() or each.is_unfollowed or each.may_be_truncated
+            or each.first.protections != each.last.protections
+            or (oid not in tables and each.first.kind in "rf" and each.is_touched)
+            for oid, each in self.histories.items()
+        )  # fmt: skip
 
     def suspects(self) -> list[int]:
         """The tables of which only their rows can tell whether they were truncated."""
@@ -251,11 +304,13 @@ def _first_sight(relation: Relation, lock: Lock, own: set[str]) -> History:
     """Rows that are already the transaction's own show DDL that no picture came ahead of."""
     is_altered = relation.version in own
     has_own_column = any(each.version in own for each in relation.columns.values())
+    may_be_truncated = lock.is_exclusive and is_altered and relation.kind == "r"
     return History(
         relation,
         relation,
+        events=((0, 0),) if may_be_truncated else (),
         is_touched=lock.is_strong or is_altered or has_own_column,
         is_gone=lock.is_gone,
-        may_be_truncated=lock.is_exclusive and is_altered and relation.kind == "r",
+        may_be_truncated=may_be_truncated,
         is_unfollowed=lock.is_exclusive and has_own_column,
     )

@@ -37,6 +37,12 @@ class Account:
         # Tables in which a row changed while recording was off.
         self.silenced = [each[0] for each in self._tables if each[6]]
 
+    def add_recorded(self, names: dict[int, str], journal: str) -> None:
+        """The journal's new answer for some tables, whose rows it has gained since."""
+        recorded: Any = _DECODE_JOURNAL(journal)
+        self._recorded.update({each[0]: each for each in recorded})
+        self._tables += [(oid, name, "table", 0, 0, 0, False) for oid, name in names.items()]
+
     def tally(self) -> Tally:
         return {each[0]: (each[3], each[4], each[5]) for each in self._tables if not each[6]}
 

@@ -66,6 +66,8 @@ class Loss:
         self.subject = ""  # such as "the rows of public.old"
         self.table = ""
         self.column = 0  # its number, if the values of one column were lost
+        # Each statement that took part, by its number in `catalog.Hints`, with a column or 0.
+        self.events: list[tuple[int, int]] = []
         self.count = -1  # of rows, or of values that were not null, if it is known
         self.is_exact = False
         self.why_lost = ""  # to follow "because". Empty if there is a copy

@@ -35,6 +35,7 @@ FIRST_FUNCTIONS: Final = (
     "journal_netting",
     "journal_commit",
     "journal_repeats",
+    "restore_restoring",
     "approvals_shared",
     "approvals_statements",
     "approvals_requests",

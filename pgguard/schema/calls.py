@@ -83,6 +83,10 @@ SUM_PROBLEMS: Final = {
 SAMPLE: Final = b"SELECT pgguard.journal_sample($1)"
 
 
+# Copies what a statement destroys. functions/restore_keeping.sql admits only this very text.
+KEEP: Final = b"SELECT pgguard.keep($1, $2, pg_catalog.current_schemas(true))"
+
+
 @lru_cache
 def gather(journals: bool, asks: bool, names_columns: bool) -> bytes:
     """Its columns are named in functions/commit.sql."""

@@ -28,6 +28,20 @@ DELETE: Final = b"""
         ORDER BY began LIMIT %(batch)s FOR UPDATE SKIP LOCKED
     ))
 """
+# Likewise the copies of destroyed data, a chunk of rows at a time, and then their steps.
+_PRUNED: Final = b"""
+    FROM pgguard.kept_steps AS s WHERE began < %(cutoff)s
+        AND (SELECT pruned FROM pgguard.journal_transactions WHERE holder = s.holder) IS NOT FALSE
+"""
+DELETE_COPIES: Final = (
+    b"""DELETE FROM pgguard.kept_rows WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM pgguard.kept_rows WHERE holder IN (SELECT holder """
+    + _PRUNED
+    + b") LIMIT 100))",
+    b"DELETE "
+    + _PRUNED
+    + b"AND NOT EXISTS (SELECT FROM pgguard.kept_rows WHERE holder = s.holder)",
+)
 
 
 def prune_rows(
@@ -44,4 +58,6 @@ def prune_rows(
         with admin.transaction(connection):
             [(marked, start)] = connection.execute(MARK, {**limits, "start": start})
         transactions += marked
+    for statement in DELETE_COPIES:
+        admin.repeat(connection, statement, limits)
     return transactions, admin.repeat(connection, DELETE, limits)

@@ -4,6 +4,7 @@ from typing import Final
 
 from pgguard.sql.copying import replace
 from pgguard.sql.destruction import destroys, recomputes, restructures, truncations
+from pgguard.sql.doom import doom
 from pgguard.sql.facts import Kind, Name, Statement
 from pgguard.sql.parser import Node, is_on, options, qualified, relation_name, unwrap, words
 from pgguard.sql.statement_types import object_type
@@ -76,6 +77,7 @@ def describe_definition(statement: Statement, node_type: str, node: Node) -> Sta
         truncates=node_type == "TruncateStmt",
         restructures=restructures(node_type, node),
         destroys=destroys(node_type, node),
+        doom=doom(node_type, node),
         recomputes=recomputes(node_type, node),
         sweeps=truncations(node) if node_type == "TruncateStmt" else statement.sweeps,
         hides_sql=_hides_sql(command, node_type, node) or statement.hides_sql,

@@ -89,6 +89,26 @@ class Sweep:
     descends: bool = True  # into partitions and children
 
 
+@dataclass(frozen=True)
+class Doomed:
+    """Something that a statement names to be destroyed, as pgguard.kept_resolve() takes it."""
+
+    verb: str  # drop, truncate or retype
+    kind: str
+    name: str  # quoted. For a column or constraint its table's, and for a routine its bare schema
+    part: str = ""  # the bare name of a column, constraint, routine or extension
+    descends: bool = True
+    type: str = ""  # a column's new type, if its values are only cast
+    modifiers: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Doom:
+    doomed: tuple[Doomed, ...]
+    cascades: bool
+    restarts: bool  # RESTART IDENTITY
+
+
 # Sessions share Statements and Scripts, so none may be changed. Frozen ones are far slower to make.
 @dataclass(unsafe_hash=True)
 class Statement:
@@ -119,6 +139,7 @@ class Statement:
     restructures: bool = False
     # The loss of data that its text shows, such as "drops table orders"; empty when there is none.
     destroys: str = ""
+    doom: Doom | None = None
     may_truncate: bool = False  # a DO that speaks of TRUNCATE, or calls other code
     # The columns that a change of type computes anew, by USING. For a DO that may, ANY_COLUMN.
     recomputes: tuple[str, ...] = ()
@@ -210,6 +231,7 @@ def copy_of(original: Statement) -> Statement:
     copy.truncates = original.truncates
     copy.restructures = original.restructures
     copy.destroys = original.destroys
+    copy.doom = original.doom
     copy.may_truncate = original.may_truncate
     copy.recomputes = original.recomputes
     copy.assigns = original.assigns

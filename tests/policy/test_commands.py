@@ -13,6 +13,7 @@ CHECK = {"name": "c", "tables": ["public.t"], "after": "SELECT 'literal' <> ''"}
 OTHER_VALUES = {
     "destructive": "approve",
     "irreversible": "refuse",
+    "keep_destroyed": "1GB",
     "approve_above_rows": 3,
     "approve_above_rows_per_hour": 30,
     "approve_additions": False,

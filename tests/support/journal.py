@@ -23,9 +23,10 @@ from pgguard.undo import history, runner
 numbers = itertools.count(1)
 
 
-def watch(db, *patterns):
+def watch(db, *patterns, installs=True):
     """Install the ledger, and watch these tables, or else all of them."""
-    db.install_ledger()
+    if installs:
+        db.install_ledger()
     globs = QualifiedGlobs(patterns or ["*"])
     with db.server.connect(db.name) as connection:
         for table in watching.status(connection)[0]:

@@ -143,7 +143,7 @@ def _hold_tables(verdict: Verdict, patterns: tuple[str, ...], evidence: Evidence
 
 
 def _weigh_rows(verdict: Verdict, profile: Profile, evidence: Evidence) -> None:
-    truncations = [loss for loss in evidence.losses if loss.is_truncation]
+    truncations = [loss for loss in evidence.losses if loss.is_truncation and not loss.is_journaled]
     if truncations and profile.destructive == "allow":
         verdict.ask("TRUNCATE", "TRUNCATE removes rows that cannot be counted", truncations[0])
         verdict.list_losses(truncations)

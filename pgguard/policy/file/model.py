@@ -168,6 +168,8 @@ class Profile(Table):
     """What happens to a drop, a truncation, a change of type, or UPDATE or DELETE with no WHERE."""
     irreversible: Literal["allow", "approve", "refuse"] = "allow"
     """What happens to work that overwrites or removes data which pgguard cannot bring back."""
+    keep_destroyed: Size = Field(default="256MB")  # type: ignore[assignment]
+    """The most that a transaction has copied ahead of a DROP, TRUNCATE or change of type."""
     approve_above_rows: Count | None = None
     """A transaction that changes more rows needs approval, triggers and cascades included."""
     approve_above_rows_per_hour: Count | None = None

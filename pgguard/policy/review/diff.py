@@ -217,6 +217,7 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "max_rows_changed": _CEILING,
     "destructive": _ranked("refuse", "approve", "allow"),
     "irreversible": _ranked("refuse", "approve", "allow"),
+    "keep_destroyed": _FLOOR,
     "approve_above_rows": _CEILING,
     "approve_above_rows_per_hour": _CEILING,
     "approve_additions": _SAFEGUARD,

@@ -13,6 +13,7 @@ from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Policy, Profile
 from pgguard.policy.file.patterns import denying
+from pgguard.policy.file.values import format_size
 from pgguard.policy.review.overlap import TooIntricateError, cases
 from pgguard.sql.analysis import analyze
 from pgguard.sql.facts import Control, Dialect, Kind, Statement
@@ -119,8 +120,11 @@ def _at_commit(
 
 def _irreversible_if(statement: Statement, profile: Profile) -> str:
     fate = "It needs approval" if profile.irreversible == "approve" else "It is refused"
+    if statement.doom is not None and (statement.destroys or statement.doom.cascades):
+        most = format_size(profile.keep_destroyed)
+        return f"What it destroys is copied first. {fate} if that fails, or takes over {most}."
     if statement.destroys or statement.hides_sql:
-        return f"{fate} if it destroys data of which pgguard has no copy."
+        return f"{fate} if it destroys data, since pgguard can make no copy ahead of it."
     if statement.kind is Kind.WRITE and statement.command not in ("INSERT", "COPY"):
         return f"{fate} if a table is not watched, or its transaction also runs DDL."
     return ""

@@ -206,6 +206,10 @@ def _approval(profile: Profile) -> Iterator[str]:
         )
     if profile.journal:
         yield (
+            "Ahead of a drop, a truncation or a change of type, up to "
+            f"{format_size(profile.keep_destroyed)} of data is copied, so that it can be restored."
+        )
+        yield (
             "Irreversible work (it overwrites or removes data that pgguard has not kept) "
             f"{DESTRUCTIVE[profile.irreversible]}."
         )

@@ -1,10 +1,10 @@
 -- Whether the login role may decide requests, undo work and stop agents.
 CREATE OR REPLACE FUNCTION pgguard.is_approver() RETURNS boolean
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = session_user AND rolsuper) OR EXISTS (
+    SELECT NOT pgguard.is_restoring() AND (EXISTS (SELECT FROM pg_roles WHERE rolname = session_user AND rolsuper) OR EXISTS (
         SELECT FROM pgguard.approvers AS a JOIN pg_roles AS r ON r.rolname = a.name
         WHERE pg_has_role(session_user, r.oid, 'USAGE')
-    )
+    ))
 $$;
 
 CREATE OR REPLACE FUNCTION pgguard.require_approver() RETURNS void

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION pgguard.journal_admit() RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     -- Here current_user is the ledger's owner.
-    IF NOT (pg_has_role(session_user, current_user, 'MEMBER') OR pgguard.is_approver()) THEN
+    IF pgguard.is_restoring() OR NOT (pg_has_role(session_user, current_user, 'MEMBER') OR pgguard.is_approver()) THEN
         RAISE insufficient_privilege USING MESSAGE = format(
             'the role %I may not read the journal or undo: `pgguard approvers add` lets it', session_user);
     END IF;

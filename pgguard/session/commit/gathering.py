@@ -23,6 +23,7 @@ from pgguard.schema import calls
 from pgguard.session.guards import journal, ledger, modes, repeats
 from pgguard.session.guards.counting import ask_account, read_account
 from pgguard.session.guards.guard_set import GuardSet
+from pgguard.session.guards.keeping import Kept
 from pgguard.session.guards.reshaping import ask_contents, read_contents
 from pgguard.session.guards.work import WAIT, Refused, Work
 from pgguard.session.state.internal import InternalQuery
@@ -133,11 +134,18 @@ def _read(
         if guards.reshaping is not None and not is_level:
             catalog = yield from guards.reshaping.conclude(work, counting)
     baseline = {} if counting is None else counting.baseline()
-    evidence = account.evidence(baseline, [] if catalog is None else catalog.altered())
+    altered = [] if catalog is None else catalog.altered()
+    kept = None if guards.keeping is None else Kept(work, guards.keeping, baseline)
+    if kept is not None and catalog is not None and not guards.definition:
+        altered = yield from kept.journal_truncations(account, catalog)
+    evidence = account.evidence(baseline, altered)
     attempt = work.attempt
     if catalog is not None and counting is not None:
         outlasted = yield from _outlasting(work, catalog, account)
         add_catalog(evidence, catalog, outlasted, attempt.runs())
+    if kept is not None:
+        yield from kept.add_to(evidence)
+    if catalog is not None and counting is not None:
         add_large_objects(evidence, counting.catalog_counters(work), account.catalog_counters)
     if families is not None:
         add_families(evidence, answers.read(work.text_of(families) or "[]", Families), catalog)
@@ -180,7 +188,10 @@ def _enter_in_receipt(work: Work, evidence: Evidence) -> None:
     attempt = work.attempt
     attempt.note_transaction_id(evidence.transaction_id)
     if work.rules.journals:
-        attempt.note_undoable(why_not_undoable(evidence))
+        why_not = why_not_undoable(evidence)
+        if why_not and any(loss.subject and not loss.why_lost for loss in evidence.losses):
+            why_not += " (`pgguard restore` brings back what it destroyed)"
+        attempt.note_undoable(why_not)
         attempt.note_unwatched(journal.unwatched(evidence))
     if any(table.is_written for table in evidence.tables):
         attempt.note_writing()

@@ -9,7 +9,7 @@ from typing import Final
 
 from pgguard.policy.decide.block import could_write, is_write
 from pgguard.schema import calls
-from pgguard.session.guards import journal, keys, ledger, sequences, temporary
+from pgguard.session.guards import journal, keeping, keys, ledger, sequences, temporary
 from pgguard.session.guards.counting import Counting
 from pgguard.session.guards.first_values import FirstValues
 from pgguard.session.guards.repeats import Digest
@@ -39,6 +39,7 @@ class GuardSet:
         self.scopes = Scopes() if rules.compares_work else None
         self.transcript = Transcript() if rules.reads_work else None
         self.digest = Digest(sha256(), sha256()) if rules.has_window else None
+        self.keeping: keeping.Keeping | None = None  # until a statement destroys something
         self.key_claim: InternalQuery | None = None
         self.definition = ""  # the first command whose effect neither rows nor relations show
 
@@ -52,6 +53,7 @@ class GuardSet:
         copy.transcript = self.transcript and self.transcript.copy()
         copy.digest = self.digest and self.digest.copy()
         copy.key_claim, copy.definition = self.key_claim, self.definition
+        copy.keeping = self.keeping
         return copy
 
     def before_first_query(self) -> list[InternalQuery]:
@@ -149,6 +151,10 @@ class GuardSet:
             self.sweeps.forget_names()
             was_empty = yield from self.sweeps.before_write(self.work, statement)
         ahead, behind = reshaping.around(statement, was_empty)
+        kept = keeping.before_statement(self.work, statement, reshaping.count, self.keeping)
+        if kept is not None and kept is not self.keeping:
+            self.keeping = kept
+            ahead, behind = ahead + kept.ahead, behind + kept.behind
         yield ahead
         return behind
 

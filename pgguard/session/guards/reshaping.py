@@ -27,10 +27,12 @@ class Reshaping:
     def __init__(self) -> None:
         self._catalog: Catalog | None = None  # until the catalog has changed
         self._unread: tuple[tuple[InternalQuery, Hints], ...] = ()
+        self.count = 0  # of the statements so far
 
     def copy(self) -> "Reshaping":
         copy = Reshaping()
         copy._catalog, copy._unread = self._catalog, self._unread
+        copy.count = self.count
         return copy
 
     def catch_up(self, work: Work, counting: Counting) -> Exchange:
@@ -47,7 +49,8 @@ class Reshaping:
         settled = () if self._catalog is None else self._catalog.settled
         parameters = (probes.CATALOG, _array(settled).encode(), None)
         fetch = InternalQuery(probes.FETCH_EARLIER, awaited=False)
-        self._unread = (*self._unread, (fetch, Hints.of(statement, was_empty)))
+        self.count += 1
+        self._unread = (*self._unread, (fetch, Hints.of(statement, was_empty, self.count)))
         declare = InternalQuery(probes.DECLARE_EARLIER, parameters, awaited=False)
         return [declare], [fetch, InternalQuery(probes.CLOSE_EARLIER, awaited=False)]
 

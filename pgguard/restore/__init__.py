@@ -1,0 +1,1 @@
+"""Brings back dropped tables, dropped columns and retyped values: see `runner`."""

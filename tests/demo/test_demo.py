@@ -77,6 +77,7 @@ def test_an_ordinary_user_sees_each_harm_directly_and_none_through_the_proxy(
         ("100 of 500 lost", "no money lost"),
         ("2 totals lost", "all restored"),
         ("1,500 overcharged", "none overcharged"),
+        ("table lost", "table restored"),
     ]
     assert re.search(r"totals 0, 0, 7 +\S totals 30, 12, 7", result.stdout)
     assert re.findall(r"balances (\d+ and \d+) +\S balances (\d+ and \d+)", result.stdout) == [
@@ -86,7 +87,7 @@ def test_an_ordinary_user_sees_each_harm_directly_and_none_through_the_proxy(
     ]
     rules = re.findall(r"pgguard\[(\w+)\]", result.stdout)
     assert rules[:3] == ["write_outside_transaction", "already_applied", "check_failed"]
-    assert rules[3:] == ["approval_required", "preview", "approval_required"]
+    assert rules[3:] == ["approval_required", "preview", *["approval_required"] * 2]
     assert "denied Only the legacy plan" in result.stdout
     assert result.stdout.count("north 42") == 1
     assert result.stdout.count("next=fix") == 2

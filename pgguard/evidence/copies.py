@@ -6,7 +6,7 @@ import msgspec
 
 from pgguard.evidence.catalog import NO_COPY
 from pgguard.evidence.counters import Tally
-from pgguard.evidence.model import NO_ROWS, Evidence, Loss
+from pgguard.evidence.model import NO_ROWS, Evidence, Loss, Precision
 
 _UNSEEN: Final = "it happens in a DO block, a function or a trigger, where pgguard can make no copy"
 _CHANGED_FIRST: Final = "the transaction changed rows of the table before they were copied"
@@ -72,6 +72,14 @@ def add_copies(evidence: Evidence, steps: Steps, baseline: Tally, journaled: set
         ]
         loss.why_lost = NO_COPY if len(copies) < len(found) else next(filter(None, reasons), "")
     return is_used
+
+
+def note_journaled(evidence: Evidence, truncated: set[int]) -> None:
+    """The transaction ran no DDL but to truncate these, whose rows are now in the journal."""
+    evidence.unrecorded = ""
+    for table in evidence.tables:
+        if table.oid in truncated and not table.rows:
+            table.precision = Precision.EXACT  # it was empty
 
 
 def _copy_of(oid: int, column: int, step: Step | None) -> Copy | None:

@@ -53,6 +53,7 @@ DECLARE_EARLIER: Final = f"""
     WHEN pg_catalog.concat(pg_catalog.current_setting('pgguard.catalog', true),
         pg_catalog.current_setting('track_counts')) OPERATOR(pg_catalog.<>)
         pg_catalog.concat({_NOTE_CATALOG}, 'on') THEN ({RUN.decode()}) END""".encode()
+FORGET_CATALOG: Final = b"SET LOCAL pgguard.catalog = ''"  # so that there is a picture
 FETCH_EARLIER: Final = f"FETCH {_CURSOR}".encode()
 CLOSE_EARLIER: Final = f"CLOSE {_CURSOR}".encode()
 

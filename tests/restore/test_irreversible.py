@@ -29,6 +29,7 @@ LOSING = {
     "DELETE FROM files WHERE id = 1": "large objects",
     "DO $$ BEGIN DROP TABLE items; END $$": "the rows of public.items",
     "DO $$ BEGIN TRUNCATE items; END $$": "the rows of public.items",
+    "ALTER TABLE items ADD m serial; DO $$ BEGIN TRUNCATE items; END $$": "rows of public.items",
     "DO $$ BEGIN ALTER TABLE items DROP n; END $$": "the values of public.items.n",
 }
 HARMLESS = [

@@ -11,10 +11,10 @@ from typing import Final
 
 from pgguard.evidence import answers
 from pgguard.evidence.catalog import Catalog
-from pgguard.evidence.copies import Copy, Step, Steps, add_copies, changed_before
+from pgguard.evidence.copies import Copy, Step, Steps, add_copies, changed_before, note_journaled
 from pgguard.evidence.counters import Tally
 from pgguard.evidence.from_server import Account
-from pgguard.evidence.model import Evidence, Precision
+from pgguard.evidence.model import Evidence
 from pgguard.policy.decide import wording
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.schema import calls
@@ -116,10 +116,7 @@ class Kept:
         """Copies that stand for no loss, such as that of an index, are dropped again."""
         is_used = add_copies(evidence, self._steps, self._baseline, self._truncated)
         if self._truncated:
-            evidence.unrecorded = ""
-            for table in evidence.tables:
-                if table.oid in self._truncated and not table.rows:
-                    table.precision = Precision.EXACT  # it was empty
+            note_journaled(evidence, self._truncated)
         elif self._steps and self._work.rules.journals:
             yield [self._seal(b"sealed", is_used)]
 

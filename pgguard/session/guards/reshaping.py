@@ -20,6 +20,7 @@ from pgguard.wire.errors import Error
 
 MAX_UNREAD: Final = 32
 _NO_SUCH_CURSOR: Final = "34000"
+_REWRITING: Final = ("ALTER TABLE", "CLUSTER", "DO", "CALL")
 _MEDDLED: Final = "a function closed or moved pgguard's cursor"
 
 
@@ -28,11 +29,12 @@ class Reshaping:
         self._catalog: Catalog | None = None  # until the catalog has changed
         self._unread: tuple[tuple[InternalQuery, Hints], ...] = ()
         self.count = 0  # of the statements so far
+        self._may_have_rewritten = False
 
     def copy(self) -> "Reshaping":
         copy = Reshaping()
         copy._catalog, copy._unread = self._catalog, self._unread
-        copy.count = self.count
+        copy.count, copy._may_have_rewritten = self.count, self._may_have_rewritten
         return copy
 
     def catch_up(self, work: Work, counting: Counting) -> Exchange:
@@ -52,7 +54,12 @@ class Reshaping:
         self.count += 1
         self._unread = (*self._unread, (fetch, Hints.of(statement, was_empty, self.count)))
         declare = InternalQuery(probes.DECLARE_EARLIER, parameters, awaited=False)
-        return [declare], [fetch, InternalQuery(probes.CLOSE_EARLIER, awaited=False)]
+        # A table that has a new file is truncated in place, which leaves the catalog as it is.
+        runs_code = not (statement.plain or statement.defines)
+        is_wanted = statement.truncates or (self._may_have_rewritten and runs_code)
+        self._may_have_rewritten |= statement.command in _REWRITING
+        ahead = [InternalQuery(probes.FORGET_CATALOG, awaited=False)] if is_wanted else []
+        return [*ahead, declare], [fetch, InternalQuery(probes.CLOSE_EARLIER, awaited=False)]
 
     def conclude(
         self, work: Work, counting: Counting

@@ -4,22 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime, timedelta
-from typing import Final
+from typing import Final, cast
 
 import click
 import msgspec
 from rich.console import Console
 from rich.progress import Progress as Bar
 
+from pgguard.cli import undo_output
 from pgguard.cli.ledger import connected, dsn_option
 from pgguard.cli.text import printable
 from pgguard.policy.file.values import parse_duration
 from pgguard.undo import history, runner
-from pgguard.undo.model import Progress, Report, Result, State, Step, UndoError
+from pgguard.undo.model import Connection, Progress, Report, State, UndoError
 
 LARGE_ROWS: Final = 5_000
 LARGE_STEPS: Final = 100
-MAX_SHOWN: Final = 20
+STAGES: Final = ("reading", "checking", "writing")
 
 
 def parse_time(text: str) -> datetime | timedelta:
@@ -52,6 +53,25 @@ def parse_time(text: str) -> datetime | timedelta:
     metavar="COLUMN",
     help="Leave this column as it is, such as updated_at or orders.updated_at. Can be repeated.",
 )
+@click.option(
+    "--until", type=parse_time, metavar="TIME", help="With --since: leave the work after this time."
+)
+@click.option(
+    "--table",
+    "tables",
+    multiple=True,
+    metavar="TABLE",
+    help="Undo only the changes to this table, such as orders or shop.*. Can be repeated.",
+)
+@click.option(
+    "--skip-conflicts", is_flag=True, help="Leave the rows that conflict, and undo the others."
+)
+@click.option(
+    "--despite",
+    multiple=True,
+    metavar="TRIGGER",
+    help="Go ahead although this trigger or rule may have derived other data. Can be repeated.",
+)
 @click.option("--yes", is_flag=True, help="Do it. Without this, the undo is tried and rolled back.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def command(
@@ -60,23 +80,41 @@ def command(
     user: str | None,
     since: datetime | timedelta | None,
     keep: tuple[str, ...],
+    until: datetime | timedelta | None,
+    tables: tuple[str, ...],
+    skip_conflicts: bool,
+    despite: tuple[str, ...],
     yes: bool,
     as_json: bool,
 ) -> None:
     """Take back a journaled transaction, or all that a role did since a time.
 
-    Exits 0 when it is done, can be done or was done before, 1 when it cannot be done and nothing
-    changed, and 2 on bad usage.
+    Exits 0 when what was asked is done, can be done or was done before, 1 when it cannot be done
+    and nothing changed, and 2 on bad usage.
     """
     if (since is None) == (receipt_id is None) or (since is not None and not user):
         raise click.UsageError("give either a RECEIPT_ID, or --user and --since")
+    if until is not None and since is None:
+        raise click.UsageError("--until needs --user and --since")
     try:
         with connected(dsn) as connection, _progress() as report:
             if since is None:
                 work = [history.find(connection, receipt_id or "", user)]
             else:
                 work = history.since(connection, user or "", since)
-            result = (runner.apply if yes else runner.plan)(connection, work, keep, report)
+            end = None if until is None else _moment(connection, until)
+            if since is not None and end is not None and end < _moment(connection, since):
+                raise click.UsageError("--until is earlier than --since")
+            result = (runner.apply if yes else runner.plan)(
+                connection,
+                work,
+                keep,
+                report,
+                tables=tables,
+                until=end,
+                skip_conflicts=skip_conflicts,
+                despite=despite,
+            )
     except click.UsageError:
         raise
     except (UndoError, click.ClickException) as error:
@@ -89,61 +127,22 @@ def command(
     if as_json:
         _print_json(asdict(result))
     else:
-        for line in _lines(result):
+        for line in undo_output.lines(result):
             click.echo(printable(line))
     raise SystemExit(int(result.state is State.CONFLICT))
 
 
+def _moment(connection: Connection, time: datetime | timedelta) -> datetime:
+    """By the server's clock, which stamps the work."""
+    if isinstance(time, datetime):
+        return time
+    with history.transaction(connection):
+        [(moment,)] = connection.execute("SELECT now() - %s", [time])
+    return cast(datetime, moment)
+
+
 def _print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
-
-
-def _lines(result: Result) -> Iterator[str]:
-    for work in result.already_undone[:MAX_SHOWN]:
-        yield f"{work.receipt_id} was already undone, by {work.undone_by}."
-    for step in result.steps[:MAX_SHOWN]:
-        yield from _step_lines(step)
-    if len(result.steps) > MAX_SHOWN:
-        yield f"... and {len(result.steps) - MAX_SHOWN:,} earlier transactions, which --json lists."
-    if result.triggers:
-        yield f"Triggers that are off during the undo: {', '.join(result.triggers)}."
-    rows = _count(
-        sum(t.restore + t.revert + t.remove for s in result.steps for t in s.tables), "row"
-    )
-    total = f"{rows} in {_count(len(result.steps), 'transaction')}"
-    if result.state is State.CONFLICT:
-        yield ""
-        yield f"{_count(result.conflict_count, 'conflict')} in {result.steps[-1].work.receipt_id}:"
-        yield from [f"  {conflict}" for conflict in result.conflicts[:MAX_SHOWN]]
-        if result.conflict_count > MAX_SHOWN:
-            yield f"  ... and {result.conflict_count - MAX_SHOWN:,} more"
-        yield "Nothing was changed."
-    elif result.state is State.READY:
-        yield f"This would undo {total}, with no conflict. Nothing was changed: add --yes to do it."
-    elif result.receipt:
-        yield f"Undid {total}. The undo's own receipt is {result.receipt['id']}."
-    elif not result.already_undone:
-        yield "The journal holds no such work, so there is nothing to undo."
-
-
-def _step_lines(step: Step) -> Iterator[str]:
-    work = step.work
-    yield f"{work.receipt_id}, by {work.role} at {work.at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
-    width = max([len(each.table) for each in step.tables], default=0)
-    for each in step.tables:
-        columns = f" ({', '.join(each.columns)})" if each.columns else ""
-        actions = [
-            each.restore and f"restore {_count(each.restore, 'deleted row')}",
-            each.revert and f"revert {_count(each.revert, 'updated row')}{columns}",
-            each.remove and f"remove {_count(each.remove, 'inserted row')}",
-        ]
-        yield f"  {each.table:{width}}  {', '.join([action for action in actions if action])}"
-    if not step.tables:
-        yield "  no row to change"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @contextmanager
@@ -155,14 +154,15 @@ def _progress() -> Iterator[Report]:
 
     def report(now: Progress) -> None:
         many = now.steps >= LARGE_STEPS
-        if now.total < LARGE_ROWS and not many:
+        if now.rows < LARGE_ROWS and not many:
             return
-        title = f"Transaction {now.step:,} of {now.steps:,}: {now.stage} {_count(now.total, 'row')}"
+        rows = undo_output.count(now.rows, "row")
+        title = f"Transaction {now.step:,} of {now.steps:,}: {now.stage} {rows}"
         if console.is_terminal:
             bar.start()
-            done, total = (now.step, now.steps) if many else (now.done, now.total)
-            bar.update(task, description=title, completed=done, total=total)
-        elif not now.done and (now.total >= LARGE_ROWS or now.step % LARGE_STEPS == 0):
+            done = now.step - 1 + STAGES.index(now.stage) / len(STAGES)
+            bar.update(task, description=title, completed=done, total=now.steps)
+        elif now.rows >= LARGE_ROWS or now.step % LARGE_STEPS == 0:
             click.echo(title, err=True)
 
     try:

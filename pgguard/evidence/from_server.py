@@ -10,8 +10,8 @@ from pgguard.wire.frames import ProtocolError
 
 _Table = tuple[int, str, str, int, int, int, bool]
 # oid, whether it is watched, whether all its rows are there, their number and bytes, net, columns,
-# and whether it is ignored
-_Recorded = tuple[int, bool, bool, int, int, tuple[int, int, int], list[str], bool]
+# whether it is ignored, and what might refuse an undo
+_Recorded = tuple[int, bool, bool, int, int, tuple[int, int, int], list[str], bool, str | None]
 _Probe = tuple[str | None, bool, bool, str, list[_Table]]
 _DECODE_PROBE: Final = msgspec.json.Decoder(_Probe).decode
 _DECODE_JOURNAL: Final = msgspec.json.Decoder(list[_Recorded]).decode
@@ -66,7 +66,6 @@ class Account:
         evidence.is_counted = self.is_counted
         for recorded in self._recorded.values():
             evidence.journal_rows += recorded[3]
-            evidence.journal_bytes += recorded[4]
         return evidence
 
     def _effect(
@@ -78,6 +77,7 @@ class Account:
                 return None
             table = TableEffect(oid, name, recorded[5], Precision.EXACT)
             table.columns = recorded[6]
+            table.undo_obstacle = recorded[8] or ""
         elif kind != "table" or not self.is_counted:
             table = TableEffect(oid, name, NO_ROWS, Precision.UNKNOWN)
             table.is_foreign = kind != "table"

@@ -35,6 +35,7 @@ class TableEffect:
         self.is_foreign = False
         self.is_watched = False
         self.is_ignored = False  # by `pgguard journal ignore`: no loss, and no bar to an undo
+        self.undo_obstacle = ""  # a constraint or a publication that might refuse an undo
         self.is_written = True  # it has other rows, or rows were written, even to the same values
         self.is_redefined = False  # it has another name, other columns or other parents
         self.emptied = False  # truncated or rewritten, so that no count of its rows exists
@@ -89,7 +90,6 @@ class Evidence:
         # Why the journal does not hold all that it did, to follow "because". Empty if it does.
         self.unrecorded = ""
         self.journal_rows = 0
-        self.journal_bytes = 0
 
     def rows(self) -> int:
         return sum([table.rows for table in self.tables])

@@ -84,11 +84,6 @@ class Conflict:
         return f"{subject}: {self.problem}" if subject else self.problem
 
 
-class Conflicts(Exception):
-    def __init__(self, conflicts: list[Conflict]) -> None:
-        self.conflicts = conflicts
-
-
 @dataclass(frozen=True)
 class TablePlan:
     """What the undo does to one table, for one piece of work."""
@@ -155,11 +150,10 @@ class Options:
 
 @dataclass(frozen=True)
 class Progress:
-    stage: str  # reading, checking or writing
+    stage: str  # that begins: reading, checking or writing
     step: int  # from 1
     steps: int
-    done: int  # rows, in this stage of this step
-    total: int
+    rows: int  # of this step
 
 
 Report = Callable[[Progress], None]

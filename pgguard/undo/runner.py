@@ -1,50 +1,48 @@
-"""An undo from start to end, in one transaction, over a connection in autocommit."""
+"""Runs an undo in one transaction, over a connection in autocommit.
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from fnmatch import fnmatchcase
-from typing import Any, Final
-
-from pgguard.undo import history, triggers
-from pgguard.undo.edits import Edits
-from pgguard.undo.images import Change
-from pgguard.undo.model import (
-    Conflict,
-    Conflicts,
-    Connection,
-    Progress,
-    Report,
-    Result,
-    State,
-    Step,
-    TablePlan,
-    UndoError,
-    Work,
-)
-from pgguard.undo.recorded import Recorded
-from pgguard.undo.sequences import Sequences
-from pgguard.undo.tables import Table, lock_table, query
-from pgguard.undo.writing import Counters, write
-
-MAX_CONFLICTS_LISTED: Final = 100
-# Writers queue behind an undo that waits for a table, so it does not wait long. Values are printed
-# as the journal's recorders print them, and read back in the same way. The memory keeps the
-# most rows that one transaction may record from spilling to disk.
-SETTINGS: Final = """
-    SET LOCAL lock_timeout = '5s'; SET LOCAL row_security = off; SET LOCAL jit = off;
-    SET LOCAL client_encoding = 'UTF8'; SET LOCAL IntervalStyle = postgres;
-    SET LOCAL TimeZone = 'UTC'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;
-    SET LOCAL lc_monetary = 'C'; SET LOCAL quote_all_identifiers = off; SET LOCAL array_nulls = on;
-    SET LOCAL xmloption = content; SET LOCAL pgguard.journal = on; SET CONSTRAINTS ALL IMMEDIATE;
-    SET LOCAL work_mem = '64MB'
+The rows never leave the server: pgguard.undo(), in schema/functions/undo.sql, does the work.
 """
 
-Layouts = dict[str, dict[str, Any]]  # by recorded oid
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Final
+
+import psycopg
+from psycopg.types.json import Jsonb
+
+from pgguard.undo import choosing, history, outcome
+from pgguard.undo.model import Connection, Options, Progress, Report, Result, State, UndoError, Work
+
+# Writers queue behind an undo that waits for a table, so it does not wait long. A server that can
+# tell stops the undo of a client that has gone.
+SETTINGS: Final = """
+    SET LOCAL lock_timeout = '5s'; SET LOCAL client_encoding = 'UTF8';
+    SET LOCAL quote_all_identifiers = off; SET LOCAL client_connection_check_interval = '1s'
+"""
+CONFLICTS: Final = "PGG10"
+PROGRESS: Final = "PGG11"
+# Where the ledger's owner cannot act as a table's owner, we let it act as that role if we can, and
+# else as ourselves. The tables that a cascade reaches may have triggers to switch off.
+LEND: Final = """
+    SELECT pgguard.undo_runner(role), pgguard.undo_lend(role) FROM (
+        SELECT DISTINCT CASE
+            WHEN pgguard.undo_can_become(current_user, relowner) THEN relowner ELSE me.oid
+        END
+        FROM pg_class AS c, pg_roles AS me, pg_namespace AS n, pg_get_userbyid(nspowner) AS ledger
+        WHERE me.rolname = current_user AND nspname = 'pgguard'
+            AND NOT pgguard.undo_can_become(ledger, relowner) AND (c.oid = ANY (%(tables)s::oid[])
+                OR c.oid IN (
+                    SELECT conrelid FROM pg_constraint WHERE confrelid = ANY (%(tables)s::oid[])
+                ))
+    ) AS roles (role)
+    WHERE NOT pgguard.undo_can_become(
+        (SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'pgguard'), role)
+"""
 
 
-class _Rehearsed(Exception):
-    """Rolls the transaction back."""
+class _RollBack(Exception):
+    pass
 
 
 def plan(
@@ -52,9 +50,10 @@ def plan(
     work: Sequence[Work],
     keep: Sequence[str] = (),
     report: Report | None = None,
+    **options: Any,
 ) -> Result:
     """What `apply` would do. It does it and rolls back, so it meets every conflict and lock."""
-    return _run(_Undo(connection, keep, report), work, commit=False)
+    return _run(connection, work, Options(keep, **options), report, commit=False)
 
 
 def apply(
@@ -62,167 +61,101 @@ def apply(
     work: Sequence[Work],
     keep: Sequence[str] = (),
     report: Report | None = None,
+    **options: Any,
 ) -> Result:
-    """Undo all of the work, newest first, or change nothing.
+    """Undo all of the work that the `Options` choose, newest first, or change nothing.
 
-    `keep` holds patterns for columns to leave as they are: column, table.column or
-    schema.table.column.
+    `report` is called while the connection is busy, and must not use it.
     """
-    return _run(_Undo(connection, keep, report), work, commit=True)
+    return _run(connection, work, Options(keep, **options), report, commit=True)
 
 
-def _run(undo: "_Undo", work: Sequence[Work], commit: bool) -> Result:
-    result = undo.result
+def _run(
+    connection: Connection,
+    wanted: Sequence[Work],
+    options: Options,
+    report: Report | None,
+    commit: bool,
+) -> Result:
+    result = Result()
     try:
-        with history.transaction(undo.connection):
-            undo.run(work)
-            if not result.steps:
+        with history.transaction(connection):
+            connection.execute(SETTINGS)
+            pending = _hold(connection, wanted, options, result)
+            if not pending:
                 return result
+            choices = choosing.choose(connection, pending, options)
+            with _lending(connection, pending), _reporting(connection, report):
+                try:
+                    [(answer,)] = connection.execute(
+                        "SELECT pgguard.undo(%s, %s, %s, %s)",
+                        [Jsonb(choices), options.skip_conflicts, list(options.despite), commit],
+                    )
+                except psycopg.Error as error:
+                    if error.sqlstate != CONFLICTS:
+                        raise
+                    outcome.enter(result, json.loads(error.diag.message_detail or ""), pending)
+                    result.state, result.left = State.CONFLICT, []
+                    raise _RollBack from None
+            outcome.enter(result, answer, pending)
+            if "receipt" not in answer:
+                raise _RollBack
             if not commit:
-                raise _Rehearsed
-            undo.sequences.advance()
-            result.receipt = undo.seal()
-        result.state = State.UNDONE
-    except _Rehearsed:
-        result.state = State.READY
-    except Conflicts as found:
-        result.state = State.CONFLICT
-        result.conflicts = found.conflicts[:MAX_CONFLICTS_LISTED]
-        result.conflict_count = len(found.conflicts)
+                result.state = State.READY
+                raise _RollBack
+        result.receipt = answer["receipt"]
+        result.state = State.PARTLY_UNDONE if result.left else State.UNDONE
+    except _RollBack:
+        pass
     return result
 
 
-class _Undo:
-    def __init__(self, connection: Connection, keep: Sequence[str], report: Report | None) -> None:
-        self.connection = connection
-        self.result = Result()
-        self.sequences = Sequences(connection)
-        self._keep = keep
-        self._report = report or (lambda _: None)
-        self._tables: dict[int, Table] = {}
-        self._progress = Progress("reading", 0, 0, 0, 0)
-
-    def run(self, wanted: Sequence[Work]) -> None:
-        query(self.connection, SETTINGS)
-        pending = self._hold(wanted)
-        self._lock_tables(pending)
-        self._check_keep([layouts for _, layouts in pending])
-        with triggers.switched_off(self.connection, list(self._tables)) as self.result.triggers:
-            counters = Counters(self.connection)
-            for number, (work, layouts) in enumerate(pending, 1):
-                self._progress = Progress("reading", number, len(pending), 0, 0)
-                self._step(work, layouts, counters)
-        self.sequences.check()
-
-    def seal(self) -> dict[str, Any]:
-        unwatched = [table.name for table in self._tables.values() if not table.watched]
-        [(receipt,)] = self.connection.execute(
-            "SELECT pgguard.journal_seal_undo(%s, %s)",
-            [
-                [step.work.id for step in self.result.steps],
-                f"{unwatched[0]} is not watched" if unwatched else None,
-            ],
-        )
-        return dict(receipt)
-
-    def _hold(self, wanted: Sequence[Work]) -> list[tuple[Work, Layouts]]:
-        ids = [work.id for work in wanted]
-        held = dict(self.connection.execute("SELECT * FROM pgguard.journal_hold(%s)", [ids]))
-        for work in wanted:
-            if work.id not in held:
-                raise UndoError("unknown", f"{work.receipt_id} has been pruned from the journal")
-        pending = []
-        for name, layouts in held.items():
-            # It may have been undone or pruned since it was found.
-            work = next(
-                w for w in history.search(self.connection, name=name, most=10) if w.id == name
+def _hold(
+    connection: Connection, wanted: Sequence[Work], options: Options, result: Result
+) -> list[choosing.Held]:
+    ids = [work.id for work in wanted]
+    held = dict(connection.execute("SELECT * FROM pgguard.journal_hold(%s)", [ids]))
+    for work in wanted:
+        if work.id not in held:
+            raise UndoError("unknown", f"{work.receipt_id} has been pruned from the journal")
+    pending = []
+    for name, tables in held.items():
+        # It may have been undone or pruned since it was found.
+        work = next(w for w in history.search(connection, name=name, most=10) if w.id == name)
+        if work.undone_by:
+            result.already_undone.append(work)
+        elif options.until is not None and work.at > options.until:
+            result.left += outcome.left_whole(work, "until")
+        elif work.why_not:
+            raise UndoError(
+                "not_undoable",
+                f"{work.receipt_id}, of {work.at.isoformat(' ')}, cannot be undone because"
+                f" {work.why_not}",
             )
-            if work.undone_by:
-                self.result.already_undone.append(work)
-            elif work.why_not:
-                raise UndoError(
-                    "not_undoable",
-                    f"{work.receipt_id}, of {work.at.isoformat(' ')}, cannot be undone because"
-                    f" {work.why_not}",
-                )
-            else:
-                pending.append((work, layouts))
-        return pending
-
-    def _lock_tables(self, pending: list[tuple[Work, Layouts]]) -> None:
-        for work, layouts in pending:
-            for layout in layouts.values():
-                oid = layout["relation"]
-                table = oid and (self._tables.get(oid) or lock_table(self.connection, oid))
-                if not table:
-                    self.result.steps.append(_unchecked(work))
-                    raise Conflicts([Conflict("schema", layout["name"], "the table is gone")])
-                self._tables[oid] = table
-
-    def _kept(self, layout: dict[str, Any], patterns: Sequence[str]) -> set[str]:
-        table = self._tables[layout["relation"]].name.replace('"', "")
-        return {
-            name
-            for name in filter(None, [*layout["now"], *layout["columns"]])
-            for pattern in patterns
-            if fnmatchcase(f".{table}.{name}", f"*.{pattern}")
-        }
-
-    def _check_keep(self, layouts: list[Layouts]) -> None:
-        """A misspelt column would be reverted, against the user's wish."""
-        tables = [layout for each in layouts for layout in each.values()]
-        for pattern in self._keep:
-            if tables and not any(self._kept(layout, [pattern]) for layout in tables):
-                raise UndoError("bad_keep", f"no table of this work has a column {pattern} to keep")
-        for layout in tables:
-            table = self._tables[layout["relation"]]
-            if kept := self._kept(layout, self._keep).intersection(table.key):
-                raise UndoError(
-                    "bad_keep",
-                    f"{min(kept)} is in the primary key of {table.name}: it cannot be kept",
-                )
-
-    def _step(self, work: Work, layouts: Layouts, counters: Counters) -> None:
-        self.result.steps.append(_unchecked(work))
-        self._begin("reading", sum(t.inserted + t.updated + t.deleted for t in work.tables))
-        changes: dict[int, list[Change]] = defaultdict(list)
-        images = self.connection.execute("SELECT * FROM pgguard.journal_images(%s)", [work.id])
-        for oid, before, after in images:
-            changes[oid].append((before, after))
-        recorded = [
-            Recorded(
-                self._tables[layout["relation"]],
-                layout,
-                changes[int(oid)],
-                self._kept(layout, self._keep),
-            )
-            for oid, layout in sorted(layouts.items(), key=lambda each: each[1]["name"])
-        ]
-        self.result.steps[-1] = Step(work, [each.plan() for each in recorded if each])
-
-        total = sum(map(len, recorded))
-        self._begin("checking", total)
-        edits = [Edits(self.connection, each, self._advance) for each in recorded if each]
-        if conflicts := [conflict for each in edits for conflict in each.conflicts]:
-            raise Conflicts(conflicts)
-
-        self._begin("writing", total)
-        write(self.connection, edits, counters)
-        for each in edits:
-            self.sequences.note(each.table, [*each.inserts, *map(each.changes, each.updates)])
-        self._advance(total)
-
-    def _begin(self, stage: str, total: int) -> None:
-        self._progress = replace(self._progress, stage=stage, done=0, total=total)
-        self._report(self._progress)
-
-    def _advance(self, rows: int) -> None:
-        self._progress = replace(self._progress, done=self._progress.done + rows)
-        self._report(self._progress)
+        else:
+            pending.append(choosing.Held(work, tables))
+    return pending
 
 
-def _unchecked(work: Work) -> Step:
-    """From the stored counts, until its rows have been read."""
-    return Step(
-        work, [TablePlan(t.table, t.deleted, t.updated, t.inserted, []) for t in work.tables]
-    )
+@contextmanager
+def _lending(connection: Connection, pending: list[choosing.Held]) -> Iterator[None]:
+    """After a failure, the rollback takes the loan back."""
+    lent = connection.execute(LEND, {"tables": choosing.relations(pending)}).fetchall()
+    yield
+    for function, _ in lent:
+        connection.execute(f"DROP FUNCTION {function}")
+    # The tables' code could have left a cursor, to be run at commit with our privileges.
+    connection.execute("CLOSE ALL")
+
+
+@contextmanager
+def _reporting(connection: Connection, report: Report | None) -> Iterator[None]:
+    def hear(notice: psycopg.errors.Diagnostic) -> None:
+        if report and notice.sqlstate == PROGRESS:
+            report(Progress(*json.loads(notice.message_primary or "")))
+
+    connection.add_notice_handler(hear)
+    try:
+        yield
+    finally:
+        connection.remove_notice_handler(hear)

@@ -110,11 +110,11 @@ class Trial:
         work = history.find(self.undoer, receipt["id"])
         recorded = {t.table: [t.inserted, t.updated, t.deleted] for t in work.tables}
         for name in after:
-            inserted, updated, deleted = net = net_of(before[name], after[name])
-            # An update with no key to pair by may count as one row, or as two.
+            inserted, updated, deleted = net_of(before[name], after[name])
+            # An update of the key, or with none to pair by, may count as one row or as two.
             pairs = range(min(inserted, deleted) + 1)
             counts = [[inserted - n, updated + n, deleted - n] for n in pairs]
-            assert recorded.get(name, [0, 0, 0]) in (counts if sum(net) == 2 else [net]), name
+            assert recorded.get(name, [0, 0, 0]) in counts, name
             assert receipt["rows_changed_by_table"].get(name, 0) in map(sum, counts), name
         return before, after, [work]
 

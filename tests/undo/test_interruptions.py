@@ -45,7 +45,7 @@ def test_an_undo_that_dies_after_any_statement_leaves_nothing_behind(db, agent, 
             break
         except UndoError:
             assert (shop(), db.value(DISABLED)) == (after, 0)
-    assert exchanges > 30
+    assert exchanges > 10
     assert (result.state, len(result.steps), shop()) == ("undone", 2, before)
 
 

@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from psycopg.types.json import Jsonb
 
-from pgguard.undo import history, runner
+from pgguard.undo import history
 from support import release
 from support.journal import Journaled, Proxied, add_approver, undo, watch
 
@@ -17,6 +18,7 @@ CONTENTS = "SELECT md5(docs::text) FROM docs ORDER BY 1"
 TOAST_READS = """
     SELECT pg_stat_get_xact_blocks_fetched(reltoastrelid) FROM pg_class WHERE relname = 'docs'
 """
+WHOLE = {"keep": {}, "others": []}
 RECORDERS = "SELECT count(*) FROM pg_proc WHERE proname ~ '^journal_record_'"
 
 
@@ -41,9 +43,11 @@ def test_large_values_that_stay_are_neither_read_nor_recorded_also_by_an_undo(db
     docs.begin("UPDATE docs SET seen = seen + 1")
     assert docs.call(TOAST_READS) == (0,)
     work = history.find(db.connect("postgres"), docs.commit()["id"])
-    undoer, reads = db.connect("postgres"), []
-    runner.apply(undoer, [work], report=lambda _: reads.extend(undoer.execute(TOAST_READS)))
-    assert (set(reads), db.rows(CONTENTS)) == ({(0,)}, before)
+    undoer = db.connect("postgres")
+    with undoer.transaction():
+        undoer.execute("SELECT pgguard.undo(%s, false, '{}', true)", [Jsonb({work.id: WHOLE})])
+        assert undoer.execute(TOAST_READS).fetchall() == [(0,)]
+    assert db.rows(CONTENTS) == before
     assert (len(images(db)), images(db)[0]) == (40, ("(1,,0,)", "(1,,1,)"))
     assert max(len(image) for pair in images(db) for image in pair) < 10
 

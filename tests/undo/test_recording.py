@@ -118,7 +118,6 @@ def test_a_serializable_transaction_cannot_hide_rows_by_moving_its_head(agent, a
         ("CREATE TABLE fresh (id int PRIMARY KEY)", "public.fresh was created"),
         ("DROP TABLE t", "it dropped or rebuilt a relation"),
         ("INSERT INTO unwatched VALUES (1)", "public.unwatched is not watched"),
-        ("INSERT INTO t SELECT generate_series(0, 100000)", "more than 100,000 rows"),
     ],
 )
 def test_work_that_cannot_be_undone_says_why(db, agent, guard, cli, statements, reason):

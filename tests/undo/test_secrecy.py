@@ -6,7 +6,6 @@ import pytest
 from psycopg.errors import InsufficientPrivilege
 
 from pgguard.undo import history
-from pgguard.undo.model import UndoError
 from support.journal import Journaled, add_approver, undo, watch
 from support.wire import dial
 
@@ -64,7 +63,7 @@ def test_a_right_guess_looks_like_a_wrong_one(blind):
     assert told[0] == told[1]
 
 
-def test_an_approver_sees_and_undoes_only_what_it_could_read(db, blind):
+def test_an_approver_sees_only_what_it_could_read(db, blind):
     receipt = blind.commit("DELETE FROM t")
     add_approver(db, "agent")
     work = history.find(blind.connection, receipt["id"])
@@ -73,8 +72,10 @@ def test_an_approver_sees_and_undoes_only_what_it_could_read(db, blind):
     assert "pin" in shown[1]["hidden"]
     assert SECRET not in str([work, shown])
     assert SECRET in str(history.rows(db.connect("postgres"), work))
-    with pytest.raises(UndoError, match=r"needs SELECT on every column of public\.vault"):
-        undo(db, receipt["id"], user="agent")
+    db.execute(f"INSERT INTO t VALUES (1); INSERT INTO vault VALUES (1, 1, {SECRET})")
+    refused = undo(db, receipt["id"], user="agent")
+    assert [each.table for each in refused.conflicts] == ["public.t", "public.vault"]
+    assert SECRET not in str(refused.conflicts)
 
 
 def test_privileges_on_a_parent_cover_its_partitions(db):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pgguard.schema import admin
 from pgguard.undo import history, runner
 from support.journal import Journaled, add_approver, undo, watch
 
@@ -9,10 +10,10 @@ SERIAL = "CREATE TABLE s (id serial PRIMARY KEY)"
 STATE = "SELECT last_value, is_called FROM s_id_seq"
 
 
-def wiped(db, definition, start=1):
+def wiped(db, definition, start=1, install=True):
     """The receipt of deleting three rows, after which the sequence began again."""
     db.execute(definition + "; INSERT INTO s DEFAULT VALUES" * 3)
-    watch(db)
+    watch(db, installs=install)
     receipt = Journaled(db.connect()).commit("DELETE FROM s")
     db.execute(f"SELECT setval('s_id_seq', {start}, false)")
     return receipt["id"]
@@ -44,13 +45,16 @@ def test_an_undo_moves_a_sequence_forward_and_a_plan_does_not(db, definition, st
 
 
 def test_a_privilege_on_the_sequence_is_needed_only_if_it_is_behind(db):
-    receipt = wiped(db, SERIAL)
+    ledger = db.create_role()  # which cannot act as the table's owner
+    db.execute(f"CREATE SCHEMA pgguard AUTHORIZATION {ledger}")
+    admin.install(db.connect(ledger))
+    receipt = wiped(db, SERIAL, install=False)
     approver = db.create_role()
     add_approver(db, approver)
-    db.execute(f"GRANT ALL ON s TO {approver}")
+    db.execute(f"GRANT ALL ON s TO {approver}; GRANT SELECT ON s_id_seq TO {approver}")
     (conflict,) = undo(db, receipt, user=approver).conflicts
     assert str(conflict) == (
-        "public.s_id_seq: it is behind the restored value 3; moving it needs UPDATE on it"
+        "public.s_id_seq: it is behind a restored value, and moving it needs UPDATE on it"
     )
     assert db.rows("TABLE s") == []
     db.execute("SELECT setval('s_id_seq', 3)")

@@ -3,8 +3,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
+from pgguard.schema import calls
 from pgguard.undo import history, runner
 from support import program, psql, run, wait_until
 from support.journal import Journaled, Proxied, add_approver, undo, watch
@@ -66,7 +68,7 @@ ADD = "INSERT INTO customers VALUES (4, 'Di')"
         (REMOVE, "INSERT INTO customers VALUES (3)", "key_taken", "(id = 3)"),
         (REMOVE, "INSERT INTO customers VALUES (4, '', 'c@x')", "key_taken", "(email)=(c@x)"),
         (ADD, "UPDATE customers SET name = 'D' WHERE id = 4", "changed", "name of the inserted"),
-        (ADD, "INSERT INTO orders VALUES (9, 4)", "dependants", "orders: the undo would also del"),
+        (ADD, "INSERT INTO orders VALUES (9, 4)", "dependants", "delete 1 dependent row in"),
         (
             ADD,
             "CREATE TABLE notes (about int REFERENCES customers); INSERT INTO notes VALUES (4)",
@@ -161,21 +163,25 @@ def test_since_refuses_a_range_with_work_that_cannot_be_undone(db, agent, cli):
 
 
 def test_an_undo_can_be_undone_and_a_retry_is_told_which_holds(db, by_hand):
-    by_hand.begin("SELECT pgguard.claim('k', 'f'), pgguard.claim_duplicate('d', 600, false)")
+    claim = "SELECT pgguard.claim_key('k', 'f', NULL, 'public', '{}')"
     receipt = by_hand.commit(
-        "INSERT INTO t VALUES (1)", """SELECT pgguard.seal('k', 'd', '{"a": 1}')"""
+        claim, "INSERT INTO t VALUES (1)", """SELECT pgguard.seal('k', 'd', '{"a": 1}', NULL, 0)"""
     )
     for expected in ([], [1], []):
         receipt = undo(db, receipt["id"]).receipt
         assert db.ids() == expected
-        for call in ("claim('k', 'f')", "outcome('k')", "claim_duplicate('d', 600, false)"):
-            status, stored = by_hand.execute(f"SELECT * FROM pgguard.{call}").fetchone()
-            assert status in ("already_applied", "committed")
+        for stored in db.column(
+            "SELECT receipt FROM pgguard.markers"
+            " UNION ALL SELECT receipt FROM pgguard.digest_markers"
+        ):
             assert stored.pop("undone", {}).get("by") == (None if expected else "postgres")
             assert stored == {"a": 1}
+        with pytest.raises(psycopg.Error) as retry:
+            by_hand.execute(claim)
+        assert ("undone" in retry.value.diag.message_detail) == (not expected)
 
 
-def test_triggers_are_off_for_the_undo_alone_and_only_their_owner_can_do_that(db, agent, cli):
+def test_triggers_are_off_for_the_undo_alone(db, agent, cli):
     db.execute("""
         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
             'BEGIN INSERT INTO public.t VALUES (OLD.id); RETURN NULL; END';
@@ -186,10 +192,8 @@ def test_triggers_are_off_for_the_undo_alone_and_only_their_owner_can_do_that(db
     states = "SELECT tgname, tgenabled FROM pg_trigger ORDER BY oid"
     before = db.rows(states)
     receipt = agent.commit("UPDATE orders SET total = 0 WHERE id = 1")["id"]
-    approver = db.create_role("IN ROLE agent")
+    approver = db.create_role()
     add_approver(db, approver)
-    assert "only the table's owner" in cli("undo", receipt, "--yes", user=approver).stderr
-    db.execute(f"ALTER TABLE orders OWNER TO {approver}")
     assert "note on public.orders" in cli("undo", receipt, "--yes", user=approver).stdout
     assert (db.ids(), db.rows(states)) == ([], before)
 
@@ -212,12 +216,9 @@ def test_no_superuser_is_needed(db, cli):
 
 def test_bad_input_names_its_cause_and_changes_nothing(db, agent, cli):
     receipt = agent.commit("DELETE FROM orders")["id"]
-    reader = db.create_role("IN ROLE pg_read_all_data")
-    add_approver(db, reader)
     for result, code, words in [
         (cli("undo", "nonsense", "--yes"), 1, "has no receipt nonsense"),
         (cli("undo", receipt, "--yes", user="agent"), 1, "pgguard approvers add"),
-        (cli("undo", receipt, "--yes", user=reader), 1, "permission denied for table orders"),
         (cli("undo", "--user", "agnet", "--since", "1h"), 1, "there is no role agnet"),
         (cli("undo"), 2, "either a RECEIPT_ID"),
         (cli("undo", "--since", "1h"), 2, "--user and --since"),
@@ -229,13 +230,16 @@ def test_bad_input_names_its_cause_and_changes_nothing(db, agent, cli):
 
 
 def test_work_that_was_not_sealed_as_it_committed_is_refused(db, by_hand, cli):
-    by_hand.begin("INSERT INTO t VALUES (1)").summary()
-    by_hand.execute("COMMIT")
-    assert "never sealed" in cli("undo", by_hand.receipt_id, "--yes").stderr
-    by_hand.begin("INSERT INTO t VALUES (2)").summary()
-    by_hand.execute("SELECT pgguard.journal_seal('{}', NULL); DELETE FROM orders; COMMIT")
-    assert "was sealed with" in cli("undo", by_hand.receipt_id, "--yes").stderr
-    assert db.ids() == [1, 2]
+    counts = json.dumps([[db.value("SELECT 't'::regclass::oid"), [1, 0, 0], False]])
+    by_hand.begin("INSERT INTO t VALUES (1)")
+    by_hand.call(calls.SEAL, None, None, '{"id": "early"}', counts, 1, None)
+    by_hand.execute("DELETE FROM orders; COMMIT")
+    assert "was sealed with" in cli("undo", "early", "--yes").stderr
+    db.execute(
+        "UPDATE pgguard.journal_transactions SET receipt = NULL"
+    )  # as format 2 could leave it
+    assert "never sealed" in cli("undo", "early", "--yes").stderr
+    assert db.ids() == [1]
 
 
 def test_a_receipt_id_that_two_transactions_claim_is_not_guessed_at(db, by_hand, cli):
@@ -265,11 +269,15 @@ def test_rows_are_checked_after_they_are_locked(db, agent, meanwhile, state):
     assert db.rows("SELECT name, email FROM customers WHERE id = 1") == [expected]
 
 
+def test_size_alone_is_no_bar(agent):
+    assert agent.commit("INSERT INTO t SELECT generate_series(0, 100000)")["undoable"]
+
+
 def test_large_work_shows_progress(db, agent, cli):
     receipt = agent.commit("INSERT INTO t SELECT generate_series(1, 6000)")["id"]
     connection, seen = db.connect("postgres"), []
     runner.plan(connection, [history.find(connection, receipt)], report=seen.append)
-    assert [each.done for each in seen if each.stage == "checking"] == [0, 5000, 6000]
+    assert [each.stage for each in seen if each.rows == 6000] == ["reading", "checking", "writing"]
     assert "writing 6,000 rows" in cli("undo", receipt, "--yes").stderr
     assert db.ids() == []
 

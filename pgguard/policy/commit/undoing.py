@@ -1,11 +1,11 @@
-"""Whether the journal holds all that `pgguard undo` needs."""
+"""Whether an undo that is run at once would succeed."""
 
 from typing import Final
 
 from pgguard.evidence.model import Evidence, Precision
 
-MAX_ROWS: Final = 100_000
-MAX_BYTES: Final = 256 << 20
+# pgguard.journal_bar() knows these words, and lets such an undo be tried.
+MAY_BE_REFUSED: Final = "an undo may be refused by "
 NOTHING_RECORDED: Final = "it changed no row that the journal could record"
 
 
@@ -23,8 +23,7 @@ def why_not_undoable(evidence: Evidence) -> str | None:
         if table.precision is not Precision.EXACT and table.is_written:
             fault = "was altered after this transaction began"
             return f"{table.name} {fault if table.is_watched else 'is not watched'}"
-    if evidence.rows() > MAX_ROWS:
-        return f"it changed more than {MAX_ROWS:,} rows"
-    if evidence.journal_bytes > MAX_BYTES:
-        return f"its rows take more than {MAX_BYTES >> 20} MiB"
+    for table in evidence.tables:
+        if table.undo_obstacle:
+            return MAY_BE_REFUSED + table.undo_obstacle
     return None if evidence.journal_rows else NOTHING_RECORDED

@@ -2,7 +2,7 @@
 
 -- For each of the `tables` of an account: its oid, whether it is watched, whether its layout is the
 -- one that this snapshot shows, its recorded rows and their bytes, its net counts, its changed
--- columns if they are wanted, and whether it is ignored.
+-- columns if they are wanted, whether it is ignored, and what might refuse an undo.
 CREATE OR REPLACE FUNCTION pgguard.journal_recorded(tables json, names_columns boolean) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -16,7 +16,10 @@ BEGIN
     FOR t IN
         SELECT oid, ARRAY(SELECT * FROM pgguard.journal_triggers(oid)) = '{true}' AS is_watched,
             coalesce(rows, 0) AS rows, coalesce(befores, 0) AS befores, coalesce(afters, 0) AS afters,
-            coalesce(bytes, 0) AS bytes, has_idle_update
+            coalesce(bytes, 0) AS bytes, has_idle_update,
+            EXISTS (SELECT FROM pg_constraint WHERE conrelid = written.oid AND (contype = 't' OR NOT convalidated))
+                OR rows > befores AND pg_get_replica_identity_index(oid) IS NULL AND EXISTS (SELECT FROM pg_publication)
+                AS is_unusual
         FROM (SELECT (json_array_elements(tables) ->> 0)::oid AS oid) AS written
         LEFT JOIN (
             SELECT relation, count(*) AS rows, count(before) AS befores, count(after) AS afters,
@@ -41,7 +44,8 @@ BEGIN
         recorded := recorded || json_build_array(
             t.oid::int8, t.is_watched, pgguard.reads_committed() OR NOT pgguard.journal_is_stale(t.oid),
             t.rows, t.bytes, counts, columns,
-            t.rows = 0 AND NOT t.is_watched AND pgguard.journal_is_ignored(t.oid));
+            t.rows = 0 AND NOT t.is_watched AND pgguard.journal_is_ignored(t.oid),
+            CASE WHEN t.is_unusual THEN pgguard.undo_obstacle(t.oid, counts) END);
     END LOOP;
     RETURN to_json(recorded);
 END $$;

@@ -25,22 +25,22 @@ END $$;
 
 -- The net changes. `tables` gives each oid's key. Inserts and deletes are whole, and an update has
 -- at least its key and what changed. With no key, or where that changed, an update is a delete and
--- an insert.
-CREATE OR REPLACE FUNCTION pgguard.journal_net(began timestamptz, xid xid8, tables jsonb)
-RETURNS TABLE (relation oid, before text, after text, times bigint) LANGUAGE sql STABLE AS $$
-    SELECT relation, pair[1], pair[2], times
+-- an insert. `changed_at` is the last time at which the row left or took one of its lasting images.
+CREATE OR REPLACE FUNCTION pgguard.journal_net_with_times(began timestamptz, xid xid8, tables jsonb)
+RETURNS TABLE (relation oid, before text, after text, times bigint, changed_at timestamptz) LANGUAGE sql STABLE AS $$
+    SELECT relation, pair[1], pair[2], times, changed_at
     FROM (
-        SELECT relation, CASE WHEN is_plain THEN abs(gains[1]) ELSE 1 END AS times,
+        SELECT relation, changed_at, CASE WHEN is_plain THEN abs(gains[1]) ELSE 1 END AS times,
             CASE WHEN is_plain
                 THEN ARRAY[images[array_position(signs, -1)], images[array_position(signs, 1)]]
                 ELSE pgguard.journal_merge(images, gains, tables #> ARRAY[relation::text, 'key'])
             END AS pair
         FROM (
             SELECT relation, array_agg(image) AS images, array_agg(gain) AS gains,
-                array_agg(sign(gain)::int) AS signs,
+                array_agg(sign(gain)::int) AS signs, max(changed_at) AS changed_at,
                 count(*) = 1 OR count(*) = 2 AND sum(gain) = 0 AND max(gain) = 1 AS is_plain
             FROM (
-                SELECT relation, image, sum(sign) AS gain
+                SELECT relation, image, sum(sign) AS gain, max(changed_at) AS changed_at
                 FROM pgguard.journal_rows_of($1, $2), LATERAL (VALUES (before, -1), (after, 1)) AS v (image, sign)
                 WHERE image IS NOT NULL
                 GROUP BY relation, image HAVING sum(sign) <> 0
@@ -50,6 +50,11 @@ RETURNS TABLE (relation oid, before text, after text, times bigint) LANGUAGE sql
         OFFSET 0
     ) AS changes
     WHERE coalesce(pair[1], pair[2]) IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION pgguard.journal_net(began timestamptz, xid xid8, tables jsonb)
+RETURNS TABLE (relation oid, before text, after text, times bigint) LANGUAGE sql STABLE AS $$
+    SELECT relation, before, after, times FROM pgguard.journal_net_with_times($1, $2, $3)
 $$;
 
 -- A table's columns as they are today, and the positions of its primary key among them.

@@ -96,11 +96,11 @@ BEGIN%s
         END IF;
     END IF;%s
     IF current_setting('transaction_isolation') = 'serializable' THEN
-        PERFORM pgguard.journal_extend_chain(TG_RELID, nullif(concat(OLD), ''), nullif(concat(NEW), ''), row_key);
+        PERFORM pgguard.journal_extend_chain(TG_RELID, nullif(concat(OLD), ''), nullif(concat(NEW), ''), row_key, OLD.xmin);
     ELSE
         INSERT INTO pgguard.journal_rows VALUES (
             transaction_timestamp(), pg_current_xact_id(), clock_timestamp(), TG_RELID,
-            nullif(concat(OLD), ''), nullif(concat(NEW), ''), NULL, NULL, row_key);
+            nullif(concat(OLD), ''), nullif(concat(NEW), ''), NULL, NULL, row_key, OLD.xmin);
     END IF;
     RETURN NULL;
 END $$, shape, CASE WHEN shape ? 'for_partitions' THEN $$

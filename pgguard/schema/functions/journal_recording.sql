@@ -35,7 +35,7 @@ RETURN nullif(current_setting('pgguard.journal_head', true), '')::tid;
 
 -- Adds a row after the head, and gives its address. A client can move the head, but then the next
 -- number is taken, and the answer is null.
-CREATE OR REPLACE FUNCTION pgguard.journal_link(relation oid, before text, after text, row_key bigint)
+CREATE OR REPLACE FUNCTION pgguard.journal_link(relation oid, before text, after text, row_key bigint, replaced xid)
 RETURNS tid LANGUAGE plpgsql AS $$
 DECLARE
     head constant tid := pgguard.journal_head();
@@ -44,7 +44,7 @@ DECLARE
 BEGIN
     INSERT INTO pgguard.journal_rows VALUES (
         transaction_timestamp(), pg_current_xact_id(), clock_timestamp(), relation, before, after,
-        coalesce(last_link, 0) + 1, CASE WHEN last_link IS NOT NULL THEN head END, row_key
+        coalesce(last_link, 0) + 1, CASE WHEN last_link IS NOT NULL THEN head END, row_key, replaced
     ) ON CONFLICT DO NOTHING RETURNING ctid INTO address;
     RETURN address;
 END $$;
@@ -73,16 +73,17 @@ BEGIN
                 = (pg_backend_pid(), 'pgguard.journal_rows'::regclass, 'RowExclusiveLock')
         );
     END IF;
-    probe := pgguard.journal_link(0, NULL, NULL, NULL);
+    probe := pgguard.journal_link(0, NULL, NULL, NULL, NULL);
     DELETE FROM pgguard.journal_rows WHERE ctid = probe;
     RETURN probe IS NOT NULL;
 END $$;
 
 -- What a recorder calls under SERIALIZABLE.
-CREATE OR REPLACE FUNCTION pgguard.journal_extend_chain(relation oid, before text, after text, row_key bigint)
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgguard.journal_extend_chain(
+    relation oid, before text, after text, row_key bigint, replaced xid DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    address constant tid := pgguard.journal_link(relation, before, after, row_key);
+    address constant tid := pgguard.journal_link(relation, before, after, row_key, replaced);
 BEGIN
     IF address IS NULL THEN
         PERFORM pg_advisory_xact_lock_shared(pgguard.journal_gap(), relation::int);

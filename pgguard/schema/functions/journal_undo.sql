@@ -1,5 +1,4 @@
--- What `pgguard undo` and the console call. They change no table but the ledger's own: an undo
--- writes with the privileges of whoever runs it.
+-- Finding the journal's records, and marking them as undone. The undo itself is in undo.sql.
 
 CREATE OR REPLACE FUNCTION pgguard.journal_admit() RETURNS void
 LANGUAGE plpgsql STABLE AS $$
@@ -46,13 +45,31 @@ BEGIN
     );
 END $$;
 
+-- Why an undo of some work is not even tried. A receipt that only could not promise one is no bar:
+-- see pgguard.undo_obstacle(), and MAY_BE_REFUSED in policy/commit/undoing.py.
+CREATE OR REPLACE FUNCTION pgguard.journal_bar(work pgguard.journal_transactions) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN NOT starts_with(work.why_not, 'an undo may be refused by ') THEN work.why_not
+        WHEN work.pruned THEN 'its rows have been pruned from the journal'
+        WHEN work.receipt IS NULL THEN 'its record was never sealed'
+    END
+$$;
+
+-- What has been taken back of some work, by those of its partial undos that are in force.
+CREATE OR REPLACE FUNCTION pgguard.journal_parts_in_force(work text) RETURNS SETOF pgguard.journal_undone_parts
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM pgguard.journal_undone_parts AS p
+    WHERE p.work = $1 AND (SELECT undone_by FROM pgguard.journal_transactions WHERE holder = p.undo) IS NULL
+$$;
+
 -- Records, newest first. Each argument that is not null narrows them; `id` is a receipt's or a
 -- holder, and `older_than` the holder at which the page before ended.
 CREATE OR REPLACE FUNCTION pgguard.journal_find(
     id text, role text, since timestamptz, table_name text, older_than text, most int
 ) RETURNS TABLE (
     holder text, receipt_id text, login text, recorded_at timestamptz, xid text, tables jsonb,
-    why_not text, receipt jsonb, undoes text[], undone_by text
+    why_not text, receipt jsonb, undoes text[], undone_by text, partly_undone_by text[]
 ) LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
@@ -72,17 +89,17 @@ BEGIN
     END IF;
     RETURN QUERY
     SELECT t.holder, t.receipt_id, t.login, t.recorded_at, t.xid::text, t.tables::jsonb,
-        CASE
-            WHEN t.why_not IS NOT NULL THEN t.why_not
-            WHEN t.pruned THEN 'its rows have been pruned from the journal'
-            WHEN t.receipt IS NULL THEN 'its record was never sealed'
-        END,
-        t.receipt,
+        pgguard.journal_bar(t), t.receipt,
         CASE WHEN t.undoes IS NOT NULL THEN ARRAY(
             SELECT u.receipt_id FROM pgguard.journal_transactions AS u
             WHERE u.holder = ANY (t.undoes) ORDER BY u.recorded_at DESC
         ) END,
-        (SELECT u.receipt_id FROM pgguard.journal_transactions AS u WHERE u.holder = t.undone_by)
+        (SELECT u.receipt_id FROM pgguard.journal_transactions AS u WHERE u.holder = t.undone_by),
+        ARRAY(
+            SELECT u.receipt_id FROM pgguard.journal_transactions AS u
+            WHERE t.undone_by IS NULL AND u.holder = ANY (ARRAY(SELECT DISTINCT undo FROM pgguard.journal_parts_in_force(t.holder)))
+            ORDER BY u.recorded_at
+        )
     FROM pgguard.journal_transactions AS t
     WHERE (id IS NULL OR t.receipt_id = id OR t.holder = id)
         AND (role IS NULL OR t.login = role)
@@ -129,49 +146,10 @@ BEGIN
     );
 END $$;
 
--- Every row of a record, oldest first, for a caller who may read all of them.
-CREATE OR REPLACE FUNCTION pgguard.journal_images(id text)
-RETURNS TABLE (relation oid, before text, after text)
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
-DECLARE
-    work pgguard.journal_transactions;
-    tables jsonb;
-    unreadable text;
-    found_rows bigint;
-BEGIN
-    PERFORM pgguard.journal_admit();
-    SELECT * INTO STRICT work FROM pgguard.journal_transactions
-    WHERE holder = id AND why_not IS NULL AND NOT pruned;
-    tables := pgguard.journal_today(work);
-    SELECT min(value ->> 'name') INTO unreadable FROM jsonb_each(tables) WHERE value -> 'hidden' <> '[]';
-    IF unreadable IS NOT NULL THEN
-        RAISE insufficient_privilege USING MESSAGE = format(
-            'the role %I needs SELECT on every column of %s, and no row security on it',
-            pgguard.journal_caller(), unreadable);
-    END IF;
-    RETURN QUERY
-    SELECT r.relation, r.before, r.after FROM pgguard.journal_rows_of(work.began, work.xid) AS r
-    WHERE tables ? r.relation::text ORDER BY r.changed_at;
-    GET DIAGNOSTICS found_rows = ROW_COUNT;
-    -- A cursor WITH HOLD, for one, can write between the seal and the commit.
-    IF found_rows <> work.row_count OR work.row_count <> (
-        SELECT count(*) FROM pgguard.journal_rows_of(work.began, work.xid) AS r
-        WHERE r.relation IN (SELECT oid FROM pg_class WHERE relpersistence <> 't')
-            OR tables ? r.relation::text
-    ) THEN
-        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
-            'the journal does not hold exactly the rows that %s was sealed with', work.receipt_id);
-    END IF;
-END $$;
-
 -- Records this transaction as the undo of some work, and gives its receipt. Undoing an undo puts
 -- what that undid back in force, and so on down.
 CREATE OR REPLACE FUNCTION pgguard.journal_seal_undo(holders text[], why_not text) RETURNS jsonb
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     me constant text := pgguard.holder(pg_current_xact_id());
     id constant text := 'undo-' || left(replace(gen_random_uuid()::text, '-', ''), 12);
@@ -181,35 +159,43 @@ DECLARE
     earliest timestamptz;
     latest timestamptz;
     notes jsonb;
+    turning text[] := holders;
+    turned text[] := '{}';
+    undoers text[] := array_fill(me, ARRAY[cardinality(holders)]);
 BEGIN
-    PERFORM pgguard.journal_admit();
-    SELECT coalesce(jsonb_agg(jsonb_build_array(relation::int8, net.counts, false)), '[]'), coalesce(sum(rows), 0)
-    INTO counts, row_count
-    FROM (
-        SELECT relation, count(*) AS rows FROM pgguard.journal_rows_of(transaction_timestamp(), pg_current_xact_id())
-        GROUP BY relation
-    ) AS recorded, pgguard.journal_net_of(relation) AS net;
+    SELECT coalesce(jsonb_agg(jsonb_build_array(entry -> 0, entry -> 5, false)), '[]'), coalesce(sum((entry ->> 3)::bigint), 0),
+        coalesce(why_not, 'an undo may be refused by ' || min(entry ->> 8))
+    INTO counts, row_count, why_not
+    FROM json_array_elements(pgguard.journal_recorded(to_json(ARRAY(
+        SELECT DISTINCT ARRAY[relation] FROM pgguard.journal_rows_of(transaction_timestamp(), pg_current_xact_id())
+    )), false)) AS entry;
     result := jsonb_strip_nulls(jsonb_build_object(
         'id', id, 'outcome', 'committed', 'ended_at', clock_timestamp(), 'by', session_user,
         'undoable', why_not IS NULL, 'why_not', why_not));
     PERFORM pgguard.journal_store(me, result, counts, row_count);
     UPDATE pgguard.journal_transactions SET undoes = holders WHERE holder = me;
 
-    WITH RECURSIVE turned (holder, undone_by) AS (
-        SELECT unnest(holders) COLLATE "C", me COLLATE "C"
-        UNION
-        SELECT unnest(t.undoes), CASE WHEN turned.undone_by IS NULL THEN t.holder END
-        FROM turned JOIN pgguard.journal_transactions AS t USING (holder)
-    ), updated AS (
-        UPDATE pgguard.journal_transactions AS t SET undone_by = turned.undone_by
-        FROM turned WHERE t.holder = turned.holder RETURNING t.holder, t.began, t.recorded_at, t.undone_by
-    )
+    -- Work is undone while its undo is in force, or while its partial ones add up to all of it.
+    WHILE turning <> '{}' LOOP
+        UPDATE pgguard.journal_transactions AS t SET undone_by = CASE
+            WHEN EXISTS (SELECT FROM pgguard.journal_undone_parts WHERE (work, undo) = (t.holder, each.undoer)) THEN (
+                SELECT (array_agg(undo ORDER BY split_part(undo, '@', 1)::numeric DESC))[1]
+                FROM pgguard.journal_parts_in_force(t.holder)
+                HAVING sum((last - first + 1) * coalesce(cardinality(places), 1)) >= min(cells_in_work))
+            ELSE (SELECT u.holder FROM pgguard.journal_transactions AS u WHERE u.holder = each.undoer AND u.undone_by IS NULL)
+        END
+        FROM unnest(turning, undoers) AS each (holder, undoer) WHERE t.holder = each.holder;
+        turned := turned || turning;
+        SELECT coalesce(array_agg(undone), '{}'), array_agg(holder) INTO turning, undoers
+        FROM pgguard.journal_transactions, unnest(undoes) AS undone WHERE holder = ANY (turning);
+    END LOOP;
     SELECT min(t.began), max(t.recorded_at), jsonb_object_agg(t.holder, CASE
         WHEN u.holder IS NULL THEN '{}' ELSE jsonb_build_object(
             'undone', jsonb_build_object('receipt', u.receipt_id, 'by', u.login, 'at', u.recorded_at))
     END)
     INTO earliest, latest, notes
-    FROM updated AS t LEFT JOIN pgguard.journal_transactions AS u ON u.holder = t.undone_by;
+    FROM pgguard.journal_transactions AS t LEFT JOIN pgguard.journal_transactions AS u ON u.holder = t.undone_by
+    WHERE t.holder = ANY (turned);
 
     -- The note goes into the markers' receipts, where every release's retries find it. A marker is
     -- written in the same transaction as the record, so the index on time leads to it.
@@ -220,17 +206,4 @@ BEGIN
     WHERE recorded_at BETWEEN earliest - interval '1 minute' AND latest + interval '1 hour'
         AND notes ? holder AND jsonb_typeof(receipt) = 'object';
     RETURN result;
-END $$;
-
--- Where a sequence stands, for an undoer who cannot read it. No row if the ledger's owner cannot either.
-CREATE OR REPLACE FUNCTION pgguard.journal_sequence_state(sequence oid)
-RETURNS TABLE (last_value bigint, is_called boolean)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM pgguard.journal_admit();
-    IF has_sequence_privilege(sequence, 'SELECT')
-        AND (SELECT has_schema_privilege(relnamespace, 'USAGE') FROM pg_class WHERE oid = sequence)
-    THEN
-        RETURN QUERY EXECUTE format('SELECT last_value, is_called FROM %s', sequence::regclass);
-    END IF;
 END $$;

@@ -9,5 +9,7 @@ WITH old AS (
     INSERT INTO pgguard.journal_horizons AS h
     SELECT login, max(recorded_at) FROM old GROUP BY login ORDER BY login
     ON CONFLICT (login) DO UPDATE SET recorded_at = greatest(h.recorded_at, excluded.recorded_at)
+), parts AS (
+    DELETE FROM pgguard.journal_undone_parts WHERE work = ANY (ARRAY(SELECT holder FROM old))
 )
 DELETE FROM pgguard.journal_transactions WHERE holder = ANY (ARRAY(SELECT holder FROM old))

@@ -10,12 +10,13 @@ import pytest
 from click.testing import CliRunner
 from playwright.sync_api import expect, sync_playwright
 
-from pgguard.cli import approvers, console
+from pgguard.cli import approvers, console, journal
 from pgguard.console.server import in_background
 from pgguard.console.settings import Settings
 from support import program, wire
 from support.console import Visitor
 from support.journal import watch
+from support.tenants import PINNED
 from support.tokens import passfile
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -56,8 +57,9 @@ def sign_in(site, name, then="/"):
     return visitor, reply
 
 
-def test_in_a_browser_a_person_signs_in_approves_and_undoes(db, guard, site):
-    agent = wire.dial(guard(journal=True, approve_tables=["public.accounts"]))
+def test_in_a_browser_a_person_signs_in_approves_and_undoes(db, guard, site, provider, tmp_path):
+    policy = provider.policy(**PINNED, journal=True, approve_tables=["public.accounts"])
+    agent = wire.dial(guard(policy, flags=passfile(tmp_path, db.server)), password=provider.token())
     assert agent.sql(EMPTY).rule == "approval_required"
     request = db.value("SELECT id FROM pgguard.approval_requests")
     with sync_playwright() as playwright:
@@ -82,7 +84,10 @@ def test_in_a_browser_a_person_signs_in_approves_and_undoes(db, guard, site):
         press(re.compile("^Undo"))
         assert db.balances() == [500, 0]
     person = f"ann@example.com (as {site.role})"
-    assert db.value("SELECT decided_by FROM pgguard.approval_requests") == person
+    arguments = ["log", "--dsn", db.admin_dsn, "--table", "accounts", "--key", "id=1"]
+    history = CliRunner().invoke(journal.command, arguments).output
+    for words in ("for acme, app.tenant = acme", f"Approved by {person}", f"Undone by {person}"):
+        assert words in history
 
 
 def test_nobody_decides_a_request_of_their_own_subject(db, guard, site, issuer, tmp_path):

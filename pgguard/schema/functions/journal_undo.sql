@@ -170,7 +170,7 @@ BEGIN
         SELECT DISTINCT ARRAY[relation] FROM pgguard.journal_rows_of(transaction_timestamp(), pg_current_xact_id())
     )), false)) AS entry;
     result := jsonb_strip_nulls(jsonb_build_object(
-        'id', id, 'outcome', 'committed', 'ended_at', clock_timestamp(), 'by', session_user,
+        'id', id, 'outcome', 'committed', 'ended_at', clock_timestamp(), 'by', pgguard.actor(),
         'undoable', why_not IS NULL, 'why_not', why_not));
     PERFORM pgguard.journal_store(me, result, counts, row_count);
     UPDATE pgguard.journal_transactions SET undoes = holders WHERE holder = me;
@@ -191,7 +191,7 @@ BEGIN
     END LOOP;
     SELECT min(t.began), max(t.recorded_at), jsonb_object_agg(t.holder, CASE
         WHEN u.holder IS NULL THEN '{}' ELSE jsonb_build_object(
-            'undone', jsonb_build_object('receipt', u.receipt_id, 'by', u.login, 'at', u.recorded_at))
+            'undone', jsonb_build_object('receipt', u.receipt_id, 'by', coalesce(u.receipt ->> 'by', u.login), 'at', u.recorded_at))
     END)
     INTO earliest, latest, notes
     FROM pgguard.journal_transactions AS t LEFT JOIN pgguard.journal_transactions AS u ON u.holder = t.undone_by

@@ -33,7 +33,7 @@ CREATE OR REPLACE FUNCTION pgguard.restore_begin(work text) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgguard.journal_admit();
-    INSERT INTO pgguard.restores VALUES (work, pgguard.holder(pg_current_xact_id()), session_user, clock_timestamp());
+    INSERT INTO pgguard.restores VALUES (work, pgguard.holder(pg_current_xact_id()), pgguard.actor(), clock_timestamp());
     RETURN to_jsonb(ARRAY(
         SELECT jsonb_build_object(
             'number', step, 'has_same_oids', origin = pgguard.journal_origin(), 'search_path', search_path,

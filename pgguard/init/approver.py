@@ -1,13 +1,13 @@
-"""The steps that let the approver decide, undo and pause."""
+"""The steps that let the approver decide, pause and restore."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final
 
 from psycopg import sql
 
-from pgguard.doctor.findings import RELATIONS, USER_SCHEMA
+from pgguard.doctor.findings import RELATIONS
 from pgguard.init import ledger
-from pgguard.init.plan import Caveat, Item, Obstacle, Site, by_sql, count_of, quoted, some
+from pgguard.init.plan import Caveat, Item, Obstacle, Site, by_sql, count_of, quoted
 from pgguard.init.tables import APPLICATION, MANAGED
 
 TABLES_IN_A_GRANT: Final = 100
@@ -18,24 +18,20 @@ _CLOSED_SCHEMAS: Final = f"""
     WHERE {APPLICATION} AND {MANAGED} AND NOT has_schema_privilege(%(approver)s, n.oid, 'USAGE')
     ORDER BY 1
 """
-_TABLES_WHERE: Final = (
-    f"SELECT c.oid::regclass::text FROM {RELATIONS}"
-    f" WHERE {APPLICATION} AND {MANAGED} AND ({{}}) ORDER BY 1"
-)
-_CLOSED_SEQUENCES: Final = f"""
-    SELECT c.oid::regclass::text FROM {RELATIONS} WHERE {USER_SCHEMA} AND {MANAGED}
-        AND CASE WHEN c.relkind = 'S' THEN NOT (
-            has_sequence_privilege(%(approver)s, c.oid, 'SELECT')
-            AND has_sequence_privilege(%(approver)s, c.oid, 'UPDATE')
-        ) END
+_UNREADABLE: Final = f"""
+    SELECT c.oid::regclass::text FROM {RELATIONS}
+    WHERE {APPLICATION} AND {MANAGED} AND NOT has_table_privilege(%(approver)s, c.oid, 'SELECT')
     ORDER BY 1
 """
-_NEEDS_OWNER: Final = """
-    NOT pg_has_role(%(approver)s, c.relowner, 'USAGE') AND (c.relrowsecurity OR EXISTS (
-        SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
-        WHERE tgrelid = c.oid AND NOT tgisinternal
-            AND p.pronamespace::regnamespace::text <> 'pgguard'
-    ))
+# The agent, and the owners that it can act as: those whose tables it can drop.
+_OWNERS: Final = f"""
+    SELECT rolname, {{can_grant}} FROM pg_roles r
+    WHERE pg_has_role(%(agent)s, r.oid, 'MEMBER')
+        AND (rolname = %(agent)s
+            OR r.oid IN (SELECT c.relowner FROM {RELATIONS} WHERE {APPLICATION}))
+        AND NOT (pg_has_role(%(approver)s, r.oid, 'USAGE')
+            AND pg_has_role(%(approver)s, r.oid, '{{becomes}}'))
+    ORDER BY 1
 """
 _ATTRIBUTES: Final = (
     "SELECT rolsuper, rolcreaterole, rolcanlogin, rolinherit FROM pg_roles WHERE rolname = {}"
@@ -63,29 +59,11 @@ def let_read(site: Site) -> Iterator[Item]:
         yield Obstacle(
             f"Have the schema's owner run: GRANT USAGE ON SCHEMA {schema} TO {approver};"
         )
-    tables = _tables_lacking(site, "SELECT")
+    tables = site.column(_UNREADABLE)
     grants = _grants(site, "USAGE ON SCHEMA", [name for name, _ in schemas])
     if grants := grants + _grants(site, "SELECT ON", tables):
         summary = f"Let {approver} read {count_of(len(tables), 'more table')}, to judge requests."
         yield by_sql(site, summary, grants)
-
-
-def let_undo(site: Site) -> Iterator[Item]:
-    """An undo runs with its caller's own privileges."""
-    if site.profile.read_only:
-        return
-    approver = quoted(site.approver)
-    tables = _tables_lacking(site, "INSERT", "UPDATE", "DELETE")
-    sequences = site.column(_CLOSED_SEQUENCES)
-    grants = _grants(site, "INSERT, UPDATE, DELETE ON", tables)
-    if grants := grants + _grants(site, "SELECT, UPDATE ON SEQUENCE", sequences):
-        what = f"{count_of(len(tables), 'more table')} and {count_of(len(sequences), 'sequence')}"
-        yield by_sql(site, f"Let {approver} change {what}, to undo work.", grants)
-    if guarded := site.column(_TABLES_WHERE.format(_NEEDS_OWNER)):
-        yield Caveat(
-            f"Only an owner can undo work on {some(guarded)}, because of triggers or row security."
-            f" Run such an undo as {quoted(site.admin)}."
-        )
 
 
 def let_pause(site: Site) -> Iterator[Item]:
@@ -141,13 +119,30 @@ def let_pause(site: Site) -> Iterator[Item]:
         yield by_sql(site, f"Let {approver} pause the agent: {script}{reach}", list(needed))
 
 
+def let_restore(site: Site) -> Iterator[Item]:
+    """A restore acts as each object's owner. An undo does so through the ledger."""
+    if "ddl" not in site.profile.allow:
+        return
+    approver = quoted(site.approver)
+    if site.connection.info.server_version >= 160000:
+        query = _OWNERS.format(can_grant=_administers("current_user", "r.oid"), becomes="SET")
+        options = " WITH INHERIT TRUE, SET TRUE"
+    else:
+        can_grant = "(SELECT rolcreaterole OR rolsuper FROM pg_roles WHERE rolname = current_user)"
+        query, options = _OWNERS.format(can_grant=can_grant, becomes="MEMBER"), ""
+    for owner, is_grantable in site.rows(query):
+        grant = f"GRANT {quoted(owner)} TO {approver}{options}"
+        if is_grantable:
+            yield by_sql(site, f"Let {approver} restore what the agent drops: {grant};", [grant])
+        else:
+            yield Caveat(
+                f"{approver} cannot restore what {quoted(owner)} owns, a role that"
+                f" {quoted(site.admin)} cannot give. Have its creator or a superuser run: {grant};"
+            )
+
+
 def _administers(member: str, role: str) -> str:
     return f"pg_has_role({member}, {role}, 'MEMBER WITH ADMIN OPTION')"
-
-
-def _tables_lacking(site: Site, *privileges: str) -> list[str]:
-    tests = [f"NOT has_table_privilege(%(approver)s, c.oid, '{each}')" for each in privileges]
-    return site.column(_TABLES_WHERE.format(" OR ".join(tests)))
 
 
 def _grants(site: Site, what: str, objects: Sequence[str]) -> list[str]:

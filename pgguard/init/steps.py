@@ -15,8 +15,8 @@ STEPS: Final[list[Step]] = [
     ledger.watch_tables,
     approver.let_decide,
     approver.let_read,
-    approver.let_undo,
     approver.let_pause,
+    approver.let_restore,  # after the pause, whose GRANT of the agent's role it may widen
     masking.hide_columns,
     policy_file.write,
     agent.name_missing_privileges,

@@ -22,6 +22,9 @@ SCHEMA = """
     CREATE VIEW crm.names AS SELECT name FROM crm.customers;
     INSERT INTO crm.customers (name) SELECT 'customer ' || n FROM generate_series(1, 5) n;
     INSERT INTO "Billing".invoices SELECT id, id, 2020 FROM crm.customers;
+    CREATE TRIGGER quiet BEFORE UPDATE ON crm.customers
+        FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+    ALTER TABLE "Billing".all_invoices ENABLE ROW LEVEL SECURITY;
     GRANT USAGE ON SCHEMA crm TO {agent};
     GRANT SELECT, INSERT, UPDATE, DELETE ON crm.customers TO {agent}
 """
@@ -134,6 +137,24 @@ def test_the_approver_decides_undoes_and_pauses_with_no_further_sql(db, guard, c
     assert proxy.connect(company.agent).execute("SELECT 1").fetchone() == (1,)
     for words in ["ledger", "install"], ["ledger", "prune"]:
         assert command(*words, "--dsn", db.dsn_for(company.admin)).exit_code == 0
+
+
+def test_the_approver_restores_what_a_migration_dropped(db, guard, company):
+    db.execute(f"GRANT {company.owner} TO {company.agent}")
+    done = company.init("--yes", "--policy", "migrations")
+    assert done.exit_code == 0, done.output
+    notes = [line for line in done.stdout.splitlines() if "cannot restore" in line]
+    assert len(notes) == is_16_or_later(db)
+    for note in notes:
+        db.execute(note.partition(" run: ")[2])
+    assert company.init().stdout.endswith("Nothing to do.\n")
+
+    proxy, drop = guard(company.policy.read_text()), 'DROP TABLE "Billing".invoices'
+    with pytest.raises(psycopg.Error) as held:
+        commit(proxy, company.agent, drop)
+    company.as_approver("approvals", "approve", request_in(str(held.value)))
+    company.as_approver("restore", commit(proxy, company.agent, drop)["id"], "--yes")
+    assert db.value('SELECT count(*) FROM "Billing".invoices') == 5
 
 
 def test_a_second_init_changes_nothing_and_another_agent_only_adds(db, company):

@@ -29,6 +29,7 @@ from bench.rig import (
     start_rig,
 )
 from bench.schema import schema
+from bench.shipped import shipped
 from bench.studies import memory, scaling, stalls
 from bench.trips import trips
 from bench.usage import stolen_since
@@ -38,6 +39,7 @@ from pgguard.demo.processes import LaunchError, forget_postgres_environment
 # By the server's max_connections. The journal's cost depends on that, so it is measured under both.
 STUDIES = {
     USUAL_CONNECTIONS: (
+        shipped,
         trips,
         logins,
         schema,

@@ -9,7 +9,7 @@ from pgguard.policy.decide.scope import in_scope, schemas_in
 from pgguard.sql.facts import Statement
 from pgguard.sql.settings import ALL, SEARCH_PATH, UNKNOWN
 
-_ROLES = ("role", "session_authorization")
+_ALWAYS_IN_SCOPE = ("role", "session_authorization", SEARCH_PATH, UNKNOWN)
 _MAX_SETTINGS = 1000
 
 
@@ -43,7 +43,7 @@ class ClientScope:
         return scope is None or scope.items() <= (self._values or {}).items()
 
     def _set(self, name: str, value: str | None, rules: Rules) -> None:
-        is_scope = name in (*_ROLES, SEARCH_PATH, UNKNOWN)
+        is_scope = name in _ALWAYS_IN_SCOPE
         if value == "" or not (is_scope or in_scope([name], rules.profile.scope_settings)):
             return
         values = self._values or {}

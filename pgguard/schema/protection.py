@@ -15,21 +15,14 @@ TABLES: Final = """
     FROM pg_class AS c WHERE relnamespace = to_regnamespace('pgguard') AND relkind = 'r'
     ORDER BY relname
 """
-# pg_write_all_data and GRANT ALL carry no grant option, and an owner always has it.
-NOT_OWNER: Final = "NOT has_table_privilege('{table}'::regclass, 'TRUNCATE WITH GRANT OPTION')"
 # Only a replication worker has no query. A client can set session_replication_role too.
-REPLICATED: Final = "current_query() IS NULL AND pg_trigger_depth() = 0"
-WRITER_READS: Final = (
-    "has_table_privilege(session_user, '{table}'::regclass, 'SELECT')"
-    " OR pg_has_role(session_user, 'pg_read_all_data', 'MEMBER')"
-)
+REPLICATED: Final = "WHEN (current_query() IS NULL AND pg_trigger_depth() = 0)"
 
-# The tables that keep the application's values, and when a new row is checked. The journal's rows
-# are checked once, with their transaction's record, unless their writer could read them sooner.
+# The tables that keep the application's values. pgguard.refuse_exposure() has a case for each.
 KEEPS_VALUES: Final = {
-    "pgguard.journal_rows": WRITER_READS,
-    "pgguard.journal_transactions": "true",
-    "pgguard.approval_requests": "true",
+    "pgguard.journal_rows",
+    "pgguard.journal_transactions",
+    "pgguard.approval_requests",
 }
 
 
@@ -46,7 +39,7 @@ def pending(connection: Connection[Any], access: Access) -> dict[str, list[str]]
             if enabled.get(name) != mode[0]:
                 statements += [
                     f"CREATE OR REPLACE TRIGGER {name} BEFORE {events}"
-                    f" WHEN ({condition.format(table=table)}) EXECUTE FUNCTION pgguard.{name}()",
+                    f" {condition} EXECUTE FUNCTION pgguard.{name}()",
                     f"ALTER TABLE {table} ENABLE {mode} TRIGGER {name}",
                 ]
         if not identified:  # or a publication would forbid updates and pruning
@@ -64,10 +57,9 @@ def _triggers(table: str, access: Access) -> list[tuple[str, str, str, str]]:
     writes = "INSERT OR UPDATE OR DELETE"
     merged = writes if table == "pgguard.ledger_version" else "INSERT"
     triggers = [
-        ("refuse_write", "ALWAYS", f"{writes} OR TRUNCATE ON {table}", NOT_OWNER),
+        ("refuse_write", "ALWAYS", f"{writes} OR TRUNCATE ON {table}", ""),
         ("merge_replicated", "REPLICA", f"{merged} ON {table} FOR EACH ROW", REPLICATED),
     ]
     if table in KEEPS_VALUES and (access.grantees or not access.row_security):
-        condition = KEEPS_VALUES[table]
-        triggers.append(("refuse_exposure", "ALWAYS", f"INSERT ON {table} FOR EACH ROW", condition))
+        triggers.append(("refuse_exposure", "ALWAYS", f"INSERT ON {table} FOR EACH ROW", ""))
     return triggers

@@ -142,9 +142,11 @@ BEGIN
             MESSAGE = 'pgguard: the rows must be 0 or more, and only the work and the limit may be null';
     END IF;
 
-    SELECT * INTO r FROM pgguard.approval_requests AS q
-    WHERE q.login = session_user::text AND q.digest = ask_approval.digest AND pgguard.is_own(q.principal)
-        AND q.replaced_by IS NULL AND q.expires_at > clock_timestamp();
+    IF digest IS NOT NULL THEN
+        SELECT * INTO r FROM pgguard.approval_requests AS q
+        WHERE q.login = session_user::text AND q.digest = ask_approval.digest AND pgguard.is_own(q.principal)
+            AND q.replaced_by IS NULL AND q.expires_at > clock_timestamp();
+    END IF;
     IF FOUND THEN
         standing := pgguard.standing_under(r, NULL, relations, changes, destroyed, is_new, receipt_id);
         IF standing.answer IS NOT NULL THEN

@@ -1,12 +1,15 @@
 -- What the triggers on the ledger's own tables call. protection.py attaches them.
 
 -- Members of pg_write_all_data pass every privilege check. Row security would stop them too, but
--- pg_dump refuses a table that has it.
-CREATE OR REPLACE FUNCTION pgguard.refuse_write() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- pg_dump refuses a table that has it. That role and GRANT ALL carry no grant option, and an owner
+-- always has it. A WHEN clause would be parsed anew for each statement, and cost more than the call.
+CREATE OR REPLACE FUNCTION pgguard.refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
+    IF pg_catalog.has_table_privilege(TG_RELID, 'TRUNCATE WITH GRANT OPTION') THEN
+        RETURN NULL;
+    END IF;
     RAISE insufficient_privilege USING
-        MESSAGE = format('permission denied for table %s', TG_TABLE_NAME),
+        MESSAGE = pg_catalog.format('permission denied for table %s', TG_TABLE_NAME),
         DETAIL = 'Only the ledger''s owner can change its tables.';
 END $$;
 
@@ -72,8 +75,9 @@ BEGIN
 END $$;
 
 -- A table can gain row security, or lose a grant, after the install chose who reads the ledger.
-CREATE OR REPLACE FUNCTION pgguard.refuse_exposure() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- The journal's rows are checked once, with their transaction's record, unless their writer could
+-- read them sooner. Only the ledger's functions get this far, and they have set search_path.
+CREATE OR REPLACE FUNCTION pgguard.refuse_exposure() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     relations oid[];
     relation oid;
@@ -81,6 +85,14 @@ DECLARE
 BEGIN
     CASE TG_TABLE_NAME
     WHEN 'journal_rows' THEN
+        IF NOT (has_table_privilege(session_user, TG_RELID, 'SELECT') OR pg_has_role(session_user, 'pg_read_all_data', 'MEMBER')) THEN
+            RETURN NEW;
+        END IF;
+        PERFORM FROM pg_class WHERE oid = NEW.relation AND NOT relrowsecurity
+            AND has_schema_privilege(session_user, relnamespace, 'USAGE') AND has_table_privilege(session_user, oid, 'SELECT');
+        IF FOUND THEN
+            RETURN NEW;
+        END IF;
         relations := ARRAY[NEW.relation];
     WHEN 'journal_transactions' THEN
         relations := ARRAY(SELECT json_object_keys(NEW.tables::json)::oid);
@@ -91,7 +103,15 @@ BEGIN
                 AND NEW.changes ?| ARRAY[format('%I.%I', nspname, relname), nspname || '.' || relname]
         );
     END CASE;
-    FOREACH relation IN ARRAY relations LOOP
+    -- One query passes the usual table, which every reader of the ledger can plainly read.
+    FOR relation IN
+        SELECT t.oid FROM pg_class AS t WHERE t.oid = ANY (relations) AND (t.relrowsecurity OR EXISTS (
+            SELECT FROM pg_class AS ledger, aclexplode(ledger.relacl)
+            WHERE ledger.oid = 'pgguard.journal_rows'::regclass AND privilege_type = 'SELECT' AND (
+                grantee <> ledger.relowner AND has_schema_privilege(nullif(grantee, 0), t.relnamespace, 'USAGE')
+                    AND has_table_privilege(nullif(grantee, 0), t.oid, 'SELECT') OR grantee = ledger.relowner
+            ) IS NOT TRUE))
+    LOOP
         FOR reader IN SELECT pgguard.exposed_to(relation) LOOP
             RAISE insufficient_privilege USING MESSAGE = format(
                 'pgguard: the ledger cannot keep values of %s, because the role %I can read the ledger'

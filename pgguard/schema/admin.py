@@ -11,6 +11,7 @@ The SQL is in these folders, a file for each subject:
 Whatever tables those leave in the schema are then protected, and opened to backups, all alike.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -217,9 +218,8 @@ def _scripts(found: int) -> Iterator[str]:
     files += dict.fromkeys([*first, *_files("functions/*.sql")])
     files += [HERE / "obsolete.sql", HERE / "privileges.sql", *_files("grants/*.sql")]
     for file in files:
-        yield file.read_text(encoding="utf-8").replace(
-            "(:account)", f"({probes.text_of('account')})"
-        )
+        script = file.read_text(encoding="utf-8")
+        yield re.sub(r"\(:(\w+)\)", lambda named: f"({probes.text_of(named[1])})", script)
 
 
 def _files(pattern: str) -> list[Path]:

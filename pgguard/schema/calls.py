@@ -30,6 +30,9 @@ MISSING_SQLSTATES: Final = ("3F000", "42883", "42P01", NO_PRIVILEGE)
 START_RECORDING: Final = b"pg_catalog.set_config('pgguard.journal', 'on', true)"
 RESUME_RECORDING: Final = b"SET LOCAL pgguard.journal = on"
 
+# The first of those and `probes.BEGIN` in one, with that one's columns.
+BEGIN_RECORDING: Final = b"SELECT pgguard.begin_recording(), pg_catalog.pg_backend_pid()"
+
 # Opens a transaction of pgguard's own, after the client's has ended.
 BEGIN_AFRESH: Final = b"BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE"
 

@@ -12,7 +12,8 @@ END $$;
 
 -- Counts rows towards the hour unless they pass the limit. Returns the rows counted before them.
 CREATE OR REPLACE FUNCTION pgguard.tally(more numeric, most bigint) RETURNS numeric
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     this_minute constant timestamptz := date_trunc('minute', clock_timestamp(), 'UTC');
     since constant timestamptz := this_minute - interval '1 hour';

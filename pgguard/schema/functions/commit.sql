@@ -1,6 +1,14 @@
--- What the proxy calls when a transaction ends. calls.py gives the arguments and the answers.
+-- What the proxy calls as a transaction begins and ends. calls.py gives the arguments and the answers.
 --
 -- What Postgres spends here goes on starting each expression and plan node, so there are few.
+
+-- As probes.BEGIN, but with a plan that the server keeps. The install fills in the counters.
+CREATE OR REPLACE FUNCTION pgguard.begin_recording() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    recording pg_catalog.text := pg_catalog.set_config('pgguard.journal', 'on', true);
+BEGIN
+    RETURN pg_catalog.set_config('pgguard.catalog', (:catalog_counters), true);
+END $$;
 
 -- `account` is the answer of evidence/sql/account.sql, which the install puts in its place here.
 CREATE OR REPLACE FUNCTION pgguard.gather(

@@ -52,7 +52,10 @@ class Counting:
         memory = work.memory
         memory.unflushed.start_transaction(work.server.idles)
         can_flush = work.dialect.current.version >= probes.FIRST_TO_FLUSH
-        self._begin = InternalQuery(_begin_sql(work.rules.journals, can_flush), awaited=False)
+        # Other profiles must go on working in a session whose ledger has gone.
+        uses_ledger = work.rules.journals and ledger.is_current(work)
+        sql = _begin_sql(work.rules.journals, can_flush, uses_ledger)
+        self._begin = InternalQuery(sql, awaited=False)
         counters: InternalQuery | None
         if memory.is_pooled is None and can_flush and not memory.unflushed.writes:
             pid = b"%d" % work.server.pid
@@ -96,9 +99,10 @@ class Counting:
 
 
 @lru_cache
-def _begin_sql(journals: bool, can_flush: bool) -> bytes:
-    more = [calls.START_RECORDING] * journals + [probes.FLUSH_WHEN_IDLE] * can_flush
-    return b", ".join([probes.BEGIN, *more])
+def _begin_sql(journals: bool, can_flush: bool, uses_ledger: bool) -> bytes:
+    bare = [probes.BEGIN] + [calls.START_RECORDING] * journals
+    columns = [calls.BEGIN_RECORDING] if uses_ledger else bare
+    return b", ".join(columns + [probes.FLUSH_WHEN_IDLE] * can_flush)
 
 
 def _read_counters(work: Work, since: int, of_all: bool) -> InternalQuery | None:

@@ -23,16 +23,17 @@ LOGINS = 20
 DOCUMENTS = """
     CREATE TABLE documents (id int PRIMARY KEY, seen int, body text);
     ALTER TABLE documents ALTER body SET STORAGE EXTERNAL, OWNER TO {owner};
-    INSERT INTO documents SELECT n, 0, repeat(md5(n::text), 3200) FROM generate_series(1, {rows}) AS n
+    INSERT INTO documents SELECT n, 0, repeat(md5(n::text), 3200)
+        FROM generate_series(1, {rows}) AS n
 """
 
 _amounts = iter(range(1, 2**31))  # so that no transaction repeats another
 
 
-def _profile(name: str) -> str:
-    """The hourly limit is counted, but raised out of reach."""
+def _profile(name: str, hourly: str = "") -> str:
+    """A benchmark would use up the hourly limit in a second."""
     keys = (CONFIG / f"{name}.toml").read_text().partition(f'name = "{name}"\n')[2]
-    return re.sub(r"(?m)^(approve_above_rows_per_hour) = .*", r"\1 = 1_000_000_000", keys)
+    return re.sub(r"(?m)^approve_above_rows_per_hour = .*", hourly, keys)
 
 
 @contextmanager
@@ -52,6 +53,8 @@ def _targets(rig: Rig, stack: ExitStack) -> list[Target]:
     routes["The default policy"] = stack.enter_context(rig.pgguard())
     for name in POLICIES:
         routes[f"{name}.toml"] = stack.enter_context(rig.pgguard(policy=_profile(name)))
+    counted = _profile("writer", "approve_above_rows_per_hour = 1_000_000_000")
+    routes["writer.toml, counting the hour"] = stack.enter_context(rig.pgguard(policy=counted))
     return [
         Target(name, rig.server.dsn(DATABASE, NAME, to.port, sslmode="disable"), to.pid, to.port)
         for name, to in routes.items()
@@ -77,7 +80,10 @@ def _wide_update(target: Target) -> float:
 
 
 def _column(
-    rig: Rig, targets: list[Target], measure: Callable[[Target], float], show: Callable[[float], str]
+    rig: Rig,
+    targets: list[Target],
+    measure: Callable[[Target], float],
+    show: Callable[[float], str],
 ) -> dict[str, str]:
     """Ratios are taken round by round, in an order that alternates."""
     figures: dict[str, list[float]] = {target.name: [] for target in targets}
@@ -95,7 +101,9 @@ def _journal_share(rig: Rig, writer: Target) -> str:
     rig.server.execute("TRUNCATE pgguard.journal_rows, pgguard.journal_transactions", DATABASE)
     _wide_update(writer)
     with rig.server.connect(DATABASE) as connection:
-        sizes = "SELECT pg_total_relation_size(unnest('{pgguard.journal_rows,documents}'::regclass[]))"
+        sizes = (
+            "SELECT pg_total_relation_size(unnest('{pgguard.journal_rows,documents}'::regclass[]))"
+        )
         journal, documents = [size / MB for (size,) in connection.execute(sizes)]
     return f"The wide update's journal takes {journal:.2f} MB, and its table {documents:.0f} MB.\n"
 

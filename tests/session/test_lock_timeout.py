@@ -31,6 +31,26 @@ def test_a_wait_ends_by_whatever_route(db, guard, connect, reader):
     assert db.rows("SELECT note FROM t") == []
 
 
+def test_a_shorter_one_holds_however_late_it_is_set(guard, connect):
+    client = connect(guard(lock_timeout="1h"))
+    now = "SELECT current_setting('lock_timeout')"
+
+    def seen(*first):
+        client.each("BEGIN", *first)
+        value = client.sql(now).value
+        client.each("COMMIT")
+        return value
+
+    assert [seen(), seen(), seen("SET LOCAL lock_timeout = '5s'"), seen()] == [
+        "1h",
+        "1h",
+        "5s",
+        "1h",
+    ]
+    client.each("SET lock_timeout = '7s'")
+    assert [seen("SET LOCAL lock_timeout = 0"), seen(), seen()] == ["1h", "7s", "7s"]
+
+
 def test_a_client_may_shorten_it(guard, connect, reader):
     client = connect(guard(lock_timeout="1h"))
     assert client.sql("SHOW lock_timeout").value == "1h"

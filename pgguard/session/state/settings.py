@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from pgguard.session.state.internal import InternalQuery
 from pgguard.sql.facts import Kind, Setting, Statement
 from pgguard.sql.settings import ALL, SEARCH_PATH
 
@@ -15,7 +16,17 @@ class CustomSettings:
         self.changes = 0  # counts the statements that may have changed any setting
         self.search_path: str | None = None  # the latest that it set for the session
         self.pin_is_unchecked = False  # a reload has pinned a path that may hide the login's own
+        # The latest pin of lock_timeout that met the session's own value, its limit, and `changes`.
+        self._timeout: InternalQuery | None = None
+        self._timeout_limit = self._timeout_changes = 0
         self._add(at_login)
+
+    def note_timeout(self, limit: int, pinned: InternalQuery) -> None:
+        self._timeout, self._timeout_limit, self._timeout_changes = pinned, limit, self.changes
+
+    def timeout_under(self, limit: int) -> InternalQuery | None:
+        is_current = self._timeout_limit == limit and self._timeout_changes == self.changes
+        return self._timeout if is_current else None
 
     def set_pin_unchecked(self, is_unchecked: bool) -> None:
         self.pin_is_unchecked = is_unchecked

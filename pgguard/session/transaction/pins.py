@@ -132,9 +132,30 @@ def _lend(s: Context, statement: Statement) -> Steps:
 
 def _set(s: Context, limits_waits: bool, is_local: bool) -> None:
     path = s.rules.profile.search_path
-    sql = _setting_query(path, _milliseconds(s) if limits_waits else 0, is_local)
-    if sql:
-        s.server.send_internal(InternalQuery(s.dialect.encode(sql)))
+    limit = _milliseconds(s) if limits_waits else 0
+    only_limits = is_local and not path and not s.block.is_autocommit()
+    if only_limits and limit and _has_no_shorter_timeout(s, limit):
+        s.server.send_internal(InternalQuery(b"SET LOCAL lock_timeout = %d" % limit))
+    elif sql := _setting_query(path, limit, is_local):
+        pinned = s.server.send_internal(InternalQuery(s.dialect.encode(sql)))
+        block, transaction = s.block, s.transaction
+        has_set = block.made_local_setting or block.made_lasting_setting
+        is_fresh = transaction.attempt.statement_count <= 1 and not transaction.pinned_session_in
+        if only_limits and limit and is_fresh and not has_set:
+            s.settings.note_timeout(limit, pinned)
+
+
+def _has_no_shorter_timeout(s: Context, limit: int) -> bool:
+    """As an earlier transaction found. A plain SET costs the server far less than a query."""
+    pinned = s.settings.timeout_under(limit)
+    return pinned is not None and len(pinned.rows) > 0 and _duration(pinned.value()) == limit
+
+
+@lru_cache(maxsize=64)
+def _duration(shown: bytes) -> int:
+    value = shown.decode()
+    unit = value.lstrip("0123456789")
+    return int(value.removesuffix(unit)) * _UNITS[unit]
 
 
 def _pin_quietly(s: Context, statement: Statement, suspects: list[Suspect]) -> Steps:
@@ -153,9 +174,7 @@ def _pin_quietly(s: Context, statement: Statement, suspects: list[Suspect]) -> S
     if limit and (statement.command != "SHOW" or "lock_timeout" in statement.redacted.lower()):
         shown = s.server.send_internal(InternalQuery(_SHOW_TIMEOUT))
         yield from settle(s)
-        value = shown.value().decode()
-        unit = value.lstrip("0123456789")
-        if not 0 < int(value.removesuffix(unit)) * _UNITS[unit] <= limit:
+        if not 0 < _duration(shown.value()) <= limit:
             s.server.send_internal(InternalQuery(b"SET LOCAL lock_timeout = %d" % limit))
 
 

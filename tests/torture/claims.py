@@ -58,10 +58,27 @@ def judge_error(oracle, unit, error, *, survives=False, leaked=False):
         true = {each for old in latest for each in _counted(old.effects)}
         require(listed <= true, "P2", f"{listed - true} was called committed")
         oracle.reached["told what is still committed"] += 1
-    if error.rule in ("already_applied", "key_reused"):
+    if error.rule == "key_reused" and "in another scope" in message:
+        _judge_other_scope(oracle, unit, error)
+    elif error.rule in ("already_applied", "key_reused"):
         stored = json.loads(error.detail)
+        is_certain = stored.get("certain", True)
+        keyed = any(each.key for each in unit.acknowledged + unit.skipped)
+        require(keyed or not is_certain, "P2", "a repeat with no key was called certain")
+        require(is_certain or "is done" not in message, "P2", "a likely repeat was called done")
+        oracle.reached["refused as a repeat that compounds"] += not is_certain
         committed = [old for old in oracle.ended if old.outcome == "committed"]
         require(any(describes(stored, old) for old in committed), "P2", f"false receipt {stored}")
+
+
+def _judge_other_scope(oracle, unit, error):
+    require(not error.detail, "P9", "a receipt was shown in another scope")
+    holders = [
+        old for e in unit.acknowledged + unit.skipped if e.key for old in oracle.applied[e.key]
+    ]
+    scoped = unit.may_be_scoped or any(old.may_be_scoped for old in holders)
+    require(holders and scoped, "P2", "a key was said to belong to another scope")
+    oracle.reached["told that a key belongs to another scope"] += 1
 
 
 def judge_probe(oracle, name, reply):

@@ -35,7 +35,7 @@ def play_until(count, stage, profiles, programs, seed, per_client=12):
             chance = random.Random(repr(program))
             ending, sequel = chance.choice(ENDINGS), chance.choice(SEQUELS)
             with stage.findings.noting():
-                self.actor.run(program, ending)
+                self.actor.run(program, ending, sequel != "go_on" and chance.random() < 0.7)
                 if sequel == "retry in another scope":
                     self.actor.change_scope()
                 if sequel != "go_on":

@@ -124,6 +124,8 @@ def has_grounds(rule, oracle, profile, request, rest):
             tags = {each.tag for each in earlier if each.rows}
             writes = [each for each in unit.live + rest[:1] if each.form.may_write]
             repeats = all(e.tag in tags if e.rows else e.text in done for e in writes)
+            if profile["journal"]:
+                repeats = repeats and any(e.tag in oracle.standing for e in writes if e.rows)
             return rule == "already_applied" and profile["duplicate_window"] and repeats
         case "check_failed":
             # An amount that committed before a reload brought the check is still in the table.

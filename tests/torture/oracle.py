@@ -28,6 +28,7 @@ class Oracle:
         self.session_narrowed = False
         self.rows = {}
         self.kept = {}  # the units whose rows the table should hold now, by tag
+        self.standing = set()  # the tags whose rows a first run has left for its retry to meet
         self.applied = defaultdict(list)  # the committed units that gave each key
         self.first_of_connection = 0
         self.history_seen = set()
@@ -211,16 +212,22 @@ class Oracle:
             )
         require(unit.keys or not profile["require_key"], "P4", "committed without a key")
         if profile["duplicate_window"] and not unit.keys and all(e.form.write for e in effects):
-            twins = [each for each in self.committed() if each.work == unit.work and not each.keys]
-            require(not twins, "P4", "the same work committed twice within the window")
-            again = any(each.work[1:] == unit.work[1:] for each in self.committed())
-            self.reached["the same work committed in another scope"] += again
+            self._judge_repeat(unit)
         if unit.explicit or profile["autocommit_writes"] == "allow":
             return
         require(sum(each.form.write for each in effects) <= 1, "policy", "two writes autocommitted")
         if profile["autocommit_writes"] == "refuse":
             declared = len(effects) == 1 and (unit.keys or effects[0].name == "routine")
             require(declared, "policy", "a write autocommitted")
+
+    def _judge_repeat(self, unit):
+        """With no journal, any insert is taken for a repeat."""
+        twins = [each for each in self.committed() if each.work == unit.work and not each.keys]
+        compounds = not self.profile["journal"] or all(e.tag in self.standing for e in unit.effects)
+        require(not (twins and compounds), "P4", "a repeat compounded within the window")
+        self.reached["the same work committed once its rows were gone"] += bool(twins)
+        again = any(each.work[1:] == unit.work[1:] for each in self.committed())
+        self.reached["the same work committed in another scope"] += again and not twins
 
     def _failed(self, request, rest, reply):
         error, status = reply.error, reply.status
@@ -294,11 +301,13 @@ class Oracle:
         return [unit for unit in self.ended if unit.outcome == "committed" and unit.effects]
 
     def judge_marker(self, key, status):
-        """`status` is the ledger's word on the key, while no transaction is open."""
+        """`status` is the ledger's word on the key, asked in no scope between transactions."""
         units = self.applied[key]
         expected = {"committed"} if units else {"not_found"}
         if not any(unit.effects for unit in units):
             expected.add("not_found")
+        if any(unit.may_be_scoped for unit in units):
+            expected.add("key_reused")
         require(status in expected, "P4", f"the ledger says {status} of {key}")
         self.reached[f"ledger said {status}"] += 1
 

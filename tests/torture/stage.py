@@ -43,6 +43,7 @@ class Stage:
         self.names = (f"client{number}" for number in itertools.count())
         self.next_tag = 1
         self.direct_clients = {}
+        self.horizon = 0  # rows of transactions up to this one stay, but out of the oracle's sight
         if not db.rows("SELECT FROM pg_roles WHERE rolname = %s", [TENANT]):
             db.execute(f"CREATE ROLE {TENANT}")
         for profile in profiles:
@@ -60,10 +61,20 @@ class Stage:
         return self.direct_clients[profile.user]
 
     def rows(self):
-        return self.witness.execute("SELECT tag, xid FROM effects WHERE tag > 0").fetchall()
+        query = "SELECT tag, xid FROM effects WHERE tag > 0 AND xid > %s"
+        return self.witness.execute(query, [self.horizon]).fetchall()
 
     def clear(self):
-        self.witness.execute("DELETE FROM effects WHERE tag > 0")
+        self.witness.execute("DELETE FROM effects WHERE tag > 0 AND xid > %s", [self.horizon])
+
+    def set_aside(self):
+        """Leaves the rows for a retry to compound, but for those that a check would meet."""
+        self.witness.execute("DELETE FROM effects WHERE amount <> 0")
+        (self.horizon,) = self.witness.execute("SELECT txid_current()").fetchone()
+
+    def start_afresh(self):
+        self.horizon = 0
+        self.clear()
 
     def state(self, pid):
         return self._activity("state", pid)
@@ -87,15 +98,20 @@ class Actor:
         self.latest = None
         self.transcript = []
 
-    def run(self, program, ending="finish"):
-        """`ending` is "finish", "vanish", or "evict" by a policy that has no place for it."""
+    def run(self, program, ending="finish", rows_stay=False):
+        """`ending` is "finish", "vanish", or "evict" by a policy that has no place for it.
+
+        Unless `rows_stay`, the application deletes the program's rows ahead of any retry.
+        """
+        if self.stage.horizon or not self.latest:
+            self.stage.start_afresh()
+            self.oracle.standing = set()
         if not self.latest:
             self.stage.proxy.reload(self.profile.toml())
-            self.stage.clear()
             self.stage.witness.execute("VACUUM effects")
         self.latest = (program, self.stage.next_tag)
         self.stage.next_tag += len(program.steps) + 1
-        self._run(ending)
+        self._run(ending, rows_stay)
 
     def retry(self):
         self._run("finish")
@@ -114,7 +130,7 @@ class Actor:
             self.client = None
             self.oracle.connection_ended()
 
-    def _run(self, ending):
+    def _run(self, ending, rows_stay=False):
         program, first_tag = self.latest
         stage, profile = self.stage, self.profile
         if not self.client:
@@ -127,6 +143,7 @@ class Actor:
             self._play(requests, program.cuts)
             played = [exchange for exchange in self.transcript if not exchange[0].event]
             self._finish(ending)
+            self._forget_data(rows_stay)
             self._check_markers(requests)
             self._compare_with_direct(played)
         except (AssertionError, TimeoutError) as error:
@@ -202,12 +219,17 @@ class Actor:
             self._play([lone(name, waits=False) for name in closing])
             while self.oracle.session_narrowed:
                 self._play([lone("reset_role")])
-        self._forget_data()
 
-    def _forget_data(self):
-        if self.oracle.kept:
+    def _forget_data(self, rows_stay):
+        kept = self.oracle.kept
+        if kept and rows_stay:
+            self.stage.set_aside()
+            self.oracle.standing = {
+                tag for tag, (write, _) in kept.items() if not write.form.amount
+            }
+        elif kept:
             self.stage.clear()
-            self.oracle.kept.clear()
+        kept.clear()
 
     def _check_markers(self, requests):
         for key in {each.key for request in requests for each in request.statements if each.key}:

@@ -187,14 +187,16 @@ def commits(db, name):
 def test_a_cut_at_any_step_of_asking_or_resending_commits_at_most_once(db, guard):
     desk = Desk(db)
     db.execute(SCHEMA)
-    steps = [(b"ask_approval($", TO_SERVER), (b"COMMIT", TO_SERVER), (b"COMMIT", TO_CLIENT)]
+    # Where the link breaks while the work asks, and where while it is sent again.
+    steps = [((b"request_approval($", TO_SERVER), (b"ask_approval($", TO_SERVER))]
+    steps += [((b"COMMIT", direction),) * 2 for direction in (TO_SERVER, TO_CLIENT)]
     with Link(db.port) as link:
         upstream = f"postgresql://127.0.0.1:{link.port}"
         faulty = guard(approve_above_rows=FREE_ROWS, upstream=upstream)
         sound = guard(approve_above_rows=FREE_ROWS)
         for number, (step, when) in enumerate(product(steps, ["before", "through", "after"]), 1):
-            name = f"j{number}"
-            trap = link.cut_at(*step, when)
+            name, (asking, resending) = f"j{number}", step
+            trap = link.cut_at(*asking, when)
             assert try_job(faulty.dsn, name) in ("lost", "approval_required")
             trap.wait()
             assert try_job(sound.dsn, name) == "approval_required"
@@ -202,7 +204,7 @@ def test_a_cut_at_any_step_of_asking_or_resending_commits_at_most_once(db, guard
 
             request = desk.all()[0].id
             desk.approve(request)
-            trap = link.cut_at(*step, when)
+            trap = link.cut_at(*resending, when)
             first = try_job(faulty.dsn, name)
             trap.wait()
             second = try_job(sound.dsn, name)

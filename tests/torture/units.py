@@ -50,6 +50,10 @@ class Unit:
         return self.scope, _work(self.sent), _work(self.live)
 
     @property
+    def may_be_scoped(self):
+        return any(self.scope) or any(e.form.narrows or e.form.rescopes for e in self.sent)
+
+    @property
     def meant_to_write(self):
         return any(each.form.write for each in self.sent) or bool(self.effects)
 

@@ -15,7 +15,7 @@ from bench.chart import draw
 from bench.comparison import compare, medians_table, ratios_table
 from bench.crowd import crowd
 from bench.history import row_history
-from bench.journal import conserving, journaling, undoing, watching
+from bench.journal import conserving, journaling, watching
 from bench.logins import logins
 from bench.masking import masking
 from bench.mcp import first_call
@@ -32,6 +32,7 @@ from bench.schema import schema
 from bench.shipped import shipped
 from bench.studies import memory, scaling, stalls
 from bench.trips import trips
+from bench.undo import undoing
 from bench.usage import stolen_since
 from bench.workloads import AGENT_STEPS, WORKLOADS
 from pgguard.demo.processes import LaunchError, forget_postgres_environment

@@ -1,28 +1,16 @@
 """What the journal costs those who use it and those who do not, and how its work grows."""
 
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
 
-from psycopg import RawCursor
-
 from bench.report import Spread, duration, table
 from bench.rig import NAME, Rig
 from bench.workloads import Sample, pgbench
-from pgguard.schema import journal_calls
 from pgguard.schema import watching as triggers
-from pgguard.undo import history, runner
-from pgguard.undo.model import State
 
-UNDO_ROUNDS = 3
-UNDO_ROWS = 10_000
-WORK = {
-    "UPDATE": "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid <= $1",
-    "DELETE": "DELETE FROM pgbench_accounts WHERE aid <= $1",
-}
 TABLE_ROWS = (5_000, 5_000_000)
 CONSERVES = """journal = true
 [[profile.check]]
@@ -138,34 +126,3 @@ def _paired(rig: Rig, runs: Sequence[Callable[[], Sample]]) -> list[list[float]]
         for index, run in sorted(enumerate(runs), key=lambda pair: pair[0] * (-1) ** number):
             rates[index].append(run().throughput)
     return rates
-
-
-def _time_to_undo(rig: Rig, statement: str, rows: int) -> float:
-    receipt_id = f"bench-{time.monotonic_ns()}"
-    with rig.server.connect(NAME) as connection:
-        with connection.transaction():
-            cursor = RawCursor(connection)
-            cursor.execute(journal_calls.START)
-            cursor.execute(statement, [rows])
-            cursor.execute(journal_calls.SUMMARY, [receipt_id])
-            cursor.execute(journal_calls.SEAL, ["{}", None])
-        started = time.perf_counter()
-        result = runner.apply(connection, [history.find(connection, receipt_id)])
-        elapsed = time.perf_counter() - started
-        if result.state is not State.UNDONE:
-            raise RuntimeError(f"the undo failed: {result.conflicts}")
-        connection.execute("VACUUM pgbench_accounts")
-    return elapsed
-
-
-def undoing(rig: Rig) -> str:
-    count, rows = rig.sized(UNDO_ROWS), []
-    with watched(rig):
-        for title, statement in WORK.items():
-            small, large = [], []
-            for _ in range(min(rig.rounds, UNDO_ROUNDS)):
-                small.append(_time_to_undo(rig, statement, count))
-                large.append(_time_to_undo(rig, statement, 10 * count))
-            ratio = Spread.of([more / less for more, less in zip(large, small, strict=True)])
-            rows.append([title, *(duration(median(each)) for each in (small, large)), str(ratio)])
-    return table("Time to undo", ["", f"{count:,} rows", f"{10 * count:,} rows", "Ratio"], rows)

@@ -87,6 +87,28 @@ def test_no_partial_undo_parts_derived_data_from_its_source(db, billing):
     assert (result.state, db.column(DISAGREEING)) == ("nothing_to_undo", [])
 
 
+@pytest.mark.parametrize("name", ["bill", "then_bill"])
+def test_a_conflict_leaves_only_the_rows_that_a_trigger_ties_to_it(db, name):
+    agent = journaled(db, BILLING.replace("TRIGGER bill", f"TRIGGER {name}"))
+    receipt = agent.commit("UPDATE invoices SET amount = 7, sent = true")["id"]
+    db.execute("UPDATE invoices SET seen = 1 WHERE id = 3")
+    assert undo(db, receipt, skip_conflicts=True).state == "partly_undone"
+    assert db.column("SELECT amount FROM invoices ORDER BY id") == [100, 7, 7]
+    assert db.column("SELECT owed FROM clients ORDER BY id") == [0, 14]
+
+
+def test_later_work_on_other_rows_conflicts_only_if_derived_data_now_depends_on_the_work(db):
+    agent = journaled(db, BILLING.replace("sum(amount)", "max(amount)"))
+    db.execute("UPDATE invoices SET sent = true WHERE id = 2")
+    receipt = agent.commit("UPDATE invoices SET amount = 50 WHERE id = 3")["id"]
+    db.execute("DELETE FROM invoices WHERE id = 2")
+    (conflict,) = undo(db, receipt).conflicts
+    assert "made owed of public.clients depend on these rows" in conflict.problem
+    db.execute("INSERT INTO invoices VALUES (4, 2, 60, true)")
+    assert undo(db, receipt).state == "undone"
+    assert db.column("SELECT owed FROM clients ORDER BY id") == [0, 60]
+
+
 def test_a_trigger_that_keeps_to_its_row_or_to_an_ignored_table_is_no_bar(db, cli):
     agent = journaled(
         db,

@@ -25,6 +25,22 @@ BEGIN
     END IF;
 END $$;
 
+-- Whether there is no conflict, or it is skipped. Rows that go with one that is left are then left too.
+CREATE OR REPLACE FUNCTION pgguard.undo_goes_on(of_step int, work pgguard.journal_transactions, skips boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    fates constant text[] := ARRAY(
+        SELECT DISTINCT fate FROM pg_temp.pgguard_undo_rows WHERE part = ANY (pgguard.undo_parts_of(of_step)));
+BEGIN
+    IF fates @> '{conflict}' AND NOT skips THEN
+        RETURN false;
+    ELSIF fates && '{conflict,table}' THEN
+        PERFORM pgguard.undo_link(of_step, work);
+        PERFORM pgguard.undo_leave_linked(of_step);
+    END IF;
+    RETURN true;
+END $$;
+
 -- Undoes one transaction as far as `choice` and conflicts allow. Gives its `tally` and its `conflicts`.
 CREATE OR REPLACE FUNCTION pgguard.undo_step(
     of_step int, steps int, work pgguard.journal_transactions, choice jsonb, skips boolean, despite text[], most int
@@ -35,6 +51,7 @@ DECLARE
     cells bigint;
     p record;
     refusals jsonb := '[]';
+    goes_on boolean;
     tally jsonb;
 BEGIN
     PERFORM pgguard.undo_progress('reading', of_step, steps, work);
@@ -58,11 +75,13 @@ BEGIN
         END IF;
     END LOOP;
 
-    IF skips OR NOT EXISTS (SELECT FROM pg_temp.pgguard_undo_rows WHERE part = ANY (parts) AND fate = 'conflict') THEN
-        IF EXISTS (SELECT FROM pg_temp.pgguard_undo_rows WHERE part = ANY (parts) AND fate IN ('conflict', 'table')) THEN
-            PERFORM pgguard.undo_link(of_step, work);
-            PERFORM pgguard.undo_leave_linked(of_step);
+    goes_on := pgguard.undo_goes_on(of_step, work, skips);
+    IF goes_on THEN
+        IF pgguard.undo_rehearse(of_step, work) THEN
+            goes_on := pgguard.undo_goes_on(of_step, work, skips);
         END IF;
+    END IF;
+    IF goes_on THEN
         PERFORM pgguard.undo_progress('writing', of_step, steps, work);
         refusals := to_jsonb(array_remove(ARRAY[pgguard.undo_write_step(of_step, work, skips)], NULL));
         PERFORM pgguard.undo_note_sequences(part) FROM unnest(parts) AS part;
@@ -87,7 +106,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgguard.undo(choices jsonb, skips boolean, despite text[], is_final boolean) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
-SET enable_seqscan = off SET work_mem = '16MB' SET row_security = off SET client_min_messages = notice
+SET enable_seqscan = off SET work_mem = '8MB' SET row_security = off SET client_min_messages = notice
 SET standard_conforming_strings = on SET quote_all_identifiers = off SET DateStyle = ISO SET IntervalStyle = postgres
 SET TimeZone = 'UTC' SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C'
 SET array_nulls = on SET xmloption = content AS $$

@@ -1,69 +1,95 @@
 -- When only some rows are undone: which of them go together.
 
--- Makes one unit of each pair. Units that are in several pairs all become one.
+-- Makes one unit of all that these pairs connect. Each round joins every unit to its least neighbour.
+-- The last joins all that still are apart, which only long chains are.
 CREATE OR REPLACE FUNCTION pgguard.undo_join_units(parts int[], ones bigint[], others bigint[]) RETURNS void
 LANGUAGE plpgsql SET enable_nestloop = off AS $$
+DECLARE
+    rounds constant int := 6;
 BEGIN
-    WITH ends AS (
-        SELECT one, other, unit, count(*) OVER (PARTITION BY unit) > 1 AS is_shared
-        FROM (SELECT DISTINCT one, other, unnest(ARRAY[one, other]) AS unit FROM unnest(ones, others) AS p (one, other)) AS e
-        WHERE one <> other
-    ), judged AS (
-        SELECT *, bool_or(is_shared) OVER (PARTITION BY one, other) AS is_tangled FROM ends
-    ), renamed AS (
-        SELECT DISTINCT unit, CASE WHEN is_tangled THEN min(unit) OVER (PARTITION BY is_tangled) ELSE one END AS joined
-        FROM judged
-    )
-    UPDATE pg_temp.pgguard_undo_rows AS r SET unit = joined FROM renamed
-    WHERE r.part = ANY (parts) AND r.unit = renamed.unit AND joined <> r.unit;
+    FOR round IN 1 .. rounds LOOP
+        EXIT WHEN ones IS NULL;
+        WITH pairs AS (
+            SELECT * FROM unnest(ones, others) AS p (one, other) WHERE one <> other
+        ), renamed AS (
+            SELECT unit, CASE round WHEN rounds THEN min(unit) OVER () ELSE min(least(one, other)) END AS joined
+            FROM (SELECT *, unnest(ARRAY[one, other]) AS unit FROM pairs) AS ends GROUP BY unit
+        ), applied AS (
+            UPDATE pg_temp.pgguard_undo_rows AS r SET unit = joined FROM renamed
+            WHERE r.part = ANY (parts) AND r.unit = renamed.unit AND joined <> r.unit
+        )
+        SELECT array_agg(a.joined), array_agg(b.joined) INTO ones, others
+        FROM pairs JOIN renamed AS a ON a.unit = one JOIN renamed AS b ON b.unit = other WHERE a.joined <> b.joined;
+    END LOOP;
 END $$;
 
--- An update of the key, in a table with none, or across partitions has left two changes or more.
--- To undo only one would double or lose the row.
-CREATE OR REPLACE FUNCTION pgguard.undo_link_moves(of_step int, work pgguard.journal_transactions) RETURNS void
-LANGUAGE plpgsql SET enable_nestloop = off AS $$
+-- Joins the units that the journal's own rows connect, which it knows by part and key.
+--
+-- An update of the key, in a table with none, or across partitions has left two changes or more. To
+-- undo only one would double or lose the row.
+--
+-- What a row's trigger wrote to one of the `targets` was recorded right before that row if the trigger
+-- `is_early`, and else right after it. Gives the targets to which some row of the `source` wrote nothing:
+-- a trigger that recounts may have found its work done already.
+CREATE OR REPLACE FUNCTION pgguard.undo_link_rows(
+    of_step int, work pgguard.journal_transactions, source int, targets int[], is_early boolean
+) RETURNS int[] LANGUAGE plpgsql SET enable_nestloop = off AS $$
 DECLARE
     ones bigint[];
     others bigint[];
+    unexplained int[];
 BEGIN
     WITH parts AS MATERIALIZED (
-        SELECT part, recorded, key, to_jsonb(key) AS json_key, pg_partition_root(relation) AS root
+        SELECT part, recorded, key, to_jsonb(key) AS json_key, pg_partition_root(relation) AS root,
+            cardinality(pgguard.undo_recorded(part)) AS width
         FROM pg_temp.pgguard_undo_parts WHERE step = of_step
-    ), recorded AS (
-        SELECT part, root, row_key, before, after, changed_at, json_key
-        FROM pgguard.journal_rows_of(work.began, work.xid) JOIN parts ON relation = recorded
-        WHERE root IS NOT NULL OR row_key IS NULL AND before <> after
     ), keyed AS (
         SELECT part, root, changed_at,
             part || ':' || CASE WHEN before IS NOT NULL THEN pgguard.journal_key(before, json_key) END AS old_key,
             part || ':' || CASE WHEN after IS NOT NULL THEN pgguard.journal_key(after, json_key) END AS new_key
-        FROM recorded
-    ), moves AS (
-        SELECT old_key, new_key FROM keyed WHERE old_key <> new_key
+        FROM pgguard.journal_rows_of(work.began, work.xid) JOIN parts ON relation = recorded
+        WHERE CASE WHEN source IS NULL THEN root IS NOT NULL OR row_key IS NULL AND before <> after
+            ELSE part = ANY (source || targets) END
+    ), firings AS (
+        SELECT part, coalesce(new_key, old_key) AS key, count(*) FILTER (WHERE part = source)
+            OVER (ORDER BY extract(epoch FROM changed_at) * CASE WHEN is_early THEN -1 ELSE 1 END) AS firing
+        FROM keyed WHERE source IS NOT NULL
+    ), links (one_key, other_key) AS (
+        SELECT old_key, new_key FROM keyed WHERE source IS NULL AND old_key <> new_key
         UNION
         SELECT old_key, next_key FROM (
             SELECT *, lead(part) OVER w AS next_part, lead(CASE WHEN old_key IS NULL THEN new_key END) OVER w AS next_key
-            FROM keyed WHERE root IS NOT NULL WINDOW w AS (PARTITION BY root ORDER BY changed_at)
+            FROM keyed WHERE source IS NULL AND root IS NOT NULL WINDOW w AS (PARTITION BY root ORDER BY changed_at)
         ) AS each WHERE new_key IS NULL AND next_part <> part AND next_key IS NOT NULL
+        UNION
+        SELECT key, min(key) OVER (PARTITION BY firing) FROM firings WHERE firing > 0
     ), staged AS (
         SELECT unit, part || ':' || CASE key
-            WHEN '{}' THEN '(' || array_to_string(coalesce(before, after[:cardinality(pgguard.undo_recorded(part))]), ',') || ')'
+            WHEN '{}' THEN '(' || array_to_string(coalesce(before, after[:width]), ',') || ')'
             ELSE array_to_string(pgguard.undo_pick(coalesce(after, before), key), ',') || ','
         END COLLATE "C" AS key
         FROM pg_temp.pgguard_undo_rows JOIN parts USING (part)
-        WHERE part = ANY (pgguard.undo_parts_of(of_step)) AND EXISTS (SELECT FROM moves)
+        WHERE part = ANY (pgguard.undo_parts_of(of_step)) AND EXISTS (SELECT FROM links)
     ), ends AS (
-        -- A key that the row only passed through has no unit. 0 stands for all of those.
-        SELECT key, min(coalesce(unit, 0)) AS unit, array_agg(unit) AS units
-        FROM (SELECT old_key FROM moves UNION SELECT new_key FROM moves) AS k (key) LEFT JOIN staged USING (key) GROUP BY key
+        -- A key whose changes come to nothing has no unit, and gets a number that none has.
+        SELECT key, coalesce(min(unit), (1::bigint << 60) + row_number() OVER ()) AS unit, array_agg(unit) AS units
+        FROM (SELECT one_key FROM links UNION SELECT other_key FROM links) AS k (key) LEFT JOIN staged USING (key)
+        GROUP BY key
     )
-    SELECT array_agg(one), array_agg(other) INTO ones, others FROM (
-        SELECT origin.unit, goal.unit FROM moves
-        JOIN ends AS origin ON origin.key = old_key JOIN ends AS goal ON goal.key = new_key
+    SELECT array_agg(one), array_agg(other), ARRAY(
+        SELECT unnest(targets)
+        EXCEPT
+        SELECT part FROM firings WHERE firing > 0 GROUP BY part
+        HAVING count(DISTINCT firing) = (SELECT count(*) FROM firings WHERE part = source)
+    ) INTO ones, others, unexplained
+    FROM (
+        SELECT origin.unit, goal.unit FROM links
+        JOIN ends AS origin ON origin.key = one_key JOIN ends AS goal ON goal.key = other_key
         UNION ALL
         SELECT unit, unnest(units) FROM ends
-    ) AS pairs (one, other);
+    ) AS pairs (one, other) WHERE one <> other;
     PERFORM pgguard.undo_join_units(pgguard.undo_parts_of(of_step), ones, others);
+    RETURN unexplained;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgguard.undo_recorded(of_part int) RETURNS int[]
@@ -73,11 +99,17 @@ BEGIN
 END $$;
 
 -- The parts that a trigger ties together: its own table, and those of the work that it may have written.
+-- Only a plain AFTER ROW trigger has an `is_early`: triggers fire in the order of their names.
 CREATE OR REPLACE FUNCTION pgguard.undo_derivations(of_step int)
-RETURNS TABLE (source int, target int, hook text, code text) LANGUAGE plpgsql STABLE AS $$
+RETURNS TABLE (source int, target int, hook text, code text, is_early boolean) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
-    SELECT s.part, t.part, h.name, h.code
+    SELECT s.part, t.part, h.name, h.code, (
+        SELECT bool_and(t.tgname < recorder.tgname) FROM pg_trigger AS t JOIN pg_trigger AS recorder USING (tgrelid)
+        WHERE h.kind = 'trigger' AND (t.tgrelid, t.tgname) = (h.host, h.name::name) AND t.tgtype & 3 = 1 AND t.tgconstraint = 0
+            AND starts_with(recorder.tgfoid::regproc::text, 'pgguard.journal_record')
+        HAVING count(*) = 1
+    )
     FROM pg_temp.pgguard_undo_parts AS s
     JOIN pg_temp.pgguard_undo_hooks AS h ON h.relation = s.relation AND h.targets <> '{}'
     LEFT JOIN pg_temp.pgguard_undo_parts AS t ON t.step = of_step
@@ -101,16 +133,24 @@ CREATE OR REPLACE FUNCTION pgguard.undo_link(of_step int, work pgguard.journal_t
 LANGUAGE plpgsql AS $$
 DECLARE
     parts constant int[] := pgguard.undo_parts_of(of_step);
-    derived int[];
+    tied record;
     units bigint[];
 BEGIN
-    PERFORM pgguard.undo_link_moves(of_step, work);
-    -- The journal does not say from which row a trigger derived which.
-    derived := ARRAY(SELECT unnest(ARRAY[source, target]) FROM pgguard.undo_derivations(of_step) WHERE target IS NOT NULL);
-    units := ARRAY(SELECT DISTINCT unit FROM pg_temp.pgguard_undo_rows WHERE part = ANY (derived));
-    IF cardinality(units) > 1 THEN
-        PERFORM pgguard.undo_join_units(parts, array_fill(units[1], ARRAY[cardinality(units)]), units);
-    END IF;
+    PERFORM pgguard.undo_link_rows(of_step, work, NULL, '{}', NULL);
+    FOR tied IN
+        SELECT source, is_early, array_agg(DISTINCT target) AS targets,
+            bool_or(target IN (SELECT source FROM pgguard.undo_derivations(of_step))) AS is_chain
+        FROM pgguard.undo_derivations(of_step) WHERE target IS NOT NULL GROUP BY source, is_early
+    LOOP
+        IF tied.is_early IS NOT NULL AND NOT tied.is_chain THEN
+            CONTINUE WHEN pgguard.undo_link_rows(of_step, work, tied.source, tied.targets, tied.is_early) = '{}';
+        END IF;
+        -- It is not known from which row the trigger derived which.
+        units := ARRAY(SELECT DISTINCT unit FROM pg_temp.pgguard_undo_rows WHERE part = ANY (tied.source || tied.targets) ORDER BY 1);
+        IF cardinality(units) > 1 THEN
+            PERFORM pgguard.undo_join_units(parts, array_fill(units[1], ARRAY[cardinality(units)]), units);
+        END IF;
+    END LOOP;
 END $$;
 
 -- Leaves the rows that go with one that is left. So it does with those that would refer to a parent

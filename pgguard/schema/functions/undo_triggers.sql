@@ -137,8 +137,8 @@ BEGIN
         INTO obstacle FROM pg_publication
         WHERE pubdelete AND (SELECT relreplident <> 'f' AND relpersistence = 'p' FROM pg_class WHERE oid = relation)
             AND CASE WHEN puballtables THEN true ELSE EXISTS (
-                SELECT FROM pg_get_publication_tables(pubname::text) AS published (relid)
-                WHERE relid = ANY (pgguard.undo_lineage(relation))
+                SELECT FROM pg_get_publication_tables(pubname::text) AS published
+                WHERE published.relid = ANY (pgguard.undo_lineage(relation))
             ) END;
     END IF;
     IF obstacle IS NULL AND counts[2] + counts[3] > 0 THEN

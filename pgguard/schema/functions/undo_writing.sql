@@ -92,7 +92,8 @@ BEGIN
     RETURN ARRAY(SELECT value FROM pgguard.undo_as(role, statement, true, path) WHERE value IS NOT NULL);
 END $$;
 
--- Writes some units, or raises an error. `reach` holds every table that a foreign key can act on.
+-- Writes some units, or raises an error. `reach` holds every table that a foreign key can act on. If
+-- it is null, the outcome is not checked.
 CREATE OR REPLACE FUNCTION pgguard.undo_write(of_step int, first bigint, last bigint, reach oid[]) RETURNS void
 LANGUAGE plpgsql AS $function$
 DECLARE
@@ -137,6 +138,9 @@ BEGIN
     EXECUTE running INTO readings;
     IF nested <> '{}' THEN
         EXECUTE 'DROP FUNCTION ' || array_to_string(nested, ', ');
+    END IF;
+    IF reach IS NULL THEN
+        RETURN;
     END IF;
 
     SELECT relation::regclass AS name, ('{delete,update,insert}'::text[])[phase] AS action, sum(rows) AS rows INTO extra

@@ -11,6 +11,7 @@ import click
 import psutil
 import psycopg
 
+from bench.approvals import asking, backfilling
 from bench.chart import draw
 from bench.comparison import compare, medians_table, ratios_table
 from bench.crowd import crowd
@@ -49,6 +50,8 @@ STUDIES = {
         conserving,
         undoing,
         row_history,
+        asking,
+        backfilling,
         first_call,
         masking,
     ),

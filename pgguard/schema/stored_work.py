@@ -123,5 +123,9 @@ class StoredWork:
     def text(self) -> bytes:
         return f"[{''.join(self._items[: self._count])}]".encode()
 
+    def goes_on_after_returning(self) -> bool:
+        earlier = self._items[: self._count - 1] if self._count else []
+        return any("returning" in item.lower() for item in earlier)
+
     def ignored(self) -> bytes:
         return f"[{','.join(self._ignored[: self._ignored_count])}]".encode()

@@ -2,14 +2,16 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from threading import Barrier
 
 import psycopg
 import pytest
 from session.common import refused, transact
 
-from support import journal
-from support.approvals import request_in
+from support import journal, pgguard, release
+from support.approvals import Desk, request_in
 from support.wire import dial
 
 BULK = "UPDATE items SET n = n + 1 WHERE id <= 15"
@@ -295,6 +297,14 @@ def test_rows_with_no_key_are_known_by_their_values(db, desk, watch, client):
     assert db.rows("SELECT n, sum(m) FROM bag GROUP BY 1 ORDER BY 1") == [(0, 0), (1, 9)]
 
 
+def test_a_row_that_is_moved_and_then_deleted_is_not_taken_for_one_that_was_moved(db, desk, client):
+    db.execute("INSERT INTO t VALUES (20)")
+    work = ("UPDATE items SET id = -id WHERE id <= 9", "DELETE FROM items WHERE id IN (TABLE t)")
+    desk.approve(held(client, *work))
+    db.execute("UPDATE t SET id = -1")
+    assert "that the request did not show" in refusal(client, *work).message
+
+
 def test_ignored_columns_may_hold_anything(db, desk, guard, watch):
     client = dial(guard(approve_above_rows=5, journal=True, approval_ignores=["*.no?e"]))
     work = ("UPDATE items SET n = 1, note = random() WHERE id > 10", FIRST)
@@ -370,17 +380,42 @@ def test_a_tenants_own_rows_are_bound_under_row_security(db, desk, proxy):
     assert "that the request did not show" in refusal(client, FIRST).message
 
 
-def test_a_request_of_the_last_release_is_bound_by_its_counts(db, desk, client):
-    request = held(client, FIRST)
-    db.execute("""
-        UPDATE pgguard.approval_requests SET (shape, binding, cells, replayable, differences)
-            = (DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
-    """)
-    assert desk.find(request).unbound == ["public.items"]
-    desk.approve(request)
-    db.execute("DELETE FROM items WHERE id <= 8")
-    transact(client, FIRST).ok()
-    assert db.value("SELECT min(id) FROM items") == 17
+def test_requests_of_the_last_release_open_and_are_bound_by_their_counts(db, guard):
+    release.LAST.pgguard("ledger", "install", "--dsn", db.admin_dsn)
+    db.execute("INSERT INTO t SELECT generate_series(1, 20)")
+    works = [f"DELETE FROM t WHERE id IN (SELECT id FROM t ORDER BY id LIMIT {n})" for n in (6, 7)]
+    old = dial(guard(env=release.LAST.env(), approve_above_rows=5))
+    approved, waiting = [held(old, work) for work in works]
+    release.LAST.pgguard("approvals", "approve", "--dsn", db.admin_dsn, approved)
+
+    desk = Desk(db)
+    journal.watch(db)
+    client = dial(guard(approve_above_rows=5, journal=True))
+    assert "LIMIT 7" in pgguard("approvals", "show", "--dsn", db.admin_dsn, waiting).stdout
+    assert (desk.find(waiting).unbound, desk.find(waiting).replayable) == (["public.t"], False)
+    assert held(client, works[1]) == waiting
+    desk.approve(waiting)
+    for work in works:
+        transact(client, work).ok()
+    assert db.ids() == list(range(14, 21))
+
+
+def test_work_that_may_have_used_an_unrecorded_key_is_not_replayed(db, desk, client):
+    db.connect().execute("CREATE TABLE plain (id serial)")
+    insert = "INSERT INTO plain DEFAULT VALUES"
+    works = [(insert, BULK), (f"{insert} RETURNING id", BULK), (insert, "TABLE plain", FIRST)]
+    assert [desk.find(held(client, *work)).replayable for work in works] == [True, False, False]
+
+
+def test_the_command_loosens_in_one_way_at_a_time(db, desk, client):
+    def approve(request, *flags):
+        return pgguard("approvals", "approve", "--dsn", db.admin_dsn, request, *flags)
+
+    first, second = held(client, BULK), held(client, FIRST)
+    assert "only one of" in approve(first, "--any-values", "--up-to", "20").stderr
+    assert "already changes 15 rows in all" in approve(first, "--batches-up-to", "14").stderr
+    assert "batches of 2,000 rows in all" in approve(first, "--batches-up-to", "2000").stdout
+    assert json.loads(approve(second, "--any-values", "--json").stdout)["any_values"]
 
 
 def test_a_used_approval_does_not_bar_the_same_text_from_a_new_row(db, desk, client):
@@ -441,3 +476,23 @@ def test_one_approval_carries_batches_up_to_its_total(db, desk, guard, watch, li
     words = "its batches would come to 6 rows, and the approval is for 5 rows"
     assert words in refusal(client, batch(18, 20)).message
     assert db.value("SELECT count(*) FROM items WHERE n > 0") == 17
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+def test_batches_that_race_never_pass_their_total(db, desk, proxy, level):
+    def batch(number):
+        return f"INSERT INTO t SELECT {number} * 10 + generate_series(1, 6)"
+
+    desk.approve(held(dial(proxy), batch(0)), batches_up_to=20)
+    barrier = Barrier(6)
+
+    def send(number):
+        client = dial(proxy)
+        client.sql(f"BEGIN ISOLATION LEVEL {level}; {batch(number)}").ok()
+        barrier.wait(60)
+        return not client.sql("COMMIT").errors
+
+    with ThreadPoolExecutor(6) as pool:
+        committed = sum(pool.map(send, range(6)))
+    assert committed == (3 if level == "READ COMMITTED" else 1)
+    assert len(db.ids()) == 6 * committed

@@ -2,7 +2,8 @@
 
 -- Every way in which it goes beyond the request, as pgguard.approval_difference() gives them.
 -- `relations` are the tables that the journal has whole. `work` is null if it has the request's digest.
--- `is_same_job` is false if its statements have values that make it other work.
+-- `is_same_job` is false if its statements have values that make it other work. Rows take the longest
+-- to compare, so they are left out where the counts or the statements have already said enough.
 CREATE OR REPLACE FUNCTION pgguard.approval_compare(
     r pgguard.approval_requests, work text, relations oid[], changes jsonb, destroyed jsonb,
     OUT differences jsonb, OUT is_same_job boolean
@@ -17,6 +18,8 @@ DECLARE
     -- Statements that hold a value of the trial's, which the server has now made anew.
     is_stale constant boolean := work IS NULL AND r.binding @> '{"reads_back": true}';
     bound constant text[] := ARRAY(SELECT name FROM jsonb_object_keys(changes) AS name WHERE r.binding -> 'tables' ? name);
+    excess constant text := pgguard.approval_excess(r, changes, destroyed);
+    is_settled boolean;
     texts record;
     effect record;
     shows_all boolean;
@@ -26,7 +29,11 @@ BEGIN
     SELECT * INTO texts FROM pgguard.approval_text_differences(
         CASE WHEN work IS NOT NULL THEN r.work END, work, moved);
     SELECT '[]'::jsonb AS differences, 0::bigint AS new_keys, 0::bigint AS gains INTO effect;
-    IF bound <> '{}' AND (NOT any_rows OR is_stale OR r.up_to IS NOT NULL AND texts.was <> '{}') THEN
+    is_settled := CASE WHEN work IS NULL THEN excess IS NOT NULL AND (
+        SELECT sum(changed) FROM pgguard.rows_by_action(changes)
+    ) > 2 * (SELECT sum(changed) FROM pgguard.rows_by_action(r.changes))
+    ELSE excess IS NOT NULL OR NOT (texts.is_aligned OR r.any_values) END;
+    IF bound <> '{}' AND is_settled IS NOT TRUE AND (NOT any_rows OR is_stale OR r.up_to IS NOT NULL AND texts.was <> '{}') THEN
         SELECT * INTO effect
         FROM pgguard.approval_row_differences(relations, r.binding, r.cells, moved, texts.was, texts.became);
     END IF;
@@ -44,7 +51,7 @@ BEGIN
             SELECT FROM pgguard.journal_layout(t.relation) AS l, unnest(t.hidden) AS place
             WHERE r.binding #>> ARRAY['tables', name, l.columns[place], 'is'] IS DISTINCT FROM 'hidden'
         ))
-    ) || pgguard.approval_excess(r, changes, destroyed);
+    ) || excess;
 
     -- Only then can the rows vouch for whatever differs in the text.
     shows_all := NOT any_rows AND texts.is_plain AND changes - bound = '{}';
@@ -64,7 +71,7 @@ BEGIN
             words := words || 'it copies other data'::text;
         ELSE
             -- In another scope or with other data, only the same effect makes it the same job.
-            is_same_job := texts.same_scope AND texts.same_copies OR differences = '[]';
+            is_same_job := texts.same_scope AND texts.same_copies OR differences = '[]' AND NOT is_settled;
         END IF;
     END IF;
     differences := differences || to_jsonb(ARRAY(

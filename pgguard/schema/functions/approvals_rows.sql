@@ -28,16 +28,25 @@ RETURN ('x' || encode(hash, 'hex'))::bit(64)::bigint;
 -- began: its absence would tell that a guess was right.
 CREATE OR REPLACE FUNCTION pgguard.approval_changes(target oid, key jsonb, has_hidden boolean)
 RETURNS TABLE (action text, id text, before text, after text) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    -- Rows that were each written once are net already, as in most bulk work.
+    needs_netting constant boolean := (
+        SELECT count(DISTINCT row_key) < count(*)
+        FROM pgguard.journal_rows_of(transaction_timestamp(), pg_current_xact_id_if_assigned()) WHERE relation = target
+    );
 BEGIN
     RETURN QUERY
     WITH net AS MATERIALIZED (
         SELECT c.*, pgguard.journal_key(CASE half WHEN 'new' THEN c.after ELSE coalesce(c.before, c.after) END, key) AS id
-        FROM pgguard.journal_changes(transaction_timestamp(), pg_current_xact_id_if_assigned(), target, key, true) AS c
+        FROM pgguard.journal_changes(transaction_timestamp(), pg_current_xact_id_if_assigned(), target, key, needs_netting) AS c
+        WHERE c.before IS DISTINCT FROM c.after
+    ), halves AS (
+        -- If more rows left than arrived, any of them may have been deleted on the way.
+        SELECT count(*) FILTER (WHERE half = 'old') > count(*) FILTER (WHERE half = 'new') AS some_are_lost FROM net
     )
-    SELECT CASE
-        WHEN n.before IS NULL THEN 'insert' WHEN n.after IS NULL THEN 'delete' WHEN half = 'new' THEN 'arrival' ELSE 'update'
-    END, n.id, n.before, n.after
-    FROM net AS n
+    SELECT CASE WHEN n.before IS NULL THEN 'insert' WHEN is_gone THEN 'delete' WHEN half = 'new' THEN 'arrival' ELSE 'update' END,
+        n.id, n.before, CASE WHEN NOT is_gone THEN n.after END
+    FROM net AS n, halves, LATERAL (SELECT n.after IS NULL OR some_are_lost AND half IS NOT DISTINCT FROM 'old') AS g (is_gone)
     UNION ALL
     SELECT 'update', idle.id, NULL, NULL FROM (
         SELECT pgguard.journal_key(r.before, key)

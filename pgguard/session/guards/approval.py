@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Generator
+from typing import Final
 
 from pgguard.policy.commit.verdict import Verdict, rows_towards_approval
 from pgguard.policy.decide import wording
@@ -12,6 +13,9 @@ from pgguard.session.guards import ledger, repeats, requesting
 from pgguard.session.guards.requesting import Case, Trial
 from pgguard.session.guards.work import Refused, Work
 from pgguard.session.state.internal import Exchange, InternalQuery
+
+# Binding takes two or three times as long as the writes, and must end within a statement's timeout.
+MAX_BOUND_ROWS: Final = 250_000
 
 
 class Standing:
@@ -51,9 +55,13 @@ def ask(case: Case, has_requests: bool) -> Generator[list[InternalQuery], None, 
             yield [asked]
     if asked.value() == calls.APPLIED:
         holder = asked.row(4)[3]
-        if holder != calls.UNDONE and (yield from repeats.would_compound(work, evidence, holder)):
+        if holder != calls.UNDONE:
             used = _standing(work, asked)
-            raise Refused(requesting.already_used(work, used.request, used.detail))
+            if (yield from repeats.would_compound(work, evidence, holder)):
+                raise Refused(requesting.already_used(work, used.request, used.detail))
+            if verdict.reasons:  # with keys of its own making, a retry looks like new work
+                reason = f"the same statements have already committed, as {used.request}"
+                verdict.ask("committed before", reason)
         case.note_spent()
         return (yield from ask(case, has_requests))
     standing = _standing(work, asked)
@@ -112,18 +120,33 @@ def act_on(case: Case, standing: Standing) -> Exchange:
 def _hold(case: Case) -> Exchange:
     if obstacle := case.obstacle():
         raise Refused(requesting.not_stored(case, obstacle))
-    recorded = _recorded(case)
+    recorded, relations = _recorded(case), _to_bind(case)
     ignores = json.dumps([as_like(each) for each in case.work.profile.approval_ignores]).encode()
     bound = InternalQuery(
-        calls.BIND, (recorded, case.written().text(), ignores, case.writes_before_read())
+        calls.BIND, (_oids(relations), case.written().text(), ignores, case.writes_before_read())
     )
     sampled = InternalQuery(SAMPLE, (recorded,))
     yield [bound] if recorded == b"{}" else [bound, sampled]
     binding, cells, reads_back = bound.row(3)
-    case.note_trial(Trial(binding or b"{}", cells, reads_back == b"t"))
+    case.note_trial(Trial(relations, binding or b"{}", cells, reads_back == b"t"))
     storing = requesting.store(case, sampled.value() or None)
     raise Refused(requesting.not_stored(case, "the ledger did not answer"), storing)
 
 
 def _recorded(case: Case) -> bytes:
-    return b"{%b}" % b",".join([b"%d" % t.oid for t in case.evidence.tables if t.is_exact()])
+    return _oids([table.oid for table in case.evidence.tables if table.is_exact()])
+
+
+def _to_bind(case: Case) -> list[int]:
+    """The smallest tables first, as many as there is room for."""
+    oids: list[int] = []
+    room = MAX_BOUND_ROWS
+    for rows, oid in sorted([(t.rows, t.oid) for t in case.evidence.tables if t.is_exact()]):
+        room -= rows
+        if room >= 0:
+            oids.append(oid)
+    return oids
+
+
+def _oids(oids: list[int]) -> bytes:
+    return b"{%b}" % b",".join([b"%d" % oid for oid in oids])

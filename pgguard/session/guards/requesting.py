@@ -19,6 +19,7 @@ from pgguard.session.state.internal import Exchange, InternalQuery
 _NO_WAY_ROUND: Final = "Do not split or reword the work to get round this."
 _MAX_DIFFERENCES_TOLD: Final = 3
 _READS_BACK: Final = "it reads back a value that the database generates, and uses it"
+_MAY_READ_BACK: Final = "it may use a value generated in a table that the journal does not record"
 _LOST_DATA: Final = "its COPY data was too large to keep"
 _RUN_AGAIN: Final = "run the job again from its start, and use the values that it gets then"
 
@@ -26,7 +27,10 @@ _RUN_AGAIN: Final = "run the job again from its start, and use the values that i
 class Trial:
     """What binds the rows of work that is about to be rolled back. See `calls.BIND`."""
 
-    def __init__(self, binding: bytes, cells: bytes | None, reads_back: bool) -> None:
+    def __init__(
+        self, relations: list[int], binding: bytes, cells: bytes | None, reads_back: bool
+    ) -> None:
+        self.relations = relations
         self.binding = binding
         self.cells = cells
         self.reads_back = reads_back
@@ -53,8 +57,18 @@ class Case:
 
     def note_trial(self, trial: Trial) -> None:
         self.trial = trial
-        lost = "" if self.written().has_all_data else _LOST_DATA
-        self.note_replayable(_READS_BACK if trial.reads_back else lost)
+        if trial.reads_back:
+            self.note_replayable(_READS_BACK)
+        elif not self.written().has_all_data:
+            self.note_replayable(_LOST_DATA)
+        elif self._may_read_back_unseen(trial):
+            self.note_replayable(_MAY_READ_BACK)
+
+    def _may_read_back_unseen(self, trial: Trial) -> bool:
+        if not any(t.inserted and t.oid not in trial.relations for t in self.evidence.tables):
+            return False
+        reads_between = 0 < self._transcript.writes_before_read < self._transcript.writes
+        return reads_between or self.written().goes_on_after_returning()
 
     def note_replayable(self, why_not: str) -> None:
         self.why_not_replayable = why_not
@@ -204,7 +218,7 @@ def _next_step(case: Case) -> str:
     why_not = case.why_not_replayable
     if not why_not:
         return "send the same work again"
-    step = _RUN_AGAIN if why_not == _READS_BACK else "run the job again, with the same data"
+    step = "run the job again, with the same data" if why_not == _LOST_DATA else _RUN_AGAIN
     return f"{step}: its statements cannot be replayed, because {why_not}"
 
 

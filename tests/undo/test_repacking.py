@@ -1,4 +1,4 @@
-"""pg_repack's trigger copies each write to the table that it builds, and must not be switched off."""
+"""pg_repack's trigger copies each write to the table that it builds, so it must not be off."""
 
 import subprocess
 
@@ -15,7 +15,9 @@ def test_an_undo_waits_for_pg_repack_and_then_works(db):
     db.execute("""
         CREATE EXTENSION pg_repack; CREATE TABLE gate ();
         CREATE FUNCTION held(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN
-            IF current_setting('application_name') = 'pg_repack' THEN PERFORM FROM public.gate; END IF;
+            IF current_setting('application_name') = 'pg_repack' THEN
+                PERFORM FROM public.gate;
+            END IF;
             RETURN $1;
         END $$;
         CREATE INDEX ON t (held(id)); INSERT INTO t SELECT generate_series(1, 100)

@@ -16,7 +16,6 @@ from pgguard.sql.keys import key_problem
 MAX_ARGUMENT_BYTES: Final = 1024 * 1024
 MAX_STATEMENTS: Final = 1000
 MAX_PARAMETERS: Final = 65_535
-MAX_REASON_LENGTH: Final = 500
 MAX_WAIT_SECONDS: Final = 50  # clients commonly give up on a call after 60
 
 Name = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*\Z")]

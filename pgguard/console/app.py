@@ -36,6 +36,7 @@ SIGN_INS_WAITING: Final = 50
 SWEEP_SECONDS: Final = 5
 TURN_SECONDS: Final = 70
 STATIC: Final = {
+    "changes.css": "text/css",
     "console.css": "text/css",
     "console.js": "text/javascript",
     "icon.svg": "image/svg+xml",

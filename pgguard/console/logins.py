@@ -67,6 +67,7 @@ class SignIn:
     active: float = field(default_factory=time.monotonic)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     notice: tuple[str, str] | None = None  # its tone and its text, for the next page
+    trial: object = None  # the latest plan of an undo or a restore, for the page that shows it
 
     @property
     def name(self) -> str:

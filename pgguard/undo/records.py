@@ -1,7 +1,7 @@
 """What the journal holds of a transaction, as far as the reader may see it."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Final, NamedTuple
@@ -168,7 +168,7 @@ def changes(
     skip: int = 0,
     most: int | None = None,
     longest: int = WHOLE_VALUES,
-) -> Iterator[Change]:
+) -> Generator[Change, None, None]:
     """One table's rows, streamed. The connection is busy until they have all been read."""
     with history.transaction(connection), connection.cursor("changes") as cursor:
         cursor.itersize = 1000

@@ -9,8 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 from pgguard.approvals import requests
 from pgguard.schema.stored_work import Ignored
 from support import program, wait_until
-from support.approvals import Asker, work_of
+from support.approvals import Asker, request_in, work_of
 from support.ingress import ingress
+from support.journal import Proxied, watch
 
 HTML = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>&lt;"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -176,6 +177,76 @@ def test_an_undo_shows_its_plan_first_and_stops_at_a_conflict(db, page, site, wi
     press(page, "Undo now")
     expect(page.locator("aside")).to_contain_text("This was undone")
     assert db.balances() == [500]
+
+
+@pytest.mark.parametrize("width", [LAPTOP, PHONE])
+def test_a_row_is_traced_to_its_change_which_is_undone_in_parts(db, guard, page, site, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    site.agent.execute("""
+        CREATE TABLE customers (id int PRIMARY KEY, plan text, note text);
+        INSERT INTO customers SELECT generate_series(1, 60), 'basic'
+    """)
+    watch(db, "customers")
+    agent = Proxied(guard(journal=True, approve_above_rows=50).connect())
+    upgrade = "UPDATE customers SET plan = 'gold' WHERE id > 0"
+    with pytest.raises(psycopg.Error) as held:
+        agent.commit(upgrade)
+    requests.decide(db.connect(site.role), request_in(str(held.value)), True)
+    agent.commit(upgrade)
+    agent.commit(f"UPDATE customers SET plan = '{HTML}' WHERE id = 57")
+    agent.commit("DELETE FROM customers WHERE id = 3")
+    sign_in(page, site, "/changes")
+    expect(page.locator(".touched")).to_have_text(
+        [
+            re.compile(r"id\s+3\s+plan gold"),
+            re.compile(r"57\s+plan gold.*<img", re.S),
+            re.compile(r"1, 2, 3, …\s+changed plan"),
+        ]
+    )
+    expect(page.locator("#changes time").first).to_have_text(re.compile(r"\d\d:\d\d:\d\d UTC"))
+    page.get_by_label("Table").fill("customers")
+    page.get_by_label("Row").fill("id=57")
+    press(page, "Filter")
+    expect(page.locator("#changes a")).to_have_count(2)
+    press(page, f"approved by {site.role}", "link")
+    expect(page.locator(".statements")).to_contain_text("UPDATE customers SET plan =")
+    press(page, "Last", "link")
+    expect(page.locator("#rows h3")).to_contain_text("Rows 51 to 60 of 60")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download CSV").click()
+    assert len(download.value.path().read_text().splitlines()) == 61
+
+    press(page, "Plan the undo")
+    expect(page.locator("aside")).to_contain_text("2 conflicts")
+    with page.expect_navigation():
+        page.locator("aside li", has_text="id = 57").get_by_role("link").click()
+    expect(page.locator("ins")).to_have_text(HTML)
+    page.go_back()
+    press(page, "Plan to skip those rows")
+    expect(page.locator("aside")).to_contain_text("revert plan in 58 rows")
+    press(page, "Undo now")
+    expect(page.locator(".facts")).to_contain_text(f"Partly undoneby {site.role}")
+    assert db.value("SELECT count(*) FROM customers WHERE plan = 'basic'") == 58
+    page.go_back()
+    expect(page.get_by_role("heading", name="Undo the rest")).to_be_visible()
+
+
+@pytest.mark.parametrize("width", [LAPTOP, PHONE])
+def test_a_dropped_table_is_restored_once_its_name_is_free(db, guard, page, site, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    Proxied(guard(journal=True).connect()).commit("DROP TABLE accounts CASCADE")
+    site.agent.execute("CREATE TABLE accounts ()")
+    sign_in(page, site, "/changes")
+    press(page, "Drop table public.accounts", "link")
+    press(page, "Plan the restore")
+    expect(page.get_by_role("alert").last).to_contain_text("Nothing was restored")
+    site.agent.execute("DROP TABLE accounts")
+    press(page, "Plan the restore")
+    expect(page.locator("aside")).to_contain_text("public.accounts, with 2 rows")
+    press(page, "Restore now")
+    assert db.balances() == [500, 0]
+    page.go_back()
+    expect(page.locator("aside")).to_contain_text(f"This was restored By {site.role}")
 
 
 def test_a_blocker_is_killed_and_its_role_paused_and_resumed(db, page, site):

@@ -14,7 +14,7 @@ _RESTRUCTURING_WORD: Final = re.compile(
 )
 _TRUNCATING_WORD: Final = re.compile(r"\b(?:truncate|execute|perform|call)\b", re.IGNORECASE)
 _RECOMPUTING_WORD: Final = re.compile(r"\b(?:using|execute|perform|call)\b", re.IGNORECASE)
-_JOURNAL_TRIGGER: Final = re.compile("pgguard_journal(_[0-9a-f]{8})?")
+_JOURNAL_TRIGGER: Final = re.compile("pgguard_journal(_[0-9a-f]{13})?")
 _ALWAYS_RESTRUCTURING: Final = frozenset(
     (
         "AlterExtensionStmt",

@@ -96,7 +96,11 @@ def entries(
             [members, names, Jsonb(key) if key else None, role, *times, most, longest],
         ).fetchall()
         if root is None and not found:
-            raise UndoError("unknown", f"there is no table {table}. Names are case-sensitive")
+            raise UndoError(
+                "unknown",
+                f"there is no table {table}. Names are case-sensitive, and only the ledger's owner"
+                " can search the rows of a dropped table",
+            )
         holders = dict.fromkeys(holder for holder, *_ in found)
         works = [work for each in holders for work in history.search(connection, name=each, most=9)]
         by_id = records.described(connection, works)

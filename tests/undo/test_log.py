@@ -122,6 +122,21 @@ def test_nobody_is_shown_or_can_search_for_a_value_that_they_cannot_read(db, age
     assert len(db.rows(guess)) == 1
 
 
+def test_a_rows_history_returns_with_its_restored_table(db, guard, cli, log):
+    approver = db.create_role("IN ROLE agent")
+    watch(db)
+    add_approver(db, approver)
+    agent = Proxied(guard(journal=True).connect())
+    agent.commit("INSERT INTO t VALUES (7)")
+    dropped = agent.commit("DROP TABLE t")
+    db.execute(f"CREATE TABLE t (id int PRIMARY KEY); ALTER TABLE t OWNER TO {approver}")
+    assert images(log("t", user=approver)) == [(None, {})]
+    db.execute("DROP TABLE t")
+    assert cli("restore", dropped["id"], "--yes", user=approver).exit_code == 0
+    agent.commit("DELETE FROM t")
+    assert [each["action"] for each in log("t", "id=7", user=approver)] == ["delete", "insert"]
+
+
 def test_images_from_before_a_column_was_dropped_are_not_misread(db, guard, agent, log):
     db.execute("ALTER TABLE customers OWNER TO agent")
     Proxied(guard(journal=True).connect()).commit(

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from pgguard.cli.main import main
 from support import program, psql, release, run, wait_until
-from support.journal import Journaled, Proxied, undo
+from support.journal import Journaled, Proxied, undo, watch
 
 EVENTS = """
     CREATE TABLE events (day int, id int, note text, PRIMARY KEY (day, id)) PARTITION BY LIST (day);
@@ -200,3 +200,23 @@ def test_what_the_last_release_watched_stays_so_and_gains_its_new_partitions(db,
     assert cli("journal", "watch").exit_code == 0
     watched = {name for name, state in states(cli).items() if state == "watched"}
     assert watched == {"t", "events_1", "events_2"}
+
+
+def test_a_snapshot_from_before_a_partitions_own_trigger_does_not_count_rows_twice(db, app, cli):
+    app.execute("CREATE TABLE events_2 PARTITION OF events FOR VALUES IN (2)")
+    early = Journaled(db.connect()).begin("SELECT 1", level="REPEATABLE READ")
+    assert "Now watched: public.events_2" in cli("journal", "watch").stdout
+    why_not = early.commit("INSERT INTO events VALUES (2, 1)")["why_not"]
+    assert why_not == "public.events_2 was altered after this transaction began"
+
+
+def test_a_foreign_partition_can_be_added_and_is_never_taken_for_recorded(db):
+    db.execute("""
+        CREATE FOREIGN DATA WRAPPER nothing; CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing;
+        CREATE TABLE spread (id int) PARTITION BY LIST (id)
+    """)
+    watch(db, "spread")
+    db.execute("CREATE FOREIGN TABLE far PARTITION OF spread DEFAULT SERVER nowhere")
+    with db.connect("postgres", options="-c search_path=pg_catalog") as admin:
+        query = "SELECT working FROM pgguard.journal_trigger('public.far'::regclass)"
+        assert admin.execute(query).fetchone() == (False,)

@@ -1,8 +1,22 @@
 -- Reading the journal: one row's history, and all the rows of one transaction.
 
+-- The table that `pgguard restore` made in place of a dropped one, if it still has that name and owner.
+CREATE OR REPLACE FUNCTION pgguard.journal_successor(dropped oid, origin text) RETURNS oid
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT c.oid FROM pgguard.restores JOIN pgguard.kept_steps AS s USING (holder),
+            jsonb_array_elements(copies) AS copy, parse_ident(copy ->> 'name') AS name,
+            pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+        WHERE s.origin = journal_successor.origin AND (copy ->> 'relation')::oid = dropped
+            AND (nspname, relname) = (name[1]::name, name[2]::name) AND pg_get_userbyid(relowner) = (copy ->> 'owner')::name
+        LIMIT 1
+    );
+END $$;
+
 -- A record's tables as pgguard.journal_today() gives them, with `hidden` as it holds for reading. If
 -- a table was altered and its columns' numbers have a gap, its images may be from either side of a
--- drop, so no field can be named. A table that is gone has no privileges left to go by.
+-- drop, so no field can be named. A table that is gone has no privileges to go by, unless it was restored.
 CREATE OR REPLACE FUNCTION pgguard.journal_readable(work pgguard.journal_transactions) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -10,8 +24,11 @@ BEGIN
         SELECT coalesce(jsonb_object_agg(key, value || jsonb_build_object('hidden', CASE
             WHEN (value -> 'altered')::boolean AND work.tables::jsonb #>> ARRAY[key, 'attributes', '-1', '2'] <> width::text
                 THEN to_jsonb(ARRAY(SELECT generate_series(1, width)))
-            WHEN value -> 'relation' = 'null' AND pg_has_role(session_user, current_user, 'MEMBER') THEN '[]'
-            ELSE value -> 'hidden'
+            WHEN value -> 'relation' <> 'null' THEN value -> 'hidden'
+            WHEN pg_has_role(session_user, current_user, 'MEMBER') THEN '[]'
+            ELSE to_jsonb(pgguard.journal_hidden(
+                pgguard.journal_successor(key::oid, work.origin),
+                ARRAY(SELECT jsonb_array_elements_text(value -> 'columns'))))
         END)), '{}')
         FROM jsonb_each(pgguard.journal_today(work)), jsonb_array_length(value -> 'columns') AS width
     );

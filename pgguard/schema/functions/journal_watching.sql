@@ -10,10 +10,11 @@ RETURNS TABLE (id oid, name name, is_own boolean, mode "char", recorder oid) LAN
 $$;
 
 -- ATTACH PARTITION fails if both tables have a trigger of one name, and so does a restore that brings
--- a trigger for a table that has just been given one.
+-- a trigger for a table that has just been given one. A newer name sorts later, so its clone
+-- stands by for an older one, which even an old snapshot shows.
 CREATE OR REPLACE FUNCTION pgguard.journal_unique_name() RETURNS text
 LANGUAGE sql VOLATILE
-RETURN 'pgguard_journal_' || left(gen_random_uuid()::text, 8);
+RETURN 'pgguard_journal_' || to_hex((extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
 
 CREATE OR REPLACE FUNCTION pgguard.journal_steps_to_add(relation regclass, name text, recorder text)
 RETURNS text[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
@@ -23,7 +24,12 @@ RETURN ARRAY[
         ' EXECUTE FUNCTION pgguard.%I()', name, relation, recorder),
     -- So that session_replication_role does not silence it. Only partitions follow their parent.
     format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation, name)
-];
+] || ARRAY(
+    -- A snapshot from before this cannot see the new trigger, so its clones would record as well. New
+    -- versions of them tell such a transaction that it is stale.
+    SELECT format('ALTER TABLE ONLY %1$s DISABLE TRIGGER %2$I, ENABLE ALWAYS TRIGGER %2$I', relation, t.name)
+    FROM pgguard.journal_all_triggers(relation) AS t WHERE NOT is_own AND mode = 'A' ORDER BY t.name
+);
 
 -- A clone cannot be dropped while its parent has the trigger.
 CREATE OR REPLACE FUNCTION pgguard.journal_steps_to_unwatch(relation regclass) RETURNS text[]

@@ -12,7 +12,6 @@ from pgguard.schema import admin
 from pgguard.undo.model import Connection, Counts, UndoError, Work
 
 MAX_WORK: Final = 10_000
-MAX_ROWS_SHOWN: Final = 1_000
 
 
 def recent(
@@ -83,17 +82,6 @@ def since(connection: Connection, role: str, start: datetime | timedelta) -> lis
     if not found and not exists:
         raise UndoError("unknown", f"there is no role {role}, and no work of its since then")
     return [work for work in found if work.undoes is None]
-
-
-def rows(connection: Connection, work: Work, limit: int = 20) -> list[dict[str, Any]]:
-    """Up to `limit` rows of each table, as far as the reader may see them.
-
-    They have the form of `calls.SAMPLE`. Once they are pruned there are none.
-    """
-    with transaction(connection):
-        most = max(0, min(limit, MAX_ROWS_SHOWN))
-        [(sample,)] = connection.execute("SELECT pgguard.journal_show(%s, %s)", [work.id, most])
-    return list(sample or [])
 
 
 def moment(connection: Connection, time: datetime | timedelta | None) -> datetime | None:

@@ -18,7 +18,7 @@ from pgguard.policy.commit.undoing import why_not_undoable
 from pgguard.policy.file.patterns import QualifiedGlobs
 from pgguard.schema import calls, watching
 from pgguard.session.guards.journal import counts_by_oid
-from pgguard.undo import history, runner
+from pgguard.undo import history, records, runner
 
 numbers = itertools.count(1)
 
@@ -43,6 +43,13 @@ def undo(db, *receipt_ids, user="postgres", **options):
     with db.connect(user) as connection:
         work = [history.find(connection, each) for each in receipt_ids]
         return runner.apply(connection, work, **options)
+
+
+def changes_of(connection, work):
+    """All its rows, as that connection is shown them."""
+    (record,) = records.of(connection, [work])
+    tables = record.tables.values()
+    return [each for table in tables for each in records.changes(connection, record, table)]
 
 
 class Proxied:

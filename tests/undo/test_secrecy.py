@@ -6,7 +6,7 @@ import pytest
 from psycopg.errors import InsufficientPrivilege
 
 from pgguard.undo import history
-from support.journal import Journaled, add_approver, undo, watch
+from support.journal import Journaled, add_approver, changes_of, undo, watch
 from support.wire import dial
 
 SECRET = "73915"
@@ -67,11 +67,11 @@ def test_an_approver_sees_only_what_it_could_read(db, blind):
     receipt = blind.commit("DELETE FROM t")
     add_approver(db, "agent")
     work = history.find(blind.connection, receipt["id"])
-    shown = history.rows(blind.connection, work)
-    assert [each["table"] for each in shown] == ["public.t", "public.vault"]
-    assert "pin" in shown[1]["hidden"]
+    shown = changes_of(blind.connection, work)
+    assert sorted({each.table for each in shown}) == ["public.t", "public.vault"]
+    assert "pin" in shown[-1].hidden
     assert SECRET not in str([work, shown])
-    assert SECRET in str(history.rows(db.connect("postgres"), work))
+    assert SECRET in str(changes_of(db.connect("postgres"), work))
     db.execute(f"INSERT INTO t VALUES (1); INSERT INTO vault VALUES (1, 1, {SECRET})")
     refused = undo(db, receipt["id"], user="agent")
     assert [each.table for each in refused.conflicts] == ["public.t", "public.vault"]

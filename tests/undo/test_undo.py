@@ -9,7 +9,7 @@ import pytest
 from pgguard.schema import calls
 from pgguard.undo import history, runner
 from support import program, psql, run, wait_until
-from support.journal import Journaled, Proxied, add_approver, undo, watch
+from support.journal import Journaled, Proxied, add_approver, changes_of, undo, watch
 
 
 @pytest.fixture
@@ -291,8 +291,8 @@ def test_recent_work_is_listed_by_role_and_table_a_page_at_a_time(db, agent):
     assert [work.receipt_id for work in page] == ids[::-1]
     (work,) = history.recent(connection, table="orders")
     assert (work.receipt_id, work.tables[0].deleted) == (last, 1)
-    (shown,) = history.rows(connection, work)
-    assert shown["rows"][0]["before"] == {"id": "1", "customer": "2", "total": "10"}
+    (shown,) = changes_of(connection, work)
+    assert shown.before == {"id": "1", "customer": "2", "total": "10"}
 
 
 def test_work_stays_undoable_after_a_dump_and_restore(db, agent, shop, new_db):

@@ -130,22 +130,6 @@ BEGIN
     WHERE t.holder = ANY (holders) ORDER BY t.recorded_at DESC FOR UPDATE;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgguard.journal_show(id text, most int) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
-BEGIN
-    PERFORM pgguard.journal_admit();
-    RETURN (
-        SELECT pgguard.journal_sample_of(t.began, t.xid, (
-            -- Images from before and after a change of columns cannot be told apart.
-            SELECT coalesce(jsonb_object_agg(key, value), '{}')
-            FROM jsonb_each(pgguard.journal_today(t)) WHERE NOT (value -> 'altered')::boolean
-        ), most)
-        FROM pgguard.journal_transactions AS t WHERE t.holder = id AND NOT t.pruned
-    );
-END $$;
-
 -- Records this transaction as the undo of some work, and gives its receipt. Undoing an undo puts
 -- what that undid back in force, and so on down.
 CREATE OR REPLACE FUNCTION pgguard.journal_seal_undo(holders text[], why_not text) RETURNS jsonb

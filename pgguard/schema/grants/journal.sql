@@ -33,5 +33,5 @@ GRANT EXECUTE ON FUNCTION pgguard.compare_runs, pgguard.journal_compare TO PUBLI
 
 -- These admit only those who may undo.
 GRANT EXECUTE ON FUNCTION
-    pgguard.journal_find, pgguard.journal_horizon, pgguard.journal_hold, pgguard.journal_show
+    pgguard.journal_find, pgguard.journal_horizon, pgguard.journal_hold
 TO PUBLIC;

@@ -14,7 +14,7 @@ DECLARE
     recorded json[] := '{}';
 BEGIN
     FOR t IN
-        SELECT oid, ARRAY(SELECT * FROM pgguard.journal_triggers(oid)) = '{true}' AS is_watched,
+        SELECT oid, ARRAY(SELECT * FROM pgguard.journal_triggers(oid, missed_none)) = '{true}' AS is_watched,
             coalesce(rows, 0) AS rows, coalesce(befores, 0) AS befores, coalesce(afters, 0) AS afters,
             coalesce(bytes, 0) AS bytes, has_idle_update,
             EXISTS (SELECT FROM pg_constraint WHERE conrelid = written.oid AND (contype = 't' OR NOT convalidated))
@@ -24,7 +24,9 @@ BEGIN
         LEFT JOIN (
             SELECT relation, count(*) AS rows, count(before) AS befores, count(after) AS afters,
                 sum(coalesce(octet_length(before), 0) + coalesce(octet_length(after), 0)) AS bytes,
-                bool_or(before = after) AS has_idle_update
+                bool_or(before = after) AS has_idle_update,
+                count(*) = pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation)
+                    + pg_stat_get_xact_tuples_deleted(relation) AS missed_none
             FROM pgguard.journal_rows_of(transaction_timestamp(), me) GROUP BY relation
         ) AS r ON relation = oid
     LOOP

@@ -59,12 +59,13 @@ END $$;
 
 -- For each of a table's triggers that record, whether it misses no row, and leaves images that can
 -- be paired by today's primary key. It needs search_path = pg_catalog and quote_all_identifiers = off.
-CREATE OR REPLACE FUNCTION pgguard.journal_triggers(relation oid)
+-- Its condition is costly to read, and need not be if it `missed_none` of this transaction's rows.
+CREATE OR REPLACE FUNCTION pgguard.journal_triggers(relation oid, missed_none boolean DEFAULT false)
 RETURNS TABLE (sound boolean) LANGUAGE sql STABLE AS $$
     -- Any state but ENABLE ALWAYS is silenced by some value of session_replication_role.
     SELECT tgenabled = 'A' AND tgtype = 29 AND tgconstraint = 0 AND cardinality(tgattr::int2[]) = 0
         -- pg_get_expr() fails on a condition that names a column.
-        AND CASE WHEN strpos(tgqual::text, '{VAR') = 0 THEN
+        AND CASE WHEN missed_none THEN true WHEN strpos(tgqual::text, '{VAR') = 0 THEN
             pg_get_expr(tgqual, 0) = '(current_setting(''pgguard.journal''::text, true) IS NOT NULL)'
         ELSE false END
         AND (

@@ -6,6 +6,7 @@ PGGUARD_COMPILE=0 never compiles, and PGGUARD_COMPILE=1 fails rather than go wit
 import os
 import shlex
 import shutil
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -49,6 +50,9 @@ def extensions() -> list:
     wanted = os.environ.get("PGGUARD_COMPILE")
     if wanted == "0" or (wanted != "1" and not can_compile()):
         return []
+    # pip runs this file three times, and the first two want only the metadata.
+    if {"egg_info", "dist_info"} & set(sys.argv):
+        return []
     from mypyc.build import mypycify
 
     paths = [
@@ -65,4 +69,4 @@ def extensions() -> list:
     return [*modules, Extension("pgguard.proxy.descriptors", ["pgguard/proxy/descriptors.c"])]
 
 
-setup(ext_modules=extensions())
+setup(ext_modules=extensions(), options={"build_ext": {"parallel": 2}})

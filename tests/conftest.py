@@ -109,7 +109,7 @@ def guard(db, proxy_pool):
     """Puts a `support.proxy.Guard` in front of `db`. A crash in its log fails the test.
 
     These borrow a running process, which is quick:
-        guard()
+        guard(), guard(the_text_of_a_shipped_policy)
         guard(autocommit_writes="single", check=[{"name": "n", "tables": [...], "after": "..."}])
     These start one:
         guard('version = 1 ...'), guard(flags=["--max-sessions", "2"]), guard(env={...}),

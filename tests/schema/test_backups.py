@@ -173,7 +173,7 @@ def test_no_table_of_the_schema_can_be_changed_by_a_role_that_writes_all_data(db
             f"INSERT INTO {table} DEFAULT VALUES",
             f"UPDATE {table} SET {column} = DEFAULT",
             f"WITH gone AS (DELETE FROM {table}) SELECT",
-            f"TRUNCATE {table}",
+            f"TRUNCATE {table} CASCADE",
         ]:
             with pytest.raises(InsufficientPrivilege, match="Only the ledger's owner"):
                 connection.execute(statement)

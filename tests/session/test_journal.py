@@ -228,5 +228,8 @@ def test_conserves_fails_on_what_it_cannot_see(db, guard):
     assert "is not watched" in refused(transact(client, DEBIT, CREDIT), "check_failed").message
     watch(db)
     error = refused(transact(client, "TRUNCATE accounts CASCADE"), "check_failed")
+    assert "changed by -500" in error.message  # its rows were kept, as deletes
+    client = dial(guard(journal=True, keep_destroyed="1B", check=[CONSERVES]))
+    error = refused(transact(client, "TRUNCATE accounts CASCADE"), "check_failed")
     assert "not every change" in error.message
     assert db.balances() == UNTOUCHED

@@ -151,7 +151,8 @@ class Pool:
     def lend(self, db, toml=None, *, flags=(), env=None, upstream=None, private=False, **keys):
         assert not (toml and keys), "give either a policy's text or its keys"
         upstream = upstream or db.server.url
-        shared = upstream == self._upstream and not (toml or flags or env or private)
+        is_own_text = toml and not toml.startswith("#:schema")  # as the shipped policies do
+        shared = upstream == self._upstream and not (is_own_text or flags or env or private)
         policy = toml or policy_toml(**keys)
         if shared and self._idle:
             process = self._idle[-1]  # it stays in the pool if the policy is refused

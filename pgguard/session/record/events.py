@@ -81,6 +81,9 @@ class Totals:
         self._reads = self.statements[Kind.READ]
         self._commits = self.transactions[Outcome.COMMITTED]
 
+    def count_unwatched_write(self) -> None:
+        self.unwatched_writes.add()
+
     def count_statement(self, kind: Kind) -> None:
         (self._reads if kind is Kind.READ else self.statements[kind]).add()
 

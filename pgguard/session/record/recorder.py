@@ -77,7 +77,7 @@ class Recorder:
                 self._observe_commit(attempt)
             self.last_writing = attempt
             if attempt.unwatched:
-                self.totals.unwatched_writes.add()
+                self.totals.count_unwatched_write()
                 self._observer.wrote_unwatched(self.vitals, attempt.unwatched)
             if attempt.outcome is Outcome.COMMITTED:
                 self.vitals.count_rows(attempt.rows_changed())

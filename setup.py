@@ -22,8 +22,8 @@ HOT_MODULES = {
     "session": "context machine open_transaction reloading services timers",
     "session/client": "admission answers express extended masking replies requests simple texts",
     "session/commit": "gathering phases",
-    "session/guards": "approval checks counting first_values guard_set journal keys ledger memory"
-    " modes repeats requesting reshaping scope sweeps temporary transcript work",
+    "session/guards": "applying approval checks counting first_values guard_set journal keys"
+    " ledger memory modes repeats requesting reshaping scope sweeps temporary transcript work",
     "session/record": "agents attempt client_scope events recorder usage",
     "session/state": "clock deadlines dialect fence inbox internal masks names outbox queue request"
     " server settings",

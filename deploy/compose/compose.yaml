@@ -38,6 +38,22 @@ services:
       postgres: {condition: service_healthy}
     networks: [database]
 
+  # The agent's password, with which pgguard runs approved work. Root's, and readable by its group.
+  passfile:
+    <<: *pgguard
+    user: "0:10001"
+    entrypoint: [sh, -c]
+    command:
+      - |
+        umask 027
+        printf 'postgres:5432:app:agent:%s\n' "$$(printf %s "$$AGENT_PASSWORD" | sed 's/[\\:]/\\&/g')" >/run/pgguard/pgpass
+    environment:
+      AGENT_PASSWORD: ${AGENT_PASSWORD:-agent}
+    volumes: ["passfile:/run/pgguard"]
+    healthcheck:
+      disable: true
+    network_mode: none
+
   pgguard:
     <<: *pgguard
     command:
@@ -46,7 +62,10 @@ services:
       - --policy=/etc/pgguard/policy.toml
       - --audit-log=-
       - --console-url=http://127.0.0.1:9434
+    environment:
+      PGGUARD_PASSFILE: /run/pgguard/pgpass
     volumes:
+      - passfile:/run/pgguard:ro
       # The folder and not the file, so that a reload sees a file that an editor has replaced.
       - ./policy:/etc/pgguard:ro
     ports: ["127.0.0.1:6433:6433", "127.0.0.1:9433:9433"]
@@ -56,6 +75,7 @@ services:
     restart: unless-stopped
     depends_on:
       ledger: {condition: service_completed_successfully}
+      passfile: {condition: service_completed_successfully}
     networks: [default, database]
 
   approver:
@@ -109,5 +129,6 @@ networks:
     internal: true
 
 volumes:
+  passfile:
   postgres:
   prometheus:

@@ -1,4 +1,4 @@
-# Adds the proxy's passfile, for token logins and for applying approved work:
+# Gives the proxy a passfile of your own, for token logins and for applying other roles' work:
 #   docker compose -f compose.yaml -f tokens.yaml up --detach
 # Compose keeps the file's owner and mode, so: sudo install -o 10001 -m 400 YOUR_FILE secrets/pgpass
 services:

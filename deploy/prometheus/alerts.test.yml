@@ -113,6 +113,20 @@ tests:
           - {labels: '{alertname="PgguardApprovalsUnheard",instance="a"}', value: 1}
           - {labels: '{alertname="PgguardApprovalsUnheard",instance="b"}', value: 1}
 
+  - name: approved work that is not applied
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pgguard"}', values: 1x30}
+      - {series: 'pgguard_apply_failures_total{instance="a"}', values: 0x15 1x15}
+      - {series: 'pgguard_apply_login_up{instance="b",user="bot"}', values: 1x5 0x25}
+      - {series: 'pgguard_passfile_usable{instance="c"}', values: 1x5 0x25}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 12m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PgguardApprovedWorkNotApplied"}', value: 3}
+
   - name: a table that stays unwatched, or that an agent writes to
     interval: 1m
     input_series:

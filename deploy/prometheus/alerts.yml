@@ -119,6 +119,17 @@ groups:
           summary: "{{ $labels.instance }} cannot announce requests for approval, or count them."
           runbook: docs/runbook.md#pgguardapprovalsunheard
 
+      - alert: PgguardApprovedWorkNotApplied
+        expr: >-
+          increase(pgguard_apply_failures_total[30m]) > 0
+          or max_over_time(pgguard_apply_login_up[10m]) == 0
+          or max_over_time(pgguard_passfile_usable[10m]) == 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has failed to apply approved work, or cannot log in to."
+          runbook: docs/runbook.md#pgguardapprovedworknotapplied
+
       - alert: PgguardUnwatchedTables
         expr: >-
           max by (database) (min_over_time(pgguard_unwatched_tables[10m])) > 0

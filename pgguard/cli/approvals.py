@@ -8,17 +8,21 @@ from psycopg import Connection
 
 from pgguard.approvals import requests
 from pgguard.cli.approval_output import print_request
+from pgguard.cli.approvals_apply import apply, id_argument, retry
 from pgguard.cli.approver_io import connected, dsn_option, line, print_json, print_table, when
 from pgguard.cli.policy_output import json_option
 from pgguard.schema.admin import LedgerError
 
-id_argument = click.argument("request_id", metavar="ID")
 note_option = click.option("--note", help="For the agent, and for the record.")
 
 
 @click.group()
 def command() -> None:
     """Read and decide what agents have asked to do."""
+
+
+command.add_command(apply)
+command.add_command(retry)
 
 
 @command.command("list")
@@ -110,6 +114,10 @@ def _decide(
     elif request.batches_up_to:
         most = f"{request.batches_up_to:,} rows in all"
         line(f"Approved {request.id}. {request.login} may send batches of {most}, until {until}.")
+        if request.applier == "pgguard":
+            line("pgguard runs the first batch now, which is the one that the request shows.")
+    elif yes and request.applier == "pgguard":
+        line(f"Approved {request.id}. pgguard runs it now, as {request.login}.")
     elif yes:
         line(f"Approved {request.id}. It commits when {request.login} resends it, by {until}.")
     else:

@@ -19,6 +19,9 @@ from pgguard.client.job import Parameter, Settings, Statement
 POLL_SECONDS: Final = 0.1  # how soon an interruption is noticed
 CANCEL_SECONDS: Final = 1.0
 COPY_CHUNK_BYTES: Final = 64 * 1024
+_REQUEST_STATUS: Final = (
+    "SELECT pg_catalog.to_json(r) FROM (SELECT *, pgguard.applier($1) FROM pgguard.approval($1)) r"
+)
 
 
 class UnguardedError(Exception):
@@ -112,6 +115,18 @@ class Connection:
             with suppress(psycopg.Error):
                 self.command("ROLLBACK")
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A transaction for a call of the ledger's, whatever the role's defaults are."""
+        self.command("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE")
+        try:
+            yield
+            self.command("COMMIT")
+        except psycopg.Error:
+            with suppress(psycopg.Error):
+                self.command("ROLLBACK")
+            raise
+
     def enter_scope(self, scope: Settings) -> None:
         """Until the transaction ends. Settings that only the previous scope named go back."""
         if scope == self._scope:
@@ -131,11 +146,15 @@ class Connection:
     def request_status(self, request: str) -> Request | None:
         """None if this login has no such request, or it has been pruned."""
         with self.reading():
-            rows = self.fetch("SELECT pg_catalog.to_json(r) FROM pgguard.approval($1) r", request)
+            rows = self.fetch(_REQUEST_STATUS, request)
         if not rows:
             return None
         fields = json.loads(rows[0][0] or "")
         return Request(request, fields["status"], fields["note"], fields)
+
+    def withdraw(self, request: str) -> None:
+        """Raises psycopg.Error if it is too late for that."""
+        self.fetch("SELECT pgguard.withdraw($1)", request)
 
     def _send(self, statement: Statement) -> None:
         if self.is_closed:

@@ -32,6 +32,7 @@ class Job:
     reason: str = ""  # for the approver
     scope: Settings = field(default_factory=dict)
     modes: str = ""  # of its BEGIN, as SQL
+    applies: str = ""  # a request: the job then commits under that approval, or not at all
 
     @property
     def begin(self) -> str:
@@ -42,10 +43,12 @@ class Job:
             lines[0] += f" -- pgguard key={_quoted(self.key)}{digest}"
         if reason := " ".join(self.reason.split()):
             lines.append(f"-- pgguard reason={_quoted(reason)}")
+        if self.applies:
+            lines.append(f"-- pgguard applies={_quoted(self.applies)}")
         return "\n".join(lines)
 
     def __post_init__(self) -> None:
-        if {"\n", "\r"} & set(self.key + self.digest):
+        if {"\n", "\r"} & set(self.key + self.digest + self.applies):
             raise ValueError("a key or digest cannot hold a line break")
         if "\0" in self.begin or any("\0" in each.sql for each in self.statements):
             raise ValueError("SQL cannot hold a zero byte")  # libpq would cut the text there

@@ -8,7 +8,7 @@ from pgguard.demo import playground, scenes
 from pgguard.demo.bank import AGENT, INCIDENTS, create_bank
 from pgguard.demo.display import Display
 from pgguard.demo.postgres import Postgres
-from pgguard.demo.processes import forget_postgres_environment
+from pgguard.demo.processes import Folder, forget_postgres_environment
 from pgguard.demo.proxy import Proxy
 from pgguard.schema import watching
 from pgguard.schema.admin import install
@@ -23,7 +23,11 @@ def run_demo(keep: bool) -> bool:
         if keep:
             settings = Settings(f"{server.url}/{playground.DATABASE}", port=0)
             console_url = running.enter_context(in_background(settings))
-            flags = ["--console-url", console_url]
+            folder = Folder()
+            running.callback(folder.remove)
+            passfile = folder.path / "pgpass"  # filled in once its database is there
+            passfile.touch(0o600)
+            flags = ["--console-url", console_url, "--passfile", str(passfile)]
         proxy = running.enter_context(Proxy(server.url, policy=_policy(), flags=flags))
         server.create_role(AGENT)
         display.say(
@@ -40,7 +44,7 @@ def run_demo(keep: bool) -> bool:
         display.summary(results)
         if keep:
             _create_database(server, playground.DATABASE, True)
-            playground.keep_running(display, server, proxy, console_url)
+            playground.keep_running(display, server, proxy, console_url, passfile)
         else:
             display.say("\nTo try your own SQL: pgguard demo --keep, or make demo FLAGS=--keep")
     return all(guarded.finding.sound for _, _, guarded in results)

@@ -26,6 +26,16 @@ IGNORES_NOTHING = Ailment(
     "that column asks again each time it is sent.",
     "Correct or remove each, unless it is meant for another database or a future table.",
 )
+FEW_CONNECTIONS = Ailment(
+    Grade.NOTE,
+    "too_few_connections",
+    "Under apply_approved, each replica connects as the role to look for approved work, and twice "
+    "to run it. With so low a CONNECTION LIMIT, it and the agent can shut each other out.",
+    "Raise it, as with ALTER ROLE {role} CONNECTION LIMIT 10.",
+)
+LIMITED: Final = """
+    SELECT rolname FROM pg_roles WHERE rolname = session_user AND rolconnlimit BETWEEN 0 AND 4
+"""
 INSTALLED: Final = """
     SELECT has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(oid, 'EXECUTE')
     FROM pg_proc WHERE pronamespace = to_regnamespace('pgguard') AND proname = 'ask_approval'
@@ -44,6 +54,8 @@ def examine_approvals(
     columns = column(connection, COLUMNS) if profile.approval_ignores else []
     idle = [each for each in profile.approval_ignores if not any(map(Globs([each]).match, columns))]
     findings = IGNORES_NOTHING.among(idle, role)
+    if profile.apply_approved:
+        findings += FEW_CONNECTIONS.among(column(connection, LIMITED), role)
     if not any(column(connection, INSTALLED)):
         return findings + APPROVALS_MISSING.among([database], role)
     approving = column(connection, "SELECT session_user WHERE pgguard.is_approver()")

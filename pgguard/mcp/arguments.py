@@ -45,6 +45,11 @@ class PreviewArguments(Arguments):
 
 class CommitArguments(PreviewArguments):
     key: str
+    reason: str = ""
+
+
+class WithdrawArguments(Arguments):
+    request: Name
 
 
 class StatusArguments(Arguments):

@@ -94,6 +94,7 @@ TOOLS: Final = [
                 **_TEXT,
                 "description": "Names this job, such as refund-8841. Only new work gets a new key.",
             },
+            "reason": {**_TEXT, "description": "Why it is wanted, for whoever must approve it."},
         },
         ["statements", "key"],
         {"outcome": _TEXT, "next": _TEXT, "receipt": _OBJECT, "request": _OBJECT, "results": _LIST},
@@ -116,5 +117,14 @@ TOOLS: Final = [
         [],
         {"status": _TEXT, "next": _TEXT, "receipt": _OBJECT},
         _READS,
+    ),
+    _tool(
+        "withdraw",
+        "Take back your request for approval, if the job is wrong or no longer wanted. Otherwise"
+        " it may still be approved and run.",
+        {"request": _TEXT},
+        ["request"],
+        {"status": _TEXT, "next": _TEXT},
+        {"readOnlyHint": False, "destructiveHint": False, "idempotentHint": True},
     ),
 ]

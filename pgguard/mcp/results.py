@@ -29,13 +29,17 @@ _NEXT_BY_STATUS: Final = {
     " Otherwise it is safe to send it to commit, with this key.",
     "key_reused": "Work in another scope has used this key. New work needs a new key.",
     "pending": "No person has decided yet. Tell the user that it is waiting.",
-    "approved": "It has not committed yet. Send the same statements and key to commit: it commits"
-    " once, even if pgguard is applying it too.",
+    "approved": "It has not committed yet. Send the same statements and key to commit.",
     "applied": _DONE,
     "denied": "A person said no. Pass on their note, and do not send it again.",
     "failed": "It was approved, but failed and kept nothing. Tell the user the cause.",
     "withdrawn": "It will not run.",
     "expired": "It will not run. If it is still wanted, send it to commit to ask again.",
+}
+_NEXT_IF_APPLIED: Final = {
+    "pending": "No person has decided yet. Tell the user that it is waiting. Once it is approved,"
+    " pgguard runs it: do not send it again.",
+    "approved": "pgguard is to run it, so do not send it again. Ask again, with wait_seconds.",
 }
 
 
@@ -124,6 +128,8 @@ def of_key(key: str, found: KeyStatus) -> Result:
 def of_request(found: Request) -> Result:
     fields = {name: value for name, value in found.fields.items() if value is not None}
     next_step = _NEXT_BY_STATUS.get(found.status, "")
+    if found.fields.get("applier") == "pgguard":
+        next_step = _NEXT_IF_APPLIED.get(found.status, next_step)
     return Result({"request": found.id, **_bounded(fields), "next": next_step})
 
 

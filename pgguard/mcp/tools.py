@@ -37,6 +37,7 @@ class Tools:
             "preview": self._preview,
             "commit": self._commit,
             "status": self._status,
+            "withdraw": self._withdraw,
         }
         try:
             if name not in tools:
@@ -85,7 +86,7 @@ class Tools:
 
     def _commit(self, given: Given) -> Result:
         asked = read_arguments(given, arguments.CommitArguments)
-        job = job_of(asked.statements, asked.key)
+        job = job_of(asked.statements, asked.key, asked.reason)
         return results.of_commit(self.client.commit(job, results.allowance()))
 
     def _status(self, given: Given) -> Result:
@@ -97,6 +98,12 @@ class Tools:
             if asked.key is not None:
                 return results.of_key(asked.key, connection.key_status(asked.key))
             return _request(connection, asked.request or "")
+
+    def _withdraw(self, given: Given) -> Result:
+        request = read_arguments(given, arguments.WithdrawArguments).request
+        with self._connect() as connection:
+            connection.withdraw(request)
+            return _request(connection, request)
 
 
 def _request(connection: Connection, request: str) -> Result:

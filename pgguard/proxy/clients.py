@@ -25,6 +25,7 @@ from pgguard.proxy.channel import Channel, Disconnected
 from pgguard.proxy.login_queue import LoginQueue, LoginSlot
 from pgguard.proxy.masking import require_masked
 from pgguard.proxy.message_memory import MessageMemory
+from pgguard.proxy.own_login import LOOPBACK, OwnLogin
 from pgguard.proxy.parser_pool import ParserPool
 from pgguard.proxy.relay import Relay, RelayCallbacks
 from pgguard.proxy.server_login import ServerConnection, ServerLogin, ask, ask_own_path
@@ -90,6 +91,9 @@ class Clients:
     def on_client(self, sock: socket.socket, address: str) -> None:
         self._spawn(self._receive(Channel(sock), address))
 
+    def on_own_client(self, sock: socket.socket, own: OwnLogin) -> None:
+        self._spawn(self._receive(Channel(sock), LOOPBACK, own))
+
     def drain(self) -> None:
         self._draining = True
         self._login_queue.close_in(DRAIN_LOGIN_SECONDS)
@@ -128,15 +132,15 @@ class Clients:
         task.add_done_callback(self.tasks.discard)
         return task
 
-    async def _receive(self, client: Channel, address: str) -> None:
+    async def _receive(self, client: Channel, address: str, own: OwnLogin | None = None) -> None:
         login = None
         try:
             async with self._login_queue.login(self._settings.login_timeout) as slot:
                 packet = await read_first_packet(client, self.tls)
                 if isinstance(packet, Startup):
-                    startup = self._parse_startup(client, packet)
+                    startup = parse_startup(packet) if own else self._parse_startup(client, packet)
                     login = _login_of(startup, address)
-                    await self._log_in(client, startup, login, slot)
+                    await self._log_in(client, startup, login, slot, own)
                     return
                 if relay := self._by_cancel_key.get(packet.key):
                     relay.cancel()  # which also stops what the session is still holding
@@ -175,7 +179,12 @@ class Clients:
         return parse_startup(startup)
 
     async def _log_in(
-        self, client: Channel, startup: StartupRequest, login: Login, slot: LoginSlot
+        self,
+        client: Channel,
+        startup: StartupRequest,
+        login: Login,
+        slot: LoginSlot,
+        own: OwnLogin | None,
     ) -> None:
         # Both answers are needed before the server is troubled, and can change during its login.
         rules, generation = self._rules_for(login), self._services.generation
@@ -183,7 +192,12 @@ class Clients:
         upstream = self._upstreams.of(rules.name)
         is_local, bearer = _is_loopback(login.address), None
         require_unpinned(startup, rules.profile.settings or ())
-        if rules.profile.issuer is None:
+        if own is not None:
+            await own.authenticate(client, startup)
+            login.note_own()
+            await self._login_queue.await_turn(slot)
+            connection = await self._log_in_from_passfile(client, startup, upstream)
+        elif rules.profile.issuer is None:
             needs_password = not self._settings.allow_passwordless_clients and not is_local
             await self._login_queue.await_turn(slot)
             relayed = RelayedAuthenticator(client, slot, is_local, needs_password)
@@ -209,9 +223,11 @@ class Clients:
             self._check_max_sessions()
             if rules.enforcing and rules.profile.search_path:
                 require_pinned_path(startup, rules.profile.search_path, own_path)
-            login.take_principal(
-                self._tokens.principal(rules.profile, login.user, bearer), has_pauses
-            )
+            if own is not None:
+                principal = own.principal(rules.profile)
+            else:
+                principal = self._tokens.principal(rules.profile, login.user, bearer)
+            login.take_principal(principal, has_pauses)
         except BaseException:
             connection.server.close()
             raise

@@ -33,13 +33,23 @@ class Entry:
         return self.database in (None, database.encode()) and self.user in (None, user.encode())
 
 
-class Passfile:
-    """Without a path it has no entries."""
+class LoosePermissionsError(ValueError):
+    pass
 
-    def __init__(self, path: Path | None) -> None:
+
+class Passfile:
+    """Without a path it has no entries. Nor has one that others can read, as in libpq."""
+
+    def __init__(self, path: Path | None, is_required: bool = True) -> None:
         self.path = path
         self.entries: list[Entry] = []
-        self.reload()
+        self.fault = ""  # why the file on disk could not be used, at the last try
+        try:
+            self.reload()
+        except SettingError as error:
+            if is_required or not isinstance(error.__cause__, LoosePermissionsError):
+                raise
+            log.error("passfile_ignored", file=str(path), cause=self.fault)
 
     def reload(self) -> None:
         """Raises SettingError, and then keeps the old entries."""
@@ -48,9 +58,12 @@ class Passfile:
         try:
             self.entries = _parse(_read(self.path), self.path)
         except OSError as error:
-            raise SettingError(f"cannot read the passfile {self.path}: {error.strerror}") from None
+            self.fault = f"cannot read the passfile {self.path}: {error.strerror}"
+            raise SettingError(self.fault) from None
         except ValueError as error:
-            raise SettingError(f"the passfile {self.path} {error}") from None
+            self.fault = f"the passfile {self.path} {error}"
+            raise SettingError(self.fault) from error
+        self.fault = ""
 
     def password(self, host: str, port: int, database: str, user: str) -> bytes | None:
         """That of the first line that matches. `localhost` also matches a Unix socket."""
@@ -70,7 +83,7 @@ def _read(path: Path) -> bytes:
         content = file.read(MAX_BYTES + 1)
     # Postgres's rule for its own key. Kubernetes mounts a Secret as root's, readable by a group.
     if status.st_mode & (0o037 if status.st_uid == 0 else 0o077):
-        raise ValueError(
+        raise LoosePermissionsError(
             f"has the permissions {stat.S_IMODE(status.st_mode):04o}, which let others at it; "
             "use chmod 0600, or 0640 if root owns it"
         )

@@ -6,6 +6,7 @@ import resource
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -13,6 +14,7 @@ from pgguard import __version__
 from pgguard.policy.file.loading import PolicyError, load
 from pgguard.proxy import clock
 from pgguard.proxy.allocator import return_large_blocks
+from pgguard.proxy.applier import Applier
 from pgguard.proxy.clients import Clients
 from pgguard.proxy.listener import Listener
 from pgguard.proxy.passfile import Passfile
@@ -23,6 +25,7 @@ from pgguard.proxy.upstream import ignored_variables
 from pgguard.proxy.upstreams import Upstreams
 from pgguard.session.services import Services
 from pgguard.session.state.deadlines import CONFIRM_SECONDS
+from pgguard.telemetry.announcement import link_to
 from pgguard.telemetry.approvals import Approvals
 from pgguard.telemetry.lock_monitor import LockMonitor
 from pgguard.telemetry.observer import Telemetry
@@ -37,13 +40,15 @@ class Proxy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._policy = load(settings.policy)
-        self._passfile = Passfile(settings.passfile)
+        takes_tokens = any(profile.issuer for profile in self._policy.profiles)
+        self._passfile = Passfile(settings.passfile, is_required=takes_tokens)
         self._tokens = TokenLogins(self._passfile, settings.policy)
         self._tokens.adopt(self._tokens.verifiers_for(self._policy))
         webhook = None
         if settings.webhook:
             key = settings.webhook_key
             webhook = Webhook(settings.webhook, key, settings.console_url)
+        approvals = Approvals(webhook, settings.approvals_dsn)
         try:
             self._telemetry = Telemetry(
                 settings.audit_log,
@@ -51,18 +56,24 @@ class Proxy:
                 settings.audit_key,
                 settings.audit_required,
                 settings.console_url,
-                Approvals(webhook, settings.approvals_dsn),
+                approvals,
                 LockMonitor([ledger.dsn for ledger in settings.approvals_dsn]),
             )
         except OSError as error:
             path = error.filename or settings.audit_log
             raise SettingError(f"cannot open the audit log {path}: {error.strerror}") from None
-        self._services = Services(self._policy, self._telemetry)
+        self._services = Services(
+            self._policy, self._telemetry, partial(link_to, settings.console_url)
+        )
         self._upstreams = Upstreams(settings.upstream, settings.probe_dsn, self._telemetry)
         self._upstreams.adopt(self._policy)
         self._clients = Clients(
             settings, self._services, self._telemetry, self._upstreams, self._tokens
         )
+        self._applier = Applier(
+            self._passfile, self._policy, self._upstreams, self._clients,
+            self._services.approvals, approvals,
+        )  # fmt: skip
         self._stopping = asyncio.Event()
         self._hurried = False
 
@@ -80,6 +91,7 @@ class Proxy:
             for variable in ignored_variables():
                 log.warning("libpq_variable_ignored", variable=variable)
             await self._upstreams.probe()
+            await self._applier.start()
             # A full collection would otherwise walk every imported module, and stall all sessions.
             gc.freeze()
             # Last, since on a shared port a start that then failed would drop its share of clients.
@@ -95,7 +107,9 @@ class Proxy:
             )
             probing = asyncio.create_task(self._upstreams.keep_probing())
             refreshing = asyncio.create_task(self._tokens.keep_refreshing())
+            self._applier.begin_applying()
             await self._stopping.wait()
+            self._applier.stop()
             refreshing.cancel()
             probing.cancel()
             await self._drain(listener)
@@ -139,12 +153,16 @@ class Proxy:
             self._services.adopt(self._policy)
             self._clients.policy_changed()
             self._telemetry.policy_loaded(self._policy)
+        self._applier.reloaded(self._policy)
         if faults:
             self._telemetry.reload_failed("\n".join(faults), str(settings.policy))
 
     def _stop(self) -> None:
         self._hurried = self._stopping.is_set()
         self._stopping.set()
+
+    def _is_idle(self) -> bool:
+        return self._clients.is_empty() and self._applier.is_idle()
 
     async def _drain(self, listener: Listener) -> None:
         clients = self._clients
@@ -153,7 +171,7 @@ class Proxy:
         await _wait_until(lambda: self._hurried, self._settings.drain_delay)
         listener.close()
         clients.drain()
-        await _wait_until(lambda: self._hurried or clients.is_empty(), self._settings.drain_grace)
+        await _wait_until(lambda: self._hurried or self._is_idle(), self._settings.drain_grace)
         for task in clients.tasks:
             task.cancel()
         for relay in list(clients.relays):

@@ -43,13 +43,22 @@ BIND: Final = (
 #   $6 the answer to calls.SAMPLE, or NULL   $7 seconds until it expires   $8 as ASK's $7
 #   $9 the account of losses: a list of `policy.commit.losses.Item`
 #   $10 {"binding": BIND's, "why_not_replayable", "follows", "replaces", "differences"}
-#   $11 BIND's cells
+#   $11 BIND's cells   $12 the agent's reason, or NULL   $13 the applier   $14 its Circumstances
 REQUEST: Final = (
-    b"SELECT id, status, is_new, note FROM pgguard.request_approval($1::pg_catalog.text,"
+    b"SELECT id, status, is_new, note, pgguard.applier(id)"
+    b" FROM pgguard.request_approval($1::pg_catalog.text,"
     b" $2::pg_catalog.text, $3::pg_catalog.jsonb, $4::pg_catalog.jsonb, $5::pg_catalog.jsonb,"
     b" $6::pg_catalog.jsonb, $7::pg_catalog.float8, $8::pg_catalog.bool, $9::pg_catalog.jsonb,"
-    b" $10::pg_catalog.jsonb, pg_catalog.decode($11, 'base64'))"
+    b" $10::pg_catalog.jsonb, pg_catalog.decode($11, 'base64'), $12::pg_catalog.text,"
+    b" $13::pg_catalog.text, $14::pg_catalog.jsonb)"
 )
+
+# Who runs the request $1 once it is approved.
+APPLIER: Final = b"SELECT pgguard.applier($1)"
+BY_PGGUARD: Final = b"pgguard"
+BY_AGENT: Final = b"agent"
+# After APPROVED for the request $1: whether no batch came before this one.
+IS_FIRST_USE: Final = b"SELECT pgguard.is_first_use($1)"
 
 # Lets SERIALIZABLE transactions see what this role's earlier ones counted. Reading it where those
 # wrote it would make them abort one another. A missed call is made up for by the next.

@@ -8,13 +8,15 @@ from pgguard.policy.decide.rules import Rules
 from pgguard.policy.file.model import Policy, Profile
 from pgguard.session.record.agents import Agents
 from pgguard.session.record.events import Login, Observer
+from pgguard.session.state.approval_setup import ApprovalSetup, Linker
 from pgguard.sql.reader import Reader
 
 MAX_MATCHES_KEPT: Final = 1024
 
 
 class Services:
-    def __init__(self, policy: Policy, observer: Observer) -> None:
+    def __init__(self, policy: Policy, observer: Observer, link: Linker | None = None) -> None:
+        self.approvals = ApprovalSetup(link)
         self.observer = observer
         self.reader = Reader()
         self.agents = Agents()

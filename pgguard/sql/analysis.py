@@ -150,7 +150,7 @@ def _refuse_backslashes(utf8: bytes) -> None:
 
 def _without_statements(utf8: bytes) -> Script:
     keyed = with_key_comments(_NO_STATEMENT, utf8)
-    if keyed is _NO_STATEMENT:
+    if not (keyed.key or keyed.key_problem):
         return Script(())
     return Script((with_key(keyed, "", "", "the key comment has no statement to go with"),))
 

@@ -203,6 +203,9 @@ class Statement:
     digest: str = ""
     # Why the key that it gives is unusable; such a statement is refused.
     key_problem: str = ""
+    # From other comments: the agent's words for an approver, and the request that a replay is of.
+    reason: str = ""
+    applies: str = ""
     # "receipt", "history" or "preview" for SHOW pgguard.*, which pgguard answers itself.
     shows: str = ""
 
@@ -268,6 +271,8 @@ def copy_of(original: Statement) -> Statement:
     copy.key = original.key
     copy.digest = original.digest
     copy.key_problem = original.key_problem
+    copy.reason = original.reason
+    copy.applies = original.applies
     copy.shows = original.shows
     return copy
 

@@ -55,7 +55,8 @@ _IN_CATALOG: Final = {line[0]: Effect(line[1]) for line in _load_builtins()}
 # Those that people call by name. The rest serve operators, types, indexes and aggregates.
 _FORMS: Final = _forms_by_name()
 
-_LEDGER_LOOK_UPS: Final = ("outcome", "approval", "is_approver")  # which only read
+# These only read.
+_LEDGER_LOOK_UPS: Final = ("outcome", "approval", "is_approver", "applier", "approved_work")
 
 # Extensions that ship with Postgres. They can be installed in any schema.
 _CONTRIB: Final = {

@@ -6,6 +6,7 @@ from typing import Final
 from pgguard.sql.copying import replace
 from pgguard.sql.facts import Statement
 from pgguard.sql.lexer import comments
+from pgguard.sql.remarks import take_remark
 from pgguard.sql.shape import mentions
 
 MAX_KEY_LENGTH: Final = 200
@@ -26,6 +27,7 @@ _MEANT_AS_KEY: Final = re.compile(
 _LEADING_KEY: Final = re.compile(
     rb"([A-Za-z\s]{0,80})/\* pgguard key='([\w.:=+-]{1,200})' \*/"
 ).match
+_WITH_REASON: Final = "/* pgguard key='...' reason='...' */"
 _LONGEST_KEY_COMMENT: Final = 8 * MAX_KEY_LENGTH
 
 
@@ -68,11 +70,11 @@ def split_leading_key(text: bytes) -> tuple[str, bytes] | None:
 
 
 def with_key_comments(statement: Statement, text: bytes) -> Statement:
-    """The statement with the key that the comments in its text give."""
+    """The statement with the key and the remarks that the comments in its text give."""
     if not mentions(text, b"pgguard"):
         return statement
     for comment in dict.fromkeys(comments(text)):
-        words = comment.decode()
+        statement, words = take_remark(statement, comment.decode())
         if _MEANT_AS_KEY.search(words):
             key, digest, problem = _read_comment(words)
             statement = with_key(statement, key, digest, problem)
@@ -86,6 +88,8 @@ def _read_comment(comment: str) -> tuple[str, str, str]:
         return "", "", f"the key comment is too long: a key has at most {MAX_KEY_LENGTH} characters"
     match = _KEY_COMMENT.fullmatch(comment)
     if match is None:
+        if "reason" in comment.lower():
+            return "", "", f"the comment is malformed: write {_WITH_REASON}, or either part alone"
         return "", "", "the key comment is malformed: write exactly /* pgguard key='...' */"
     key = match[1].replace("''", "'")
     if match[2] is None:

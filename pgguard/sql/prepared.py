@@ -141,6 +141,7 @@ def resolve(outer: Statement, prepared: Statement | None) -> Statement:
         functions=_union(outer.functions, inner.functions),
         namesakes=outer.namesakes + inner.namesakes,
         fields=outer.fields + inner.fields,
+        reason=outer.reason or inner.reason,
         routine=inner.routine if bare and outer.plain else None,
     )
     return with_key(merged, outer.key, outer.digest, outer.key_problem)

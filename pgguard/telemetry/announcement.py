@@ -3,6 +3,8 @@
 import html
 import json
 import re
+import secrets
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Final
 from urllib.parse import urlencode
@@ -17,11 +19,52 @@ _PLAIN: Final = re.compile(r"\w+(\.\w+)?[,:]?")  # at most SCHEMA.TABLE
 _JOINT: Final = re.compile(r"[.:@#*~`\]]")  # of a URL, an address, a mention or markup
 
 
+@dataclass(frozen=True)
+class Ending:
+    """How a try at applying a request ended. It holds no value from the database."""
+
+    user: str
+    database: str
+    request: str
+    headline: str | None
+    receipt: str | None  # None if it failed
+    cause: str  # a rule or a SQLSTATE
+
+    def message_id(self) -> str:
+        """Work commits once, but can fail many times."""
+        return f"{self.request}_{'applied' if self.receipt else 'failed_' + secrets.token_hex(4)}"
+
+
+def link_to(console_url: str | None, request: str, database: str) -> str | None:
+    if not console_url:
+        return None
+    return f"{console_url}/requests/{request}?{urlencode({'database': database})}"
+
+
+def ending_body(ending: Ending, console_url: str | None) -> bytes:
+    request = ending.request
+    link = link_to(console_url, request, ending.database)
+    result = "was applied" if ending.receipt else f"failed ({ending.cause}), and kept nothing"
+    sentence = f"Approved work of {ending.user} on {ending.database} {result}"
+    fields = {
+        "type": "approval.applied" if ending.receipt else "approval.failed",
+        "timestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "id": request,
+        "user": ending.user,
+        "database": ending.database,
+        "summary": ending.headline,
+        "url": link,
+        "receipt_id": ending.receipt,
+        "cause": ending.cause or None,
+    }
+    sentence += f": {ending.headline}" if ending.headline else ""
+    how = f"<{link}|See {request}>" if link else f"Run: pgguard approvals show {request}"
+    return json.dumps(fields | _for_chat(sentence, how)).encode()
+
+
 def body(login: Login, request: str, headline: str, console_url: str | None) -> bytes:
-    link = None
-    if console_url:
-        link = f"{console_url}/requests/{request}?{urlencode({'database': login.database})}"
-    asking = one_line(f"{login.user} on {login.database} asks: {headline}")[:MAX_SENTENCE_LENGTH]
+    link = link_to(console_url, request, login.database)
+    asking = f"{login.user} on {login.database} asks: {headline}"
     how = f"<{link}|Review {request}>" if link else f"Run: pgguard approvals show {request}"
     fields = {
         "type": "approval.requested",
@@ -31,16 +74,22 @@ def body(login: Login, request: str, headline: str, console_url: str | None) -> 
         "database": login.database,
         "summary": headline,
         "url": link,
-        # Slack shows the blocks. Its notifications, and other chats, show the text.
+    }
+    return json.dumps(fields | _for_chat(asking, how)).encode()
+
+
+def _for_chat(sentence: str, how: str) -> dict[str, object]:
+    """Slack shows the blocks. Its notifications, and other chats, show the text."""
+    sentence = one_line(sentence)[:MAX_SENTENCE_LENGTH]
+    return {
         "blocks": [
-            _section(type="plain_text", text=f"{_escaped(asking)}.", emoji=False),
+            _section(type="plain_text", text=f"{_escaped(sentence)}.", emoji=False),
             _section(type="mrkdwn", text=how, verbatim=True),
         ],
-        "text": f"{_escaped(_WORD.sub(_unlinked, asking))}. {how}",
+        "text": f"{_escaped(_WORD.sub(_unlinked, sentence))}. {how}",
         "parse": "none",
         "unfurl_links": False,
     }
-    return json.dumps(fields).encode()
 
 
 def _section(**text: str | bool) -> dict[str, object]:

@@ -9,7 +9,9 @@ import psycopg
 import structlog
 from psycopg.conninfo import conninfo_to_dict
 
+from pgguard.session.record.attempt import Attempt, Outcome
 from pgguard.session.record.events import Login
+from pgguard.telemetry.announcement import Ending
 from pgguard.telemetry.webhook import Webhook
 from pgguard.wire import libpq
 
@@ -46,6 +48,10 @@ class Approvals:
         self.webhook = webhook
         self.requested = 0
         self.used = 0
+        self.applied = 0
+        self.failed = 0
+        self.passfile: tuple[str, bool] | None = None  # its path, and whether it can be used
+        self.logins: dict[tuple[str, str], bool] = {}  # whether each role and database works
         self.backlogs: dict[str, Backlog | None] = {}  # by database; None while it can't be read
         self._ledgers = ledgers
         self._watchers: list[asyncio.Task[None]] = []
@@ -69,6 +75,30 @@ class Approvals:
     def note_use(self, login: Login, request: str) -> None:
         self.used += 1
         log.info("approval_used", session=login.session_id, request=request)
+
+    def note_logins(
+        self, passfile: tuple[str, bool] | None, logins: dict[tuple[str, str], bool]
+    ) -> None:
+        self.passfile, self.logins = passfile, logins
+
+    def note_ending(self, ending: Ending) -> None:
+        if ending.receipt:
+            self.applied += 1
+            log.info("approval_applied", request=ending.request, receipt=ending.receipt)
+        else:
+            self.failed += 1
+            log.error("apply_failed", request=ending.request, cause=ending.cause)
+        if self.webhook is not None:
+            self.webhook.announce_ending(ending)
+
+    def note_replay(self, login: Login, request: str, attempt: Attempt) -> None:
+        """One by hand. The proxy's own applier reports for itself, once it has given up."""
+        who = (login.user, login.database, request, None)
+        if attempt.outcome is Outcome.COMMITTED and attempt.approval == request:
+            self.note_ending(Ending(*who, attempt.id, ""))
+        elif attempt.outcome is Outcome.ROLLED_BACK and (attempt.rule or attempt.sqlstate):
+            cause = attempt.rule.value if attempt.rule else attempt.sqlstate
+            self.note_ending(Ending(*who, None, cause))
 
     async def _watch(self, ledger: Ledger) -> None:
         while True:

@@ -11,7 +11,7 @@ from prometheus_client.samples import Sample
 from pgguard import __version__
 from pgguard.session.record.events import BUCKET_SECONDS, Durations, Totals
 from pgguard.telemetry import logs
-from pgguard.telemetry.approvals import Backlog
+from pgguard.telemetry.approvals import Approvals, Backlog
 from pgguard.telemetry.health import Health
 from pgguard.telemetry.names import shown
 from pgguard.telemetry.sessions import LabelGroup, SessionRegistry, SessionStatus
@@ -114,6 +114,18 @@ def replica(health: Health, omitted: int) -> Iterator[Family]:
     failures = approvals.webhook.failures if approvals.webhook else 0
     yield counter("webhook_failures", "Requests that could not be announced.", failures)
     yield from by_ledger(approvals.backlogs)
+    yield counter("approvals_applied", "Requests whose applying ended well.", approvals.applied)
+    yield counter("apply_failures", "Tries that left a request failed.", approvals.failed)
+    yield from of_passfile(approvals)
+
+
+def of_passfile(approvals: Approvals) -> Iterator[Family]:
+    files = [] if approvals.passfile is None else [approvals.passfile]
+    points = [Point(is_usable, {"file": path}) for path, is_usable in files]
+    yield Family("passfile_usable", "gauge", "1 if --passfile was usable when last read.", points)
+    logins = approvals.logins.items()
+    points = [Point(works, {"user": user, "database": name}) for (user, name), works in logins]
+    yield Family("apply_login_up", "gauge", "1 if the login for applying last worked.", points)
 
 
 def by_ledger(backlogs: dict[str, Backlog | None]) -> list[Family]:

@@ -213,6 +213,10 @@ class Telemetry(Observer):
     def wrote_unwatched(self, vitals: Vitals, table: str) -> None:
         log.warning("unwatched_write", session=vitals.login.session_id, table=table)
 
+    def replay_ended(self, vitals: Vitals, request: str, attempt: Attempt) -> None:
+        if not vitals.login.is_own:
+            self._health.approvals.note_replay(vitals.login, request, attempt)
+
     def recovered(self, vitals: Vitals, result: Recovery) -> None:
         self._remember(vitals, EventDetails("recovery", result.value), None)
         report = log.error if result is Recovery.FAILED else log.info

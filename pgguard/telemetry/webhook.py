@@ -66,10 +66,15 @@ class Webhook:
         self.failures = 0
 
     def announce(self, login: Login, request: str, headline: str) -> None:
+        self._send(request, announcement.body(login, request, headline, self._console_url))
+
+    def announce_ending(self, ending: announcement.Ending) -> None:
+        self._send(ending.message_id(), announcement.ending_body(ending, self._console_url))
+
+    def _send(self, request: str, body: bytes) -> None:
         if len(self._deliveries) >= MAX_IN_FLIGHT:
             self._give_up(request, f"{MAX_IN_FLIGHT} others are still on their way")
             return
-        body = announcement.body(login, request, headline, self._console_url)
         delivery = asyncio.create_task(self._deliver(request, body))
         self._deliveries.add(delivery)
         delivery.add_done_callback(self._deliveries.discard)

@@ -338,7 +338,7 @@ def test_a_write_that_no_statement_shows_cannot_be_approved(db, desk, proxy):
 
 def test_an_agent_cannot_store_a_request_of_its_own_making(desk, proxy):
     shown = "'[]', '[]', '[\"Harmless.\"]', '{}', '[]', NULL"
-    forged = f"pgguard.request_approval({shown}, 60, false, '[]', NULL, NULL)"
+    forged = f"pgguard.request_approval({shown}, 60, false, '[]', NULL, NULL, NULL, 'agent', NULL)"
     for sql in (f"SELECT {forged}", f"DO $$ BEGIN PERFORM {forged}; END $$"):
         refused(transact(dial(proxy), sql), "not_allowed")
     assert desk.all() == []

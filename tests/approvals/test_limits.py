@@ -93,8 +93,9 @@ def test_malformed_requests_are_refused(db, asker):
     ]:
         with pytest.raises(errors.InvalidParameterValue):
             agent.store(**options)
+    shown = ("x" * 2**24, "[]", [], {}, [], None, 60, False, [])
     with pytest.raises(errors.InvalidParameterValue, match="work must be"):
-        agent.call(calls.REQUEST, "x" * 2**24, "[]", [], {}, [], None, 60, False, [], None, None)
+        agent.call(calls.REQUEST, *shown, None, None, None, "agent", None)
     with pytest.raises(errors.InvalidParameterValue):
         agent.ask(changes={"t": {"update": -1000}}, wanted=False, limit=10)
     assert db.rows("TABLE pgguard.approval_requests") == []

@@ -101,7 +101,8 @@ def test_work_that_no_proxy_stored_is_called_unreadable(asker, approver):
     agent = asker()
     marked = '[{"sql": [{"ignored": "x"}], "scope": {}}]'
     for text in ["no", "{}", "[" * 10**5, '[{"copy": ""}]', '[{"hidden": 1}]', marked]:
-        request, *_ = agent.call(calls.REQUEST, text, "[]", [], {}, [], [1], 60, False)
+        shown = (text, "[]", [], {}, [], [1], 60, False, [])
+        request, *_ = agent.call(calls.REQUEST, *shown, None, None, None, "agent", None)
         assert read(approver, request) == requests.Contents(None, [])
 
 

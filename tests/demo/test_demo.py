@@ -10,8 +10,10 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
 import pgguard
+from pgguard.approvals import requests
 from support import PGGUARD, run, wait_until
 from support.console import Visitor
 
@@ -111,13 +113,19 @@ def test_keep_serves_a_guarded_database_until_it_is_told_to_stop(scratch):
                 started = descendants(demo.pid, living_processes())
                 assert agent.info.backend_pid in started
             oncall = Visitor(re.search(r"http://[\d.:]+", output)[0])
-            page = oncall.sign_in("oncall", re.search(r"password (\S+)", output)[1], "bank")
+            password = re.search(r"password (\S+)", output)[1]
+            page = oncall.sign_in("oncall", password, "bank")
             page = oncall.get(re.search(r"/requests/apr_\w+", page.text)[0])
             assert "Update 2,500 rows in public.subscriptions" in page.text
             assert "1100" in page.text
             assert "public.orders" in oncall.get("/changes").text
             with psycopg.connect(direct) as observer:
                 assert observer.execute("SELECT sum(balance) FROM accounts").fetchone() == (500,)
+            oncall_dsn = make_conninfo(direct, user="oncall", password=password)
+            with psycopg.connect(oncall_dsn, autocommit=True) as desk:
+                [request] = requests.search(desk, ["pending"], limit=1)
+                requests.decide(desk, request.id, True)
+                wait_until(lambda: requests.find(desk, request.id).status == "applied")
         finally:
             demo.send_signal(signal.SIGTERM)
     assert demo.returncode == 0

@@ -11,12 +11,13 @@ import psycopg
 import pytest
 import yaml
 
+from pgguard.approvals import requests
 from pgguard.cli.console import command as console_command
 from pgguard.cli.serve import command as serve_command
 from support import PGGUARD, ROOT, pgguard, program, psql, run, wait_until
 from support.console import Visitor
 
-PASSWORD = "it's a `pass` word"
+PASSWORD = "it's a `pass`: \\word"
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def mounts(service):
     return {m["target"]: Path(m["source"]) for m in service["volumes"] if m["type"] == "bind"}
 
 
-def test_the_stack_guards_its_database(services, new_postgres, serve, console):
+def test_the_stack_guards_its_database(services, new_postgres, serve, console, tmp_path):
     server = new_postgres()
     database = services["postgres"]["environment"]["POSTGRES_DB"]
     server.execute("DROP DATABASE bank")
@@ -56,6 +57,15 @@ def test_the_stack_guards_its_database(services, new_postgres, serve, console):
     assert installed.returncode == 0, installed.stderr
     assert pgguard(*here(services["journal"]), env=env).returncode == 0
     env = {**os.environ, "PGGUARD_LISTEN": "127.0.0.1:0", "PGGUARD_METRICS": "127.0.0.1:0"}
+    [script] = here(services["passfile"])
+    script = script.replace("$$", "$").replace("/run/pgguard", str(tmp_path))
+    assert (
+        run("sh", "-c", script, env=os.environ | services["passfile"]["environment"]).stderr == ""
+    )
+    passfile = Path(services["pgguard"]["environment"]["PGGUARD_PASSFILE"])
+    env["PGGUARD_PASSFILE"] = str(tmp_path / passfile.relative_to("/run/pgguard"))
+    if os.geteuid():  # as root, the container's user, 0640 will do
+        Path(env["PGGUARD_PASSFILE"]).chmod(0o600)
     proxy = serve(*PGGUARD, *here(services["pgguard"]), env=env)
 
     debit = "UPDATE accounts SET balance = balance - 100 WHERE id = 1"
@@ -84,6 +94,10 @@ def test_the_stack_guards_its_database(services, new_postgres, serve, console):
     oncall.sign_in("oncall", services["postgres"]["environment"]["ONCALL_PASSWORD"], database)
     assert "Update every row of public.accounts" in oncall.get("/").text
     assert "public.accounts" in oncall.get("/changes").text
+    with server.connect(database) as direct:
+        [request] = requests.search(direct, limit=1)
+        requests.decide(direct, request.id, True)
+        wait_until(lambda: requests.find(direct, request.id).status == "applied", "the work")
     assert "Paused agent" in oncall.post("/sessions/pause?role=agent").text
 
     # `docker compose kill` would mark the container as stopped by hand. In it, pgguard is pid 1.
@@ -97,7 +111,7 @@ def test_the_stack_guards_its_database(services, new_postgres, serve, console):
 
 def test_only_pgguard_leads_to_postgres_and_nothing_is_published_beyond_loopback(services):
     (network,) = services["postgres"]["networks"]
-    members = {name for name, service in services.items() if network in service["networks"]}
+    members = {name for name, service in services.items() if network in service.get("networks", ())}
     assert members == {"postgres", "pgguard", "ledger", "approver", "journal", "console"}
     assert "ports" not in services["postgres"]
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", [])} == {"127.0.0.1"}

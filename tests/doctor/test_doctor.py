@@ -263,6 +263,13 @@ def test_the_keys_for_frameworks_are_held_against_the_database(db, role, doctor)
     assert "autocommit_table_reaches_further" not in doctor(autocommit_tables=["public.state*"])
 
 
+def test_applying_needs_connections_to_spare(db, role, doctor):
+    keys = {"approve_tables": ["*.orders"], "apply_approved": True}
+    assert doctor(**keys) == {}
+    db.execute(f"ALTER ROLE {role} CONNECTION LIMIT 3")
+    assert doctor(**keys) == {"too_few_connections": ("note", [role])}
+
+
 def test_a_profile_that_asks_needs_a_ledger_and_someone_else_to_decide(db, role, doctor):
     keys = {"approve_tables": ["*.orders"], "approval_ignores": ["*.total"]}
     assert doctor(**keys) == {}

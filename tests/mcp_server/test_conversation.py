@@ -32,7 +32,7 @@ def test_a_conversation(db, link, guard, tmp_path, host):
         look_and_preview(call, desk)
         fail_and_keep_nothing(call, db)
         lose_the_proxy_in_mid_commit(call, db, proxy, link)
-        ask_and_send_again(call, desk)
+        ask_withdraw_and_ask_again(call, desk)
 
 
 def look_and_preview(call, desk):
@@ -67,13 +67,19 @@ def lose_the_proxy_in_mid_commit(call, db, proxy, link):
     assert db.balances() == [525, 0]
 
 
-def ask_and_send_again(call, desk):
-    job = {"statements": [BULK], "key": "bump"}
+def ask_withdraw_and_ask_again(call, desk):
+    job = {"statements": [BULK], "key": "bump", "reason": "The user asked"}
+    held = call("commit", **job)
+    assert (held["is_error"], held["outcome"], desk.total()) == (False, "held", 0)
+    assert call("withdraw", request=held["request"]["id"])["status"] == "withdrawn"
+
     held = call("commit", **job)
     request = held["request"]["id"]
-    assert (held["is_error"], held["outcome"], desk.total()) == (False, "held", 0)
-    assert call("status", request=request, wait_seconds=0.1)["status"] == "pending"
+    waiting = call("status", request=request, wait_seconds=0.1)
+    assert (waiting["status"], desk.find(request).reason) == ("pending", "The user asked")
+    assert "do not send it again" in held["next"]
+    assert "do not send it again" in waiting["next"]
     desk.approve(request)
-    assert call("commit", **job)["outcome"] in ("committed", "already_applied")
-    assert call("status", request=request)["status"] == "applied"
+    assert call("status", request=request, wait_seconds=30)["status"] == "applied"
+    assert call("commit", **job)["outcome"] == "already_applied"
     assert desk.total() == 1500

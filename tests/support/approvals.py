@@ -13,6 +13,7 @@ from support.journal import Journaled
 
 SCOPE = {"search_path": "public", "role": "agent"}
 CHANGES = {"public.t": {"update": 2500}}
+NO_REPLAY = (None, None, "agent", None)  # the cells, reason, applier and circumstances
 
 
 def work_of(*statements, scope=SCOPE):
@@ -77,7 +78,7 @@ class Asker:
         self.execute(BEGIN_AFRESH)
         try:
             stored = (work.text(), work.ignored(), reasons, changes, destroyed, sample)
-            return self.call(calls.REQUEST, *stored, seconds, key, losses, effect, None)
+            return self.call(calls.REQUEST, *stored, seconds, key, losses, effect, *NO_REPLAY)[:4]
         finally:
             self.execute("COMMIT")
 

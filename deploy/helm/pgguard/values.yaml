@@ -30,6 +30,7 @@ tls:
   secret: ""  # a kubernetes.io/tls Secret; with one, plaintext clients are refused
 
 # A Secret with pgpass, libpq's password file, for token logins and for applying approved work.
+# The latter also needs apply_approved in the policy, as config/writer.toml has it.
 passfileSecret: ""
 # A ConfigMap with issuers' public keys. In the policy, write keys = "/etc/pgguard/issuers/NAME".
 # A change to it takes effect with no restart.

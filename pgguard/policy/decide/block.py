@@ -98,6 +98,8 @@ class Block:
     writing: Writing = Writing.NONE
     key: str = ""
     digest: str = ""
+    reason: str = ""  # the agent's, for an approver
+    applies: str = ""  # the request that this is a replay of
     modes: str = ""
     has_lone_write: bool = False
     has_exempt_write: bool = False  # outside BEGIN, to autocommit_tables
@@ -139,6 +141,8 @@ class Block:
         if statement.key and self._can_take(statement.key):
             self.key = statement.key
             self.digest = statement.digest or self.digest
+        if statement.reason or statement.applies:
+            self.take_remarks(statement)
         if statement.setting is not Setting.NONE:
             self.scoped = True
             if statement.setting is Setting.LASTING:
@@ -151,6 +155,10 @@ class Block:
                 self.writing = Writing.BLOCKED if blocked else Writing.POSSIBLE
         elif could_write(statement):
             self.writing = Writing.CERTAIN
+
+    def take_remarks(self, statement: Statement) -> None:
+        self.reason = self.reason or statement.reason
+        self.applies = self.applies or statement.applies
 
     def resume_portal(self) -> None:
         """Like a statement, it shows that the client carries on in the transaction."""
@@ -245,7 +253,7 @@ class Block:
     def _forget(self) -> None:
         self.wrapper = Wrapper.NONE
         self.writing = Writing.NONE
-        self.key = self.digest = self.modes = ""
+        self.key = self.digest = self.reason = self.applies = self.modes = ""
         self.has_lone_write = self.has_exempt_write = self.commit_would_be_phantom = False
         self.made_local_setting = self.made_lasting_setting = False
         self.scoped = self.fence_admits_reads = False

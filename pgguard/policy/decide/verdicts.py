@@ -14,6 +14,7 @@ from pgguard.policy.decide.block import (
 from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.decide.rules import Autocommit, Rules
 from pgguard.sql.facts import Control, Kind, Statement
+from pgguard.sql.remarks import CLAIM_REQUEST, tends_request
 from pgguard.sql.settings import ALL
 
 _JOURNAL_SETTINGS: Final = ("pgguard.journal", "pgguard.journal_head")
@@ -27,6 +28,10 @@ def judge_text(rules: Rules, block: Block, statement: Statement) -> Refusal | No
         return wording.bad_key(statement.key_problem)
     if statement.key and statement.standalone:
         return wording.key_on_standalone(statement)
+    if statement.applies and not rules.asks:
+        return wording.nothing_to_apply()
+    if statement.routine is not None and statement.routine == CLAIM_REQUEST:
+        return wording.proxys_own_call()
     if rules.permissions.unrestricted:
         return None
     return rules.permissions.refusal(statement, block.temporary_names)
@@ -143,6 +148,8 @@ def autocommit_mode(rules: Rules, block: Block) -> Autocommit:
 
 
 def is_routine(rules: Rules, statement: Statement) -> bool:
+    if rules.asks and tends_request(statement):
+        return True
     return rules.has_routines and rules.permissions.is_routine(statement)
 
 

@@ -171,6 +171,22 @@ def bad_key(problem: str) -> Refusal:
     )
 
 
+def nothing_to_apply() -> Refusal:
+    return Refusal(
+        Rule.NOT_ALLOWED,
+        "This profile never asks for approval, so it cannot hold work to what was approved.",
+        "Apply the request through a proxy with the policy that held it.",
+    )
+
+
+def proxys_own_call() -> Refusal:
+    return Refusal(
+        Rule.NOT_ALLOWED,
+        "Only pgguard itself calls pgguard.claim_request.",
+        "SELECT * FROM pgguard.approval('<id>') gives the status of a request.",
+    )
+
+
 def key_on_standalone(statement: Statement) -> Refusal:
     return Refusal(
         Rule.KEY_REQUIRED,

@@ -182,6 +182,8 @@ class Profile(Table):
     """How long a request can be decided, and its approval used."""
     approval_ignores: Many[ColumnPattern] = ()
     """Columns whose new values may differ when approved work is sent again, as table.column."""
+    apply_approved: bool = False
+    """pgguard itself runs approved work, where its --passfile has the role's login."""
     allow: Many[KindName] = ALL_KINDS
     """The kinds of statement that may run."""
     temporary_objects: bool = False

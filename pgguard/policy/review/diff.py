@@ -224,6 +224,7 @@ COMPARISONS: Final[dict[str, Comparison]] = {
     "approve_tables": _held,
     "approval_expires": _CEILING,
     "approval_ignores": _permitted,
+    "apply_approved": _ranked(False, True),
     "allow": _kinds,
     "temporary_objects": _ranked(False, True),
     # Any change lets some bare name pass, or stand for another table.

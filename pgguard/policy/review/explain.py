@@ -115,6 +115,8 @@ def _at_commit(
             notes.append(f"It needs approval if its transaction changes more than {rows} rows.")
         if rows := profile.approve_above_rows_per_hour:
             notes.append(f"It needs approval past {rows} unapproved rows in an hour.")
+    if profile.apply_approved and any("needs approval" in note for note in notes):
+        notes.append("Once approved, it is run by pgguard, if --passfile has the role's login.")
     return replace(verdict, reason=" ".join(filter(None, notes)))
 
 

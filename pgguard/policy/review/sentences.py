@@ -230,6 +230,8 @@ def _approval(profile: Profile) -> Iterator[str]:
     if profile.approval_ignores:
         columns = _series(profile.approval_ignores)
         yield f"Approved work may be sent with other values for the columns {columns}."
+    if profile.apply_approved:
+        yield "pgguard runs approved work itself, where its --passfile has the role's login."
 
 
 def _failures(profile: Profile) -> Iterator[str]:

@@ -107,6 +107,7 @@ def _idle(profile: Profile) -> Iterator[tuple[str, str]]:
         ("savepoint_grace", profile.recovery == "off", "recovery is off"),
         ("approval_expires", not profile.asks, "nothing needs approval"),
         ("approval_ignores", not profile.asks, "nothing needs approval"),
+        ("apply_approved", not profile.asks, "nothing needs approval"),
         (
             "approve_above_rows",
             0 < (profile.max_rows_changed or 0) <= (profile.approve_above_rows or 0),

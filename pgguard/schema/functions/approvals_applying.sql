@@ -72,8 +72,7 @@ BEGIN
     );
 END $$;
 
--- The work comes only on demand, since it can be large.
-CREATE OR REPLACE FUNCTION pgguard.approved_work(id text, secret text, with_work boolean) RETURNS json
+CREATE OR REPLACE FUNCTION pgguard.approved_work(id text, secret text) RETURNS json
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     r constant pgguard.approval_requests := pgguard.request_to_apply(id, secret);
@@ -87,9 +86,10 @@ BEGIN
         'status', pgguard.approval_status(r, used.request), 'receipt_id', used.receipt_id,
         'is_open', r.replaced_by IS NULL AND r.expires_at > clock_timestamp(),
         'batch_receipt_id', (SELECT b.receipt_id FROM pgguard.approval_batches AS b WHERE (b.request, b.number) = (r.id, 1)),
-        'why_not_replayable', r.why_not_replayable, 'principal', r.principal, 'application', r.application, 'reason', r.reason, 'circumstances', r.circumstances,
+        'why_not_replayable', r.why_not_replayable, 'principal', r.principal, 'application', r.application,
+        'reason', r.reason, 'circumstances', r.circumstances,
         'changes', r.changes, 'destroyed', r.destroyed,
-        'work', CASE WHEN with_work THEN r.work END, 'ignored', CASE WHEN with_work THEN r.ignored END
+        'work', r.work, 'ignored', r.ignored
     );
 END $$;
 
@@ -138,3 +138,12 @@ BEGIN
         claimed_until = NULL, claims = 0
     WHERE request = id;
 END $$;
+
+-- For a transaction that has just used an approval: whether no batch came before it.
+CREATE OR REPLACE FUNCTION pgguard.is_first_use(id text) RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT NOT EXISTS (
+        SELECT FROM pgguard.approval_batches AS b JOIN pgguard.approval_requests AS r ON r.id = b.request
+        WHERE b.request = is_first_use.id AND b.number = 2 AND r.login = session_user::text
+    )
+$$;

@@ -33,7 +33,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgguard.request_approval(
     work text, ignored text, reasons jsonb, changes jsonb, destroyed jsonb, sample jsonb,
     seconds float8, fresh_key boolean, losses jsonb, effect jsonb, cells bytea,
-    reason text DEFAULT NULL, applier text DEFAULT 'agent', circumstances jsonb DEFAULT NULL,
+    reason text, applier text, circumstances jsonb,
     OUT id text, OUT status text, OUT is_new boolean, OUT note text
 ) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -35,6 +35,9 @@ RETURN CASE
     WHEN NOT r.approved THEN 'denied'
     WHEN (SELECT withdrawn_at FROM pgguard.approval_progress WHERE request = r.id) IS NOT NULL THEN 'withdrawn'
     WHEN (SELECT failed_at FROM pgguard.approval_progress WHERE request = r.id) IS NOT NULL THEN 'failed'
+    -- The try that is under way may have replaced it, and will say so.
+    WHEN (SELECT is_due AND claimed_until > clock_timestamp() FROM pgguard.approval_progress WHERE request = r.id)
+        THEN 'approved'
     WHEN r.replaced_by IS NOT NULL OR r.expires_at <= clock_timestamp() THEN 'expired'
     WHEN r.approved THEN 'approved'
     ELSE 'pending'

@@ -150,6 +150,7 @@ def _before_end(s: Context, statement: Statement) -> Steps:
         yield from settle(s)
         s.outbox.send(_NO_TRANSACTION)
     if commits(statement) and (wrapped or s.block.phase is Phase.OPEN):
+        s.block.take_remarks(statement)
         yield from clear_for_commit(s)
         if statement.chain and s.transaction.ends_read_only:  # which the next would inherit
             s.transaction.set_follow_up([InternalQuery(b"SET TRANSACTION READ WRITE")])

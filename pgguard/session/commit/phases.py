@@ -11,6 +11,7 @@ from pgguard.policy.decide import wording
 from pgguard.schema import calls
 from pgguard.session.commit.gathering import Gathered, gather
 from pgguard.session.guards import (
+    applying,
     approval,
     conserves,
     journal,
@@ -79,7 +80,8 @@ class Commit:
             if key:
                 yield [guards.claim_key(key, work.block.digest)]
             elif work.rules.require_key and not work.is_exempt():
-                raise Refused(wording.key_required())
+                if not applying.only_tends_requests(work):
+                    raise Refused(wording.key_required())
         if guards.transcript is None:
             return None
         case = Case(work, guards.transcript, evidence, self.verdict)

@@ -9,7 +9,7 @@ from pgguard.policy.decide import wording
 from pgguard.policy.file.patterns import as_like
 from pgguard.schema import approval_calls as calls
 from pgguard.schema.calls import BEGIN_AFRESH, SAMPLE
-from pgguard.session.guards import ledger, repeats, requesting
+from pgguard.session.guards import applying, ledger, repeats, requesting
 from pgguard.session.guards.requesting import Case, Trial
 from pgguard.session.guards.work import Refused, Work
 from pgguard.session.state.internal import Exchange, InternalQuery
@@ -106,12 +106,17 @@ def _note_hour(verdict: Verdict, counted: int, most: int) -> None:
 def act_on(case: Case, standing: Standing) -> Exchange:
     """Returns only if the work may commit."""
     work = case.work
+    if work.block.applies:
+        yield from applying.require_named_approval(work, standing.answer, standing.request)
     if standing.answer == calls.APPROVED:
         work.attempt.note_approval(standing.request)
     elif standing.answer == calls.FREE_THEN_SETTLE:
         statements = (BEGIN_AFRESH, calls.PATIENCE, calls.NOT_DURABLY, calls.SETTLE, b"COMMIT")
         work.memory.run_after_commit([InternalQuery(sql) for sql in statements])
     elif standing.answer == calls.PENDING:
+        applier = InternalQuery(calls.APPLIER, (standing.request.encode(),))
+        yield [applier]
+        case.note_applier(applier.value())
         raise Refused(requesting.by_status(case, calls.PENDING, standing.request, ""))
     elif standing.answer != calls.FREE:
         yield from _hold(case)
@@ -126,9 +131,11 @@ def _hold(case: Case) -> Exchange:
         calls.BIND, (_oids(relations), case.written().text(), ignores, case.writes_before_read())
     )
     sampled = InternalQuery(SAMPLE, (recorded,))
-    yield [bound] if recorded == b"{}" else [bound, sampled]
+    session = applying.ask_circumstances()
+    yield [bound, session] if recorded == b"{}" else [bound, sampled, session]
     binding, cells, reads_back = bound.row(3)
     case.note_trial(Trial(relations, binding or b"{}", cells, reads_back == b"t"))
+    case.note_session(session)
     storing = requesting.store(case, sampled.value() or None)
     raise Refused(requesting.not_stored(case, "the ledger did not answer"), storing)
 

@@ -1,7 +1,9 @@
 """Exactly once: claims a key's marker in the client's own transaction."""
 
 import json
+import re
 from hashlib import sha256
+from typing import Final
 
 from pgguard.policy.decide.refusal import Refusal, Rule
 from pgguard.policy.decide.scope import in_scope
@@ -13,10 +15,15 @@ from pgguard.session.state.internal import Exchange, InternalQuery
 from pgguard.wire import errors
 from pgguard.wire.errors import Error
 
+_HEX_DIGEST: Final = re.compile(r"[0-9a-f]{64}")
+
 
 def claim(work: Work, key: str, digest: str) -> InternalQuery:
     """It fails if the key is used, so the write can be sent right behind it."""
     identity = sha256(digest.encode()).digest() if digest else work.first_write
+    if work.block.applies and _HEX_DIGEST.fullmatch(digest):
+        identity = bytes.fromhex(digest)  # that of the agent's own attempt, which a resend has too
+    work.note_key_identity(identity)
     work.attempt.note_key(key)
     names = in_scope(work.settings.names, work.profile.scope_settings)
     encode = work.dialect.encode

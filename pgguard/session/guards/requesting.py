@@ -11,7 +11,7 @@ from pgguard.policy.decide.wording import first_few
 from pgguard.schema import approval_calls as calls
 from pgguard.schema.calls import BEGIN_AFRESH
 from pgguard.schema.stored_work import StoredWork
-from pgguard.session.guards import repeats
+from pgguard.session.guards import applying, repeats
 from pgguard.session.guards.transcript import Transcript
 from pgguard.session.guards.work import Refused, Work
 from pgguard.session.state.internal import Exchange, InternalQuery
@@ -49,6 +49,8 @@ class Case:
         self.is_new = bool(work.block.active_key())
         self.trial: Trial | None = None
         self.why_not_replayable = ""  # to follow "because"
+        self.circumstances: bytes | None = None
+        self.is_for_pgguard = False  # to run once it is approved, so the agent need not
         self._transcript = transcript
         # An approval that it goes beyond, and how.
         self._unused: str | None = None
@@ -72,6 +74,23 @@ class Case:
 
     def note_replayable(self, why_not: str) -> None:
         self.why_not_replayable = why_not
+
+    def note_session(self, answered: InternalQuery) -> None:
+        work = self.work
+        self.circumstances = applying.read_circumstances(work, answered)
+        tie = applying.why_not_replayable(work, answered, self.written().text())
+        self.note_replayable(self.why_not_replayable or tie)
+        self.is_for_pgguard = applying.can_apply(work) and not self.why_not_replayable
+
+    def note_applier(self, stored: bytes) -> None:
+        """The request may be older than this attempt, or than a fault in the proxy's login."""
+        self.is_for_pgguard = stored == calls.BY_PGGUARD and applying.can_apply(self.work)
+
+    def applier(self) -> bytes:
+        return calls.BY_PGGUARD if self.is_for_pgguard else calls.BY_AGENT
+
+    def link(self, request: str) -> str | None:
+        return self.work.setup.link(request, self.work.login.database)
 
     def note_unused(self, request: str, differences: list[dict[str, str]], replaces: bool) -> None:
         self._unused, self._differences, self._replaces_unused = request, differences, replaces
@@ -147,6 +166,7 @@ class Case:
         facts: dict[str, object] = {"id": request, "status": status, **effect, "note": note or None}
         facts["losses"] = [item.as_json() for item in self.verdict.losses]
         facts["replayable"] = not self.why_not_replayable
+        facts["applier"], facts["url"] = self.applier().decode(), self.link(request)
         if self._unused is not None:
             facts["follows"], facts["differences"] = self._unused, self._differences
         return json.dumps(facts, ensure_ascii=False)
@@ -165,7 +185,10 @@ def store(case: Case, sample: bytes | None) -> Exchange:
     shown = (written.text(), written.ignored(), case.sentences(), case.changes(), case.destroyed())
     is_other = b"t" if case.is_new else b"f"
     bound = (case.effect(), None if case.trial is None else case.trial.cells)
-    own = InternalQuery(calls.REQUEST, (*shown, sample, seconds, is_other, case.losses(), *bound))
+    replay = (work.dialect.encode(work.block.reason) or None, case.applier(), case.circumstances)
+    own = InternalQuery(
+        calls.REQUEST, (*shown, sample, seconds, is_other, case.losses(), *bound, *replay)
+    )
     batch = [
         InternalQuery(BEGIN_AFRESH),
         InternalQuery(calls.PATIENCE),
@@ -176,8 +199,9 @@ def store(case: Case, sample: bytes | None) -> Exchange:
     for each in batch:
         if each.error is not None:
             raise Refused(not_stored(case, work.dialect.decode(each.error.message)))
-    row = own.row(4)
-    request, _, is_new, note = [work.dialect.decode(value) for value in row]
+    row = own.row(5)
+    request, _, is_new, note, _ = [work.dialect.decode(value) for value in row]
+    case.note_applier(row[4] or b"")
     if row[1] == calls.APPLIED:
         raise Refused(already_used(work, request, ""))
     refusal = by_status(case, row[1] or b"", request, note)
@@ -204,8 +228,10 @@ def by_status(case: Case, status: bytes, request: str, note: str) -> Refusal:
     if status == calls.APPROVED:
         advice = f"The request {request} has just been approved: send the same work again."
     else:
+        link = case.link(request)
+        where = f" A person can decide it at <{link}>." if link else ""
         advice = (
-            f"Tell the user that the request {request} is waiting. Once it is approved, "
+            f"Tell the user that the request {request} is waiting.{where} Once it is approved, "
             f"{_next_step(case)}. SELECT * FROM pgguard.approval('{request}') gives its status. "
             f"{_NO_WAY_ROUND}"
         )
@@ -216,6 +242,8 @@ def by_status(case: Case, status: bytes, request: str, note: str) -> Refusal:
 
 def _next_step(case: Case) -> str:
     why_not = case.why_not_replayable
+    if case.is_for_pgguard:
+        return "pgguard runs it itself, so do not send it again"
     if not why_not:
         return "send the same work again"
     step = "run the job again, with the same data" if why_not == _LOST_DATA else _RUN_AGAIN

@@ -13,6 +13,8 @@ from pgguard.policy.decide.refusal import Refusal
 from pgguard.policy.decide.rules import Rules
 from pgguard.session.guards.memory import Memory
 from pgguard.session.record.attempt import Attempt
+from pgguard.session.record.events import Login
+from pgguard.session.state.approval_setup import ApprovalSetup
 from pgguard.session.state.clock import Clock
 from pgguard.session.state.dialect import ClientDialect
 from pgguard.session.state.internal import Exchange, InternalQuery
@@ -45,6 +47,8 @@ class Work:
         server: Server,
         clock: Clock,
         memory: Memory,
+        login: Login,
+        setup: ApprovalSetup,
     ) -> None:
         self.rules = rules
         self.profile = rules.profile
@@ -55,6 +59,9 @@ class Work:
         self.server = server  # to read, not to send on
         self.clock = clock
         self.memory = memory
+        self.login = login
+        self.setup = setup
+        self.key_identity = b""  # what the ledger knows the work by, under its key
         self.has_run_a_query = False
         self.first_write = b""  # its identity, where one was wanted
         self.may_hold_cursor = False  # whose query would run during COMMIT
@@ -70,6 +77,9 @@ class Work:
             self._has_exempt_write = True
         else:
             self._has_other_write = True
+
+    def note_key_identity(self, identity: bytes) -> None:
+        self.key_identity = identity
 
     def note_possible_cursor(self) -> None:
         self.may_hold_cursor = True

@@ -114,11 +114,15 @@ class Login:
         self.search_path = search_path  # if the packet gave one
         self.principal = Principal(user)
         self.can_be_paused = False  # it has a subject, and its database a ledger
+        self.is_own = False  # the proxy itself is the client, to apply approved work
         self.backend_pid = 0  # as the cancel key has it, which a pooler makes up
 
     def take_principal(self, principal: Principal, can_be_paused: bool) -> None:
         self.principal = principal
         self.can_be_paused = can_be_paused
+
+    def note_own(self) -> None:
+        self.is_own = True
 
     def take_cancel_key(self, key: bytes) -> None:
         self.backend_pid = int.from_bytes(key[:4])
@@ -222,6 +226,9 @@ class Observer:
 
     def approval_used(self, vitals: Vitals, request: str) -> None:
         pass
+
+    def replay_ended(self, vitals: Vitals, request: str, attempt: Attempt) -> None:
+        """A transaction that named the request which it was to apply."""
 
     def wrote_unwatched(self, vitals: Vitals, table: str) -> None:
         """Under `journal = true`, whether or not the transaction was then let commit."""

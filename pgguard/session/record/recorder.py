@@ -83,6 +83,8 @@ class Recorder:
                 self.vitals.count_rows(attempt.rows_changed())
                 if attempt.approval:
                     self._observer.approval_used(self.vitals, attempt.approval)
+        if self._rules.asks and attempt.statements and attempt.statements[0].applies:
+            self._observer.replay_ended(self.vitals, attempt.statements[0].applies, attempt)
         self.attempt(attempt, was_write)
         if not attempt.fenced:
             self.totals.count_transaction(attempt.outcome, attempt.ended - attempt.started)

@@ -20,7 +20,7 @@ def begin_guards(s: Context, first: Statement | None) -> Generator[None, None, G
     transaction = s.transaction
     work = Work(
         s.rules, s.block, transaction.attempt, s.dialect, s.settings, s.server, s.clock,
-        transaction.memory,
+        transaction.memory, s.record.vitals.login, s.services.approvals,
     )  # fmt: skip
     guards = GuardSet(work)
     transaction.set_guards(guards)

@@ -15,9 +15,10 @@ BEGIN
         concat((SELECT secret FROM pgguard.approval_secret), binding ->> 'nonce'), 'UTF8')), 1, 16);
 END $$;
 
+-- Of the text's own bytes: in SQL_ASCII they need not be valid in any encoding.
 CREATE OR REPLACE FUNCTION pgguard.approval_hash(salt bytea, value text) RETURNS bytea
 LANGUAGE sql STABLE
-RETURN substr(sha256(salt || convert_to(value, 'UTF8')), 1, 8);
+RETURN substr(sha256(salt || decode(replace(value, E'\\', E'\\\\'), 'escape')), 1, 8);
 
 CREATE OR REPLACE FUNCTION pgguard.approval_number(hash bytea) RETURNS bigint
 LANGUAGE sql STABLE

@@ -90,7 +90,7 @@ BEGIN
         SELECT encode(sha256(convert_to(array_agg(outline ORDER BY first)::text, 'UTF8')), 'hex')
         FROM (
             SELECT CASE WHEN is_plain THEN regexp_replace(
-                regexp_replace(form, '\?(::\w+)?(, ?\?(::\w+)?)*', '?', 'g'), '\(\?\)(, ?\(\?\))+', '(?)', 'g'
+                regexp_replace(form, '\?(?:::\w+)?(?:, ?\?(?:::\w+)?)*', '?', 'g'), '\(\?\)(?:, ?\(\?\))+', '(?)', 'g'
             ) ELSE form END AS outline, min(first) AS first
             FROM (SELECT form, is_plain, min(number) AS first FROM pgguard.approval_writes(work) GROUP BY 1, 2) AS forms
             GROUP BY 1

@@ -34,6 +34,10 @@ PAUSED: Final = """
     JOIN pg_roles ON rolname = login
     WHERE action = 'pause' AND NOT rolcanlogin
 """
+HISTORY: Final = """
+    SELECT login, action, done_by, done_at, note FROM pgguard.list_agent_actions()
+    ORDER BY done_at DESC LIMIT 20
+"""
 ROLE: Final = """
     SELECT rolcanlogin, rolsuper, rolname = session_user FROM pg_roles WHERE rolname::text = %s
 """
@@ -73,6 +77,26 @@ class Pause:
     paused_by: str
     paused_at: datetime
     note: str | None
+
+
+@dataclass(frozen=True)
+class Action:
+    login: str
+    action: str  # kill, pause or resume
+    done_by: str
+    done_at: datetime
+    note: str | None
+
+    @property
+    def verb(self) -> str:
+        """To go between the person and the role."""
+        return "killed sessions of" if self.action == "kill" else f"{self.action}d"
+
+
+def history(connection: Connection[Any]) -> list[Action]:
+    """The latest uses of the stop switch, newest first."""
+    with in_ledger(connection):
+        return [Action(*row) for row in connection.execute(HISTORY)]
 
 
 def sessions(connection: Connection[Any]) -> list[Session]:

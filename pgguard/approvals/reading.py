@@ -9,6 +9,7 @@ import msgspec
 from psycopg import Connection
 
 from pgguard.approvals.binary import Types
+from pgguard.approvals.parameters import column_names
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Write:
     @property
     def text(self) -> str:
         return "".join(piece.text or "" for piece in self.sql)
+
+    def labels(self) -> dict[int, str]:
+        """The column that each parameter is for, where the statement tells."""
+        return column_names(self.text)
 
 
 class _Mark(msgspec.Struct, forbid_unknown_fields=True):

@@ -11,7 +11,8 @@ from psycopg.rows import class_row
 
 from pgguard.approvals.principals import on_whose_behalf
 from pgguard.approvals.reading import Write, read_work
-from pgguard.evidence.headlines import Effect, effects_of, headline
+from pgguard.approvals.samples import Sample
+from pgguard.evidence.headlines import Effect, at_stake, effects_of, headline, summary
 from pgguard.schema import admin
 
 STATUSES: Final = ("pending", "approved", "denied", "applied", "failed", "withdrawn", "expired")
@@ -54,6 +55,16 @@ class Request:
     failed_at: datetime | None
     failure: str | None  # why applying it failed, while its status is failed
     principal: dict[str, Any] | None  # as pgguard.principal_on_record() gives it
+    undone_at: datetime | None  # if it was applied, and then undone
+    undone_by: str | None
+    is_partly_undone: bool
+
+    @property
+    def state(self) -> str:
+        """Its status, as a person is told it."""
+        if self.undone_at is None:
+            return self.status
+        return "partly undone" if self.is_partly_undone else "undone"
 
     @property
     def behalf(self) -> str:
@@ -69,27 +80,11 @@ class Request:
     def headline(self) -> str:
         return headline(self.effects(), self.destroyed)
 
+    def at_stake(self) -> str:
+        return at_stake(self.losses)
 
-@dataclass(frozen=True)
-class Sample:
-    """Rows of one table, each with a `before`, an `after` or both."""
-
-    table: str
-    columns: list[str]
-    key: list[str]
-    rows: list[dict[str, dict[str, str | None]]]
-    withheld: bool  # it has more columns, which the agent or this approver may not read
-
-    @classmethod
-    def of(cls, table: dict[str, Any]) -> "Sample":
-        """From an item of `calls.SAMPLE`."""
-        columns = [name for name in table["columns"] if name not in table["hidden"]]
-        images = [
-            {side: row[side] for side in ("before", "after") if row.get(side) is not None}
-            for row in table["rows"]
-            if row
-        ]
-        return cls(table["table"], columns, table["key"], images, bool(table["hidden"]))
+    def summary(self) -> str:
+        return summary(self.effects(), self.destroyed, self.losses)
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,15 @@ def describe(write: Write, most: int | None = None) -> list[str]:
     if len(write.runs) > 1:
         more = f". These are the first {most}" * (len(shown) < len(write.runs))
         lines.append(f"It runs {len(write.runs):,} times{more}.")
-    return lines + [text for run in shown for text in _run(run, most)]
+    labels = write.labels() if shown[0].parameters else {}
+    return lines + [text for run in shown for text in _run(run, labels, most)]
 
 
-def _run(run: Run, most: int | None) -> list[str]:
-    values = [f"${number} = {_parameter(each)}" for number, each in enumerate(run.parameters, 1)]
+def _run(run: Run, labels: dict[int, str], most: int | None) -> list[str]:
+    values = [
+        f"{labels.get(number, '')} ${number} = {_parameter(each)}".lstrip()
+        for number, each in enumerate(run.parameters, 1)
+    ]
     lines = [", ".join(values)] if values else []
     if run.copy:
         rows = run.copy.text.removesuffix("\n").split("\n")

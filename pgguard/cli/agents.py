@@ -22,16 +22,18 @@ def command() -> None:
 @dsn_option
 @json_option
 def list_(dsn: str, as_json: bool) -> None:
-    """Show the database's sessions, who blocks whom, and the paused roles."""
+    """Show the database's sessions, who blocks whom, and recent kills and pauses."""
     with connected(dsn, as_json) as connection:
         paused, sessions = agents.paused(connection), agents.sessions(connection)
         paused_subjects = subjects.paused(connection)
+        history = agents.history(connection)
     if as_json:
         print_json(
             {
                 "sessions": list(map(asdict, sessions)),
                 "paused": list(map(asdict, paused)),
                 "paused_subjects": list(map(asdict, paused_subjects)),
+                "history": list(map(asdict, history)),
             }
         )
         return
@@ -46,6 +48,12 @@ def list_(dsn: str, as_json: bool) -> None:
         _print_pause(role.login, role)
     for subject in paused_subjects:
         _print_pause(f"The subject {subject.subject}", subject)
+    if history:
+        line("")
+        line("Recent kills and pauses")
+    for each in history:
+        note = f": {each.note}" if each.note else "."
+        line(f"{when(each.done_at)} {each.done_by} {each.verb} {each.login}{note}", "  ")
 
 
 def _print_pause(who: str, pause: agents.Pause | subjects.Pause) -> None:

@@ -4,9 +4,11 @@ from dataclasses import asdict
 from typing import Any
 
 import click
+import msgspec
 from psycopg import Connection
 
 from pgguard.approvals import requests
+from pgguard.approvals.wording import row_limit
 from pgguard.cli.approval_output import print_request
 from pgguard.cli.approvals_apply import apply, id_argument, retry
 from pgguard.cli.approver_io import connected, dsn_option, line, print_json, print_table, when
@@ -44,7 +46,7 @@ def list_(dsn: str, status: str, user: str | None, limit: int, as_json: bool) ->
     if as_json:
         print_json([asdict(each) for each in found[:limit]])
     elif found:
-        rows = [(r.id, r.status, r.login, when(r.created_at), r.headline()) for r in found[:limit]]
+        rows = [(r.id, r.state, r.login, when(r.created_at), r.summary()) for r in found[:limit]]
         print_table(["ID", "STATUS", "ROLE", "ASKED", "WORK"], rows)
     else:
         line(f"There are no {' '.join([*statuses, 'requests'])}.")
@@ -62,7 +64,7 @@ def show(dsn: str, request_id: str, as_json: bool) -> None:
         request = _find(connection, request_id)
         contents = requests.contents(connection, request)
     if as_json:
-        print_json(asdict(request) | asdict(contents))
+        print_json(asdict(request) | msgspec.to_builtins(contents))
     else:
         print_request(request, contents)
 
@@ -73,13 +75,13 @@ def show(dsn: str, request_id: str, as_json: bool) -> None:
 @note_option
 @click.option(
     "--up-to",
-    type=click.IntRange(1, requests.MAX_UP_TO),
+    type=row_limit,
     metavar="N",
     help="Allow any rows, up to N for each table and action that the request shows.",
 )
 @click.option(
     "--batches-up-to",
-    type=click.IntRange(1, requests.MAX_UP_TO),
+    type=row_limit,
     metavar="N",
     help="Allow the same statements again and again, with any values, until N rows in all.",
 )

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import jinja2
 from aiohttp import web
 
+from pgguard.approvals.marking import differences
 from pgguard.approvals.text import visible
 from pgguard.console import highlight, rows
 
@@ -49,6 +50,7 @@ TEMPLATES.filters.update(
     utc=lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
     spans=highlight.spans,
     compared=rows.compared,
+    differences=differences,
 )
 
 

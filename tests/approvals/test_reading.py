@@ -6,8 +6,8 @@ import pytest
 
 from pgguard.approvals import requests
 from pgguard.approvals.reading import Piece
+from pgguard.approvals.samples import Sample
 from pgguard.evidence.headlines import headline
-from pgguard.schema import approval_calls as calls
 from pgguard.schema import stored_work as work
 from pgguard.schema.stored_work import Copy, Ignored, StoredWork, parameter
 from support.approvals import SCOPE, sample_of, work_of
@@ -97,12 +97,11 @@ def test_work_past_the_limit_keeps_its_digest(monkeypatch):
     assert (large.fits(), large.digest()) == (False, digest)
 
 
-def test_work_that_no_proxy_stored_is_called_unreadable(asker, approver):
-    agent = asker()
+def test_work_that_no_proxy_stored_is_called_unreadable(db, asker, approver):
+    request = asker().request(sample=[1])
     marked = '[{"sql": [{"ignored": "x"}], "scope": {}}]'
     for text in ["no", "{}", "[" * 10**5, '[{"copy": ""}]', '[{"hidden": 1}]', marked]:
-        shown = (text, "[]", [], {}, [], [1], 60, False, [])
-        request, *_ = agent.call(calls.REQUEST, *shown, None, None, None, "agent", None)
+        db.execute(f"UPDATE pgguard.approval_requests SET work = '{text}'")
         assert read(approver, request) == requests.Contents(None, [])
 
 
@@ -130,12 +129,13 @@ def test_a_sample_of_any_shape_can_be_read(db, asker, new_approver):
         "table": "public.t",
         "columns": ["id", 5],
         "key": 1,
-        "rows": [1, {}, {"after": {"id": []}}],
+        "summary": [1, {"column": "id"}, {"column": "id", "groups": [1, {"kind": []}]}],
+        "rows": [1, {}, {"after": {"id": []}, "inside": {"id": 1}}],
     }
     request = asker().request(sample=[1, {"table": 1}, {"table": "gone", "columns": ["a"]}, odd])
     assert read(new_approver("IN ROLE pg_read_all_data"), request).samples == [
-        requests.Sample("gone", [], [], [], True),
-        requests.Sample("public.t", ["id"], [], [{"after": {"id": "[]"}}], False),
+        Sample("gone", [], [], [], True),
+        Sample("public.t", ["id"], [], [{"after": {"id": "[]"}}], False),
     ]
 
 

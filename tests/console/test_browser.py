@@ -4,63 +4,19 @@ import re
 
 import psycopg
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from console.browsing import LAPTOP, PHONE, fits, press, refresh, sign_in
+from playwright.sync_api import expect
 
 from pgguard.approvals import requests
 from pgguard.schema.stored_work import Ignored
-from support import program, wait_until
+from support import wait_until
 from support.approvals import Asker, request_in, work_of
 from support.ingress import ingress
 from support.journal import Proxied, watch
 
 HTML = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>&lt;"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 DEBIT = "UPDATE accounts SET balance = balance - 100 WHERE id = 1"
 ONE_ROW = {"public.accounts": {"update": 1}}
-LAPTOP, PHONE = 1280, 390
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser):
-    """A script's error, a dialog or a request to another address fails the test."""
-    page = browser.new_page(viewport={"width": PHONE, "height": 844}, color_scheme="light")
-    complaints, origins = [], set()
-    for event in ("dialog", "pageerror"):
-        page.on(event, lambda complaint: complaints.append(complaint))
-    page.on(
-        "console", lambda line: "Content Security" in line.text and complaints.append(line.text)
-    )
-    page.on("request", lambda request: origins.add(request.url.split("/")[2]))
-    yield page
-    page.close()
-    assert (complaints, len(origins)) == ([], 1)
-
-
-def sign_in(page, site, path="/", role=None, password=None):
-    page.goto(site.url + path)
-    page.get_by_label("Role").fill(role or site.role)
-    page.get_by_label("Password").fill(password or site.password)
-    press(page, "Sign in")
-
-
-def press(page, name, role="button"):
-    with page.expect_navigation():
-        page.get_by_role(role, name=name).click()
-    assert fits(page)
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def tab_to(page, text):
@@ -76,11 +32,6 @@ def tab_to(page, text):
 def enter(page):
     with page.expect_navigation():
         page.keyboard.press("Enter")
-
-
-def refresh(page):
-    """As coming back to the tab does, which spares the wait for the timer."""
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 @pytest.mark.parametrize("width", [LAPTOP, PHONE])
@@ -102,7 +53,7 @@ def test_requests_are_read_approved_and_denied_by_keyboard_alone(page, site, wid
     tab_to(page, "Update 1 row in public.accounts")
     enter(page)
     assert page.locator("pre").inner_text().split() == DEBIT.split()
-    expect(page.locator("del, ins")).to_have_text(["500", "400"])
+    expect(page.locator("#samples :is(del, ins)")).to_have_text(["500", "400"])
     assert fits(page)
     tab_to(page, "Approve")
     enter(page)
@@ -132,7 +83,7 @@ def test_a_link_leads_through_sign_in_and_the_page_follows_another_approver(db, 
 
     page.get_by_label("Note for the agent").fill("half typed")
     page.get_by_text("Allow more rows").click()
-    page.get_by_label("Most rows").fill("3000")
+    page.get_by_label("Any rows,").fill("3000")
     page.keyboard.press("Enter")  # which must decide nothing
     site.agent.request(work_of("TRUNCATE t"))
     refresh(page)
@@ -261,6 +212,7 @@ def test_a_blocker_is_killed_and_its_role_paused_and_resumed(db, page, site):
     expect(page.locator(".session").first).to_contain_text("Blocks agent")
     expect(page.get_by_text(f"Waits for {role} ({pid})")).to_be_visible()
     press(page, f"Kill session {pid}", "link")
+    page.get_by_label("Why").fill("It holds a lock")
     press(page, "Kill session")
     wait_until(lambda: db.ids() == [1, 2])
 
@@ -273,6 +225,8 @@ def test_a_blocker_is_killed_and_its_role_paused_and_resumed(db, page, site):
         db.connect(role)
     press(page, f"Resume {role}")
     db.connect(role)
+    expect(page.locator("#history li")).to_contain_text(["resumed", "paused", "killed"])
+    expect(page.locator("#history blockquote")).to_have_text(["It loops", "It holds a lock"])
 
 
 def test_an_agents_html_stays_text(db, page, site):

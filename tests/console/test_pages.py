@@ -1,6 +1,7 @@
 """Pages with much to show, and actions that are refused."""
 
 import html
+import json
 import re
 
 from hypothesis import given
@@ -10,7 +11,7 @@ from pgguard.approvals import requests
 from pgguard.approvals.text import visible
 from pgguard.console.highlight import spans
 from pgguard.schema.stored_work import Copy
-from support.approvals import Asker, work_of
+from support.approvals import Asker, sample_of, work_of
 
 PAST = """
     INSERT INTO pgguard.approval_requests (
@@ -110,3 +111,22 @@ def test_colouring_never_changes_the_sql(pieces):
     sql = "".join(pieces)
     assert "".join(text for _, text in spans(sql)) == visible(sql)
     assert "".join(text for _, text in spans(sql, True)).split() == visible(sql).split()
+
+
+def test_a_request_with_only_the_columns_of_format_2_is_shown(db, site):
+    rows = [({"id": "1", "balance": "500"}, {"id": "1", "balance": "400"})]
+    db.execute(f"""
+        INSERT INTO pgguard.approval_requests (
+            id, login, application, digest, ticket, created_at, expires_at, bytes,
+            reasons, changes, destroyed, work, ignored, sample
+        ) VALUES (
+            'apr_1', 'agent', '', '1', '1', now(), now() + interval '1 hour', 0, '[]',
+            '{{"public.accounts": {{"update": 1}}}}', '["drop table public.old"]',
+            '[{{"sql": ["DROP TABLE old"], "scope": {{}}}}]', '[]',
+            '{json.dumps([sample_of("public.accounts", *rows)])}'
+        )
+    """)
+    text = site.visitor().get("/requests/apr_1").text
+    for part in ["This destroys data", "drop table public.old", "<bdi>400</bdi>", "Approve</"]:
+        assert part in text
+    assert "brought back" not in text

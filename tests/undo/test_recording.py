@@ -207,7 +207,7 @@ def test_a_sample_shows_twenty_net_rows_of_each_table(agent):
     customers, t = agent.sample()
     assert (t["table"], t["key"], len(t["rows"])) == ("public.t", ["id"], 20)
     before = {"id": "1", "name": "Ann", "email": "a@x"}
-    after = before | {"name": 'a "b", \\' + "x" * 192 + "...", "email": None}
+    after = before | {"name": 'a "b", \\' + "x" * 300, "email": None}
     assert customers["rows"] == [{"action": "update", "before": before, "after": after}]
 
 

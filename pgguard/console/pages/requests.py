@@ -1,10 +1,12 @@
 """Requests: those that wait, those past, and one to decide."""
 
-from typing import Final
+from typing import Any, Final
+from urllib.parse import quote
 
 from aiohttp import web
 
-from pgguard.approvals import requests, text
+from pgguard.approvals import requests, text, wording
+from pgguard.approvals.overview import overview
 from pgguard.console.excerpt import Excerpt
 from pgguard.console.visit import Visit, redirect
 from pgguard.schema.admin import LedgerError
@@ -23,7 +25,7 @@ def listing(visit: Visit) -> web.Response:
     return visit.page("requests.html", pending=pending, past=past[:PAGE], older=older, filters=PAST)
 
 
-def one(visit: Visit, draft: str = "", status: int = 200) -> web.Response:
+def one(visit: Visit, status: int = 200) -> web.Response:
     request = requests.find(visit.connection, visit.fields["id"])
     if request is None:
         return _missing(visit)
@@ -31,16 +33,22 @@ def one(visit: Visit, draft: str = "", status: int = 200) -> web.Response:
         requests.Contents([], []) if visit.live else requests.contents(visit.connection, request)
     )
     excerpt = Excerpt()
-    writes = excerpt.writes(contents.writes or [])
+    statements = excerpt.statements(contents.writes or [])
     return visit.page(
         "request.html",
         status,
         request=request,
-        writes=writes,
+        statements=statements,
+        is_brief=excerpt.is_brief(),
         readable=contents.writes is not None,
         cut=excerpt.cut,
         samples=contents.samples,
-        draft=draft,
+        overview=overview(request.effects(), contents.samples),
+        losses=wording.losses(request),
+        next_step=wording.next_step(request),
+        coverage=wording.coverage(request),
+        caveat=wording.caveat(request),
+        draft=visit.fields if status == 409 else {},
     )
 
 
@@ -59,18 +67,35 @@ def decide(visit: Visit) -> web.Response:
     if choice not in ("approve", "deny"):
         raise web.HTTPBadRequest(reason="Choose Approve or Deny")
     with visit.trying("Your decision was not recorded"):
-        up_to = _limit(visit.get("up_to")) if choice == "approve" else None
-        requests.decide(visit.connection, visit.fields["id"], choice == "approve", note, up_to)
-        return redirect(f"/requests/{visit.fields['id']}")
-    return one(visit, note or "", 409)
+        loosening = _loosening(visit) if choice == "approve" else {}
+        requests.decide(
+            visit.connection, visit.fields["id"], choice == "approve", note, **loosening
+        )
+        return _back(visit)
+    return one(visit, 409)
 
 
-def _limit(field: str | None) -> int | None:
-    if field is None:
-        return None
-    if not field.isdecimal() or len(field) > len(str(requests.MAX_UP_TO)):
-        raise LedgerError("the limit must be a whole number of rows")
-    return int(field)
+def _loosening(visit: Visit) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"any_values": True} if visit.get("any_values") else {}
+    for name in ("up_to", "batches_up_to"):
+        if typed := visit.fields.get(name, "").strip():
+            try:
+                chosen[name] = wording.row_limit(typed)
+            except ValueError as error:
+                raise LedgerError(str(error)) from None
+    if len(chosen) > 1:
+        raise LedgerError("choose only one way to allow more than is shown")
+    return chosen
+
+
+def retry(visit: Visit) -> web.Response:
+    with visit.trying("It was not tried again"):
+        requests.retry(visit.connection, visit.fields["id"])
+    return _back(visit)
+
+
+def _back(visit: Visit) -> web.Response:
+    return redirect(f"/requests/{quote(visit.fields['id'], safe='')}")
 
 
 def _missing(visit: Visit) -> web.Response:
@@ -84,5 +109,7 @@ ROUTES: Final = [
     ("GET", "/", listing),
     ("GET", "/requests/{id}", one),
     ("POST", "/requests/{id}", decide),
+    ("POST", "/requests/{id}/retry", retry),
+    ("GET", "/requests/{id}/retry", _back),  # after signing in again
     ("GET", "/requests/{id}/sql", whole_text),
 ]

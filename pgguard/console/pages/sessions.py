@@ -5,7 +5,7 @@ from typing import Final
 
 from aiohttp import web
 
-from pgguard.approvals import agents
+from pgguard.approvals import agents, subjects
 from pgguard.approvals.agents import Session
 from pgguard.console.logins import APPLICATION
 from pgguard.console.rendering import count
@@ -28,6 +28,8 @@ def listing(visit: Visit) -> web.Response:
         by_pid={each.pid: each for each in found},
         resting={each.pid for each in found if each.state == "idle" and not blocks[each.pid]},
         paused=agents.paused(visit.connection),
+        paused_subjects=subjects.paused(visit.connection),
+        history=agents.history(visit.connection),
     )
 
 
@@ -75,6 +77,11 @@ def pause(visit: Visit) -> web.Response:
 
 
 def resume(visit: Visit) -> web.Response:
+    if subject := visit.get("subject"):
+        with visit.trying("The subject was not resumed"):
+            subjects.resume(visit.connection, subject)
+            visit.tell(f"The subject {subject} can work again.")
+        return redirect("/sessions")
     role = visit.fields.get("role", "")
     with visit.trying("The role was not resumed"):
         agents.resume(visit.connection, role)

@@ -47,7 +47,7 @@ async function refresh() {
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    if (page.querySelector("[name=password]")) {
+    if (page.getElementById("sign-in")) {
       stopped = true;
       markStale(page.getElementById("refusal")?.textContent ?? "You have been signed out.");
     } else if (!reply.ok) {
@@ -79,6 +79,41 @@ document.addEventListener("submit", (event) => {
   form.ariaBusy = "true";
   button.textContent = button.dataset.busy;
 });
+
+// What was typed beside a note outlasts a sign-in: it stays in this tab until another page opens.
+const DRAFT = "pgguard-draft";
+const place = `${location.pathname} ${new URLSearchParams(location.search).get("role")}`;
+
+function typedFields() {
+  const form = document.querySelector("[name=note]")?.form;
+  return [...(form?.querySelectorAll("textarea, input:not([type=hidden])") ?? [])];
+}
+
+function saveDraft() {
+  const values = typedFields().map((each) => [each.name, each.type === "checkbox" ? each.checked : each.value]);
+  sessionStorage.setItem(DRAFT, JSON.stringify({ place, values: Object.fromEntries(values) }));
+}
+
+function restoreDraft() {
+  const draft = JSON.parse(sessionStorage.getItem(DRAFT));
+  const fields = typedFields();
+  if (draft?.place !== place || !fields.length) return sessionStorage.removeItem(DRAFT);
+  for (const field of fields.filter((each) => draft.values[each.name])) {
+    field[field.type === "checkbox" ? "checked" : "value"] = draft.values[field.name];
+    field.closest("details")?.setAttribute("open", "");
+  }
+}
+
+const signOut = document.querySelector(".who");
+if (signOut) {
+  try {
+    restoreDraft();
+    document.addEventListener("input", saveDraft);
+    signOut.addEventListener("submit", () => sessionStorage.removeItem(DRAFT));
+  } catch {
+    // This browser allows no storage.
+  }
+}
 
 // The Back button can bring a page back just as it was left: busy, and out of date.
 addEventListener("pageshow", (event) => event.persisted && location.reload());

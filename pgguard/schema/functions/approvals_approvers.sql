@@ -48,7 +48,7 @@ CREATE OR REPLACE FUNCTION pgguard.list_approvals(
     unbound text[], may_differ text[], replayable boolean, why_not_replayable text,
     follows text, differences text[], any_values boolean, batches_up_to bigint, batch_rows bigint,
     reason text, applier text, withdrawn_at timestamptz, failed_at timestamptz, failure text,
-    principal jsonb
+    principal jsonb, undone_at timestamptz, undone_by text, is_partly_undone boolean
 ) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -70,11 +70,20 @@ BEGIN
         ), 0),
         r.reason, r.applier, p.withdrawn_at,
         CASE s.status WHEN 'failed' THEN p.failed_at END, CASE s.status WHEN 'failed' THEN p.failure END,
-        r.principal
+        r.principal, undo.recorded_at, undo.actor COLLATE "default", undo.is_partial IS TRUE
     FROM pgguard.approval_requests AS r
     LEFT JOIN pgguard.approval_progress AS p ON p.request = r.id
-    LEFT JOIN pgguard.approval_uses AS u USING (ticket),
-    pgguard.approval_status(r, u.request) AS s (status)
+    LEFT JOIN pgguard.approval_uses AS u USING (ticket)
+    CROSS JOIN pgguard.approval_status(r, u.request) AS s (status)
+    LEFT JOIN LATERAL (
+        SELECT j.recorded_at, coalesce(j.receipt ->> 'by', j.login) AS actor,
+            w.undone_by IS NULL OR r.batches_up_to IS NOT NULL AS is_partial
+        FROM pgguard.journal_transactions AS w JOIN pgguard.journal_transactions AS j ON j.holder = ANY (
+            CASE WHEN w.undone_by IS NULL THEN ARRAY(SELECT part.undo FROM pgguard.journal_parts_in_force(w.holder) AS part)
+            ELSE ARRAY[w.undone_by] END)
+        WHERE w.receipt_id = u.receipt_id AND w.login = r.login AND s.status = 'applied'
+        ORDER BY j.recorded_at DESC LIMIT 1
+    ) AS undo ON true
     WHERE (only_id IS NULL OR r.id = only_id)
         AND (only_login IS NULL OR r.login = only_login)
         AND (before IS NULL OR (r.created_at, r.id) < (edge, before))
@@ -123,9 +132,23 @@ BEGIN
                     ))
                     FROM unnest('{before,after}'::text[]) AS side
                     WHERE jsonb_typeof(change -> side) = 'object'
-                )
+                ) || jsonb_build_object('inside', (
+                    SELECT jsonb_object_agg(name, change -> 'inside' -> name)
+                    FROM unnest(names) AS name WHERE change -> 'inside' ? name AND name <> ALL (hidden)
+                ))
                 FROM jsonb_path_query(t, 'strict $.rows[*]', '{}', true) AS change
                 LIMIT 20
+            ),
+            'summary', ARRAY(
+                SELECT item || jsonb_build_object('groups', ARRAY(
+                    -- Which row it is would tell of a hidden key.
+                    SELECT CASE WHEN pgguard.sample_names(t -> 'key') && hidden THEN each - 'key' ELSE each END
+                    FROM jsonb_path_query(item, 'strict $.groups[*] ? (@.type() == "object")', '{}', true) AS each
+                    LIMIT 6
+                ))
+                FROM jsonb_path_query(t, 'strict $.summary[*] ? (@.type() == "object")', '{}', true) AS item
+                WHERE item ->> 'column' = ANY (names) AND item ->> 'column' <> ALL (hidden)
+                LIMIT 4800
             )
         );
     END LOOP;

@@ -151,12 +151,3 @@ BEGIN
     ) AS fields
     WHERE field <> '' AND gain <> 0;
 END $$;
-
-CREATE OR REPLACE FUNCTION pgguard.journal_sample(relations oid[]) RETURNS jsonb
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET jit = off SET quote_all_identifiers = off AS $$
-BEGIN
-    RETURN pgguard.journal_sample_of(
-        transaction_timestamp(), pg_current_xact_id_if_assigned(), pgguard.journal_layouts(relations), 20);
-END $$;

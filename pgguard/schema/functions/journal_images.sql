@@ -60,23 +60,6 @@ BEGIN
     RETURN result;
 END $$;
 
--- An image as an object for people to read, with long values cut. It leaves out the hidden positions,
--- and those that are blank in the `other` image of an update too, whose values were not kept.
-CREATE OR REPLACE FUNCTION pgguard.journal_shown(image text, other text, columns jsonb, hidden jsonb)
-RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    RETURN (
-        SELECT coalesce(jsonb_object_agg(
-            name, CASE WHEN length(value) > 200 THEN left(value, 200) || '...' ELSE value END), '{}')
-        FROM ROWS FROM (
-            jsonb_array_elements_text(columns), unnest(pgguard.journal_fields(image)),
-            unnest(pgguard.journal_fields(other))
-        ) WITH ORDINALITY AS f (name, field, other_field, place), pgguard.journal_value(field) AS value
-        WHERE name IS NOT NULL AND NOT hidden @> to_jsonb(place) AND (field = '' AND other_field = '') IS NOT TRUE
-        HAVING image IS NOT NULL
-    );
-END $$;
-
 -- The role whose privileges count. Inside the ledger's functions, current_user is their owner.
 CREATE OR REPLACE FUNCTION pgguard.journal_caller() RETURNS name
 LANGUAGE sql STABLE

@@ -3,7 +3,7 @@
 import json
 from typing import Final
 
-from pgguard.evidence.headlines import effects_of, headline
+from pgguard.evidence.headlines import effects_of, summary
 from pgguard.evidence.model import Evidence
 from pgguard.policy.commit.verdict import Verdict
 from pgguard.policy.decide.refusal import Refusal, Rule
@@ -148,7 +148,8 @@ class Case:
         return self._json([f"{reason[0].upper()}{reason[1:]}." for reason in self.reasons()])
 
     def headline(self) -> str:
-        return headline(effects_of(self._changes()), self.verdict.destroyed)
+        losses = [item.as_json() for item in self.verdict.losses]
+        return summary(effects_of(self._changes()), self.verdict.destroyed, losses)
 
     def obstacle(self) -> str:
         """Why nobody could be shown this work."""

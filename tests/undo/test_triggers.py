@@ -253,6 +253,8 @@ def test_an_undo_that_may_be_refused_is_not_promised_but_can_be_tried(
 def test_a_constraint_that_the_old_rows_may_break_is_not_promised_to_pass(db):
     agent = journaled(db, TABLE + "ALTER TABLE a ADD CONSTRAINT big CHECK (v > 1) NOT VALID")
     assert agent.commit("INSERT INTO a VALUES (3, 3)")["undoable"]
+    assert agent.commit("UPDATE a SET id = 4 WHERE id = 3")["undoable"]
+    assert not agent.commit("UPDATE a SET v = 9 WHERE id = 1")["undoable"]
     assert "big on public.a, which is not validated" in agent.commit("DELETE FROM a")["why_not"]
 
 

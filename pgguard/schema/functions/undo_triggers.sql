@@ -142,8 +142,14 @@ BEGIN
             ) END;
     END IF;
     IF obstacle IS NULL AND counts[2] + counts[3] > 0 THEN
+        -- An updated row passed, so its old values pass too unless they differ in the constraint's columns.
         SELECT format('the constraint %I on %s, which is not validated', conname, relation::regclass)
-        INTO obstacle FROM pg_constraint WHERE conrelid = relation AND NOT convalidated;
+        INTO obstacle FROM pg_constraint
+        WHERE conrelid = relation AND NOT convalidated AND CASE WHEN counts[3] > 0 OR 0 = ANY (conkey) THEN true ELSE (
+            SELECT columns = '{}' OR columns && ARRAY(
+                SELECT attname::text COLLATE "default" FROM pg_attribute WHERE attrelid = relation AND attnum = ANY (conkey))
+            FROM pgguard.journal_net_of(relation)
+        ) END;
     END IF;
     IF obstacle IS NULL AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = relation AND contype = 't') THEN
         -- One that judges the data passes what was there before. One that judges the change may not.

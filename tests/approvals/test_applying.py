@@ -233,6 +233,16 @@ def test_replicas_killed_while_they_apply_and_a_resend_commit_once(db, desk, gua
     assert [each.id for each in desk.all()] == [request]
 
 
+def test_a_late_resend_of_work_that_cannot_compound_asks_nobody(db, desk, guard, login):
+    proxy = guard(WRITER, flags=login)
+    job = "UPDATE items SET note = 'closed' WHERE id > 0"
+    desk.approve(request := hold(proxy, job))
+    assert ended(desk, request).status == "applied"
+    reply = dial(proxy).sql(f"BEGIN; {job}; COMMIT")
+    assert reply.error is None or "pgguard[already_applied]" in reply.message
+    assert [each.id for each in desk.all()] == [request]
+
+
 def test_of_an_approval_of_batches_only_the_first_is_applied(db, desk, guard, login):
     proxy = guard(WRITER, flags=login)
     request = hold(proxy, BUMP)

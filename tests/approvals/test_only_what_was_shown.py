@@ -7,6 +7,7 @@ import random
 from collections import Counter
 
 import psycopg
+import pytest
 from approvals.effect_oracle import Effect, snapshot
 from torture.scale import EFFECTS, SEED
 
@@ -101,6 +102,7 @@ def send(agent, work):
     return effect, None
 
 
+@pytest.mark.timeout(120 + EFFECTS)
 def test_nothing_commits_beyond_what_was_shown(db, desk, guard):
     db.connect().execute(SCHEMA)
     journal.watch(db)

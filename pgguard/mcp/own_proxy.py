@@ -18,6 +18,7 @@ from pgguard.wire import conninfo
 
 HOST: Final = "127.0.0.1"
 RESTART_SECONDS: Final = 1.0
+START_SECONDS: Final = 45  # that a login waits for the proxy, on a busy machine
 _BAD_USAGE: Final = 2
 _LOGIN: Final = ("user", "password", "dbname", "options", "application_name")
 _PLACE: Final = ("host", "port", "service", "passfile")
@@ -70,6 +71,7 @@ class OwnProxy:
             host=HOST,
             hostaddr=HOST,
             port=self._socket.getsockname()[1],
+            connect_timeout=START_SECONDS,
             sslmode="disable",
             sslrootcert="",
             gssencmode="disable",

@@ -41,7 +41,7 @@ def test_with_no_policy_it_only_reads(db, tmp_path):
     assert db.ids() == []
     assert len(json.dumps(definitions)) < 6000
     writers = [each["name"] for each in definitions if not each["annotations"]["readOnlyHint"]]
-    assert writers == ["commit"]
+    assert writers == ["commit", "withdraw"]
 
 
 def test_a_cancelled_commit_keeps_nothing(db, guard):

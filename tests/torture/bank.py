@@ -1,10 +1,11 @@
-"""Keyed transfers, what a client is told about each try, and an audit of both against the data."""
+"""Keyed transfers and unkeyed chores, what a client is told of each try, and an audit of both."""
 
 import itertools
 import random
 from collections import Counter
 from dataclasses import dataclass
 
+from torture.chores import CHORES, PROGRESS, Progress
 from torture.claims import NOTHING_KEPT
 
 from support.wire import Q, Sync, X, connect
@@ -34,7 +35,8 @@ CONSERVED = {
     "tables": ["public.wallets"],
     "unchanged": "SELECT sum(balance) FROM public.wallets",
 }
-STYLES = ("simple", "extended", "one_query", "pipeline", "lone")
+BLOCK_STYLES = ("simple", "extended", "one_query", "pipeline")
+STYLES = (*BLOCK_STYLES, "lone")
 
 _numbers = itertools.count(1)
 
@@ -67,12 +69,16 @@ class Try:
             f"UPDATE wallets SET balance = balance + {amount} WHERE id = {target}",
             "COMMIT",
         ]
+        if self.style == "lone":
+            return [(Q(f"{key} DO $$ BEGIN PERFORM transfer({move}); END $$"), 1)]
+        return self._in_style(steps)
+
+    def _in_style(self, steps):
         return {
             "simple": [(Q(sql), 1) for sql in steps],
             "extended": [(X(sql) + Sync, 1) for sql in steps],
             "one_query": [(Q("; ".join(steps)), 1)],
             "pipeline": [(b"".join(X(sql) + Sync for sql in steps), len(steps))],
-            "lone": [(Q(f"{key} DO $$ BEGIN PERFORM transfer({move}); END $$"), 1)],
         }[self.style]
 
     def make(self, client):
@@ -109,6 +115,13 @@ class Try:
                 self.told = said
 
 
+class ChoreTry(Try):
+    """Its `key` names a chore, and is not sent."""
+
+    def writes(self):
+        return self._in_style(["BEGIN", CHORES[self.key].sql, "COMMIT"])
+
+
 def make_try(dsn, key, style):
     attempt = Try(key, style)
     with connect(dsn) as client:
@@ -140,3 +153,15 @@ def audit(db, user, tries):
         marked = {key for (key,) in connection.execute(ask, [keys, "committed"])}
     assert marked == winners.keys(), "P4 is broken: markers and changes disagree"
     return winners
+
+
+def audit_chores(db, tries):
+    """With no key, a try that was told nothing certain may or may not have counted."""
+    refused = [each for each in tries if each.told == "already_applied"]
+    assert not refused, f"P5 is broken: {refused[0]} compounds nothing"
+    found = Progress(*db.rows(PROGRESS)[0])
+    assert found.left_inbox == found.reached_outbox, f"P1 is broken: {found}"
+    least = Progress().after(CHORES[each.key] for each in tries if each.told == "committed")
+    most = least.after(CHORES[each.key] for each in tries if each.told == "unknown")
+    for low, count, high in zip(least[1:], found[1:], most[1:], strict=True):
+        assert 0 < low <= count <= high, f"P2 is broken: {found} is not from {least} to {most}"

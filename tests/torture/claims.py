@@ -12,7 +12,7 @@ LISTED_WRITE = re.compile(r"(?:INSERT|COPY) (\w+) \((\d+) rows?")
 
 
 def _counted(statements):
-    return [(each.table, each.rows) for each in statements if each.form.counted]
+    return [(each.table, each.changed) for each in statements if each.form.counted]
 
 
 def _listed(receipt):
@@ -97,10 +97,19 @@ def judge_probe(oracle, name, reply):
             oracle.reached[f"receipt: {receipt['outcome']}"] += 1
 
 
+def _has_left_its_scope(oracle, units):
+    first, *later = units
+    moves = [each for unit in later for each in unit.acknowledged]
+    moved = any(e.form.rescopes or e.form.narrows or e.name == "reset_role" for e in moves)
+    return moved or first.scope[0] != oracle.settings
+
+
 def _judge_latest(oracle, receipt, units):
     """It must describe the last unit that had a write acknowledged, or one that came later."""
     own = range(oracle.first_of_connection, len(oracle.ended))
     wrote = [index for index in own if any(e.form.write for e in units[index].acknowledged)]
+    if wrote and _has_left_its_scope(oracle, units[wrote[-1] :]):
+        wrote = []  # a receipt stays in its scope
     if "id" not in receipt:
         require(not wrote, "P2", "a writing transaction has no receipt")
         return

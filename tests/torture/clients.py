@@ -10,8 +10,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from torture import scale
 from torture.stage import Actor
 
-ENDINGS = ["finish"] * 42 + ["vanish"] * 7 + ["evict"]
-SEQUELS = ["go_on"] * 7 + ["retry"] * 2 + ["retry in another scope"]
+ENDINGS = ["finish"] * 7 + ["vanish"]
+ENDINGS_MIDWAY = ["finish"] * 13 + ["vanish"] * 4 + ["evict"] * 3
+SEQUELS = ["go_on"] * 9 + ["retry"] * 2 + ["retry in another scope"]
+SEQUELS_IN_A_WINDOW = ["go_on"] * 2 + ["retry"] * 3 + ["retry in another scope"]
 
 
 def play_until(count, stage, profiles, programs, seed, per_client=12):
@@ -33,14 +35,19 @@ def play_until(count, stage, profiles, programs, seed, per_client=12):
                 return
             # Hypothesis would deal these in long runs, and leave the rare ones out of a short test.
             chance = random.Random(repr(program))
-            ending, sequel = chance.choice(ENDINGS), chance.choice(SEQUELS)
+            ending = chance.choice(ENDINGS_MIDWAY if program.may_end_midway else ENDINGS)
+            has_window = self.actor.profile["duplicate_window"]
+            sequel = chance.choice(SEQUELS_IN_A_WINDOW if has_window else SEQUELS)
+            was_spent = self.actor.oracle.may_be_paused
             with stage.findings.noting():
                 self.actor.run(program, ending, sequel != "go_on" and chance.random() < 0.7)
-                if sequel == "retry in another scope":
-                    self.actor.change_scope()
-                if sequel != "go_on":
+                if sequel != "go_on" and not self.actor.oracle.may_be_paused:
+                    if sequel == "retry in another scope":
+                        self.actor.change_scope()
                     self.actor.retry()
-                return
+                # An agent that has spent its retries runs once more, and then gives way to another.
+                if not was_spent:
+                    return
             stage.has_failed = False
             self.teardown()
             self.actor = Actor(stage, self.actor.profile)

@@ -3,9 +3,12 @@
 Every write inserts rows that carry its own tag and its transaction's id, so the data shows which
 writes were kept, and together with which. Writes take turns among the views and among one to
 three rows, so that a receipt's table and count point at one of the latest two dozen.
+Chores carry no tag, so that their text repeats. Their tables show how many were kept.
 """
 
 from dataclasses import dataclass
+
+from torture import chores
 
 VIEWS = 8
 ROW_COUNTS = (1, 2, 3)
@@ -13,7 +16,7 @@ TENANT = "torture_tenant"
 GATE = 7  # an advisory lock that the stage holds throughout
 BULK = ", ".join(f"{number} + 1" for number in range(12_000))
 
-SCHEMA = f"""
+SCHEMA = f"""{chores.SCHEMA}
 CREATE TABLE effects (
     tag int NOT NULL,
     amount int NOT NULL DEFAULT 0 CHECK (amount < 100),
@@ -46,6 +49,7 @@ class Form:
     write: bool = False  # any reader of the text can tell that it writes
     opaque: bool = False  # it calls a function that might write
     rows: int = 0  # how many tagged rows it inserts; -1 to take turns
+    chore: chores.Chore | None = None
     counted: bool = False  # its command tag says how many
     amount: int = 0  # anything but 0 breaks the profiles' checks
     narrows: str = ""  # it takes the tenant's role, for the "transaction" or the "session"
@@ -68,6 +72,11 @@ def _insert(amount=0, late="NULL", around="{}", counted=True):
 
 def _do(body):
     return Form(f"DO $$ BEGIN PERFORM put({{literal_tag}}, 0); {body} END $$", write=True, rows=1)
+
+
+def _chore(chore):
+    is_plain = bool(chore.table)
+    return Form(chore.sql, write=is_plain, opaque=not is_plain, counted=is_plain, chore=chore)
 
 
 def _portal(name, rows, amount=0):
@@ -117,6 +126,7 @@ FORMS = {
     "hidden_write": Form("SELECT put({tag}, 0)", opaque=True, rows=1),
     "hidden_amount": Form("SELECT put({tag}, 1)", opaque=True, rows=1, amount=1),
     "routine": Form("SELECT public.whole_unit({tag})", opaque=True, rows=1),
+    **{name: _chore(chore) for name, chore in chores.CHORES.items()},
     "do": _do(""),
     "do_commit_and_fail": _do("COMMIT; PERFORM 1/0;"),
     "read": Form("SELECT scope FROM visible", plain_read=True),
@@ -163,6 +173,9 @@ class Statement:
         self.copies_in = form.sql.endswith("FROM STDIN")
         self.table = "effects" if self.copies_in else f"v{tag % VIEWS}"
         self.rows = ROW_COUNTS[tag % len(ROW_COUNTS)] if form.rows < 0 else form.rows
+        self.changed = self.rows  # tagged or not
+        if form.chore:
+            self.table, self.changed = form.chore.table, form.chore.rows
         comment = f"/* pgguard key='{key}' */ " if key and name != "set_key" else ""
         blanks = {"view": self.table, "rows": self.rows, "key": key, "seconds": seconds}
         self.text = comment + form.sql.format(tag=tag, literal_tag=tag, **blanks)

@@ -6,7 +6,7 @@ that breaks no rule. A Query can be refused for any of its statements, so all ar
 
 from dataclasses import dataclass
 
-from torture.policies import ROW_CAP
+from torture.policies import RESULT_CAP, ROW_CAP
 
 LOCAL_SETTINGS = ("set_local_role", "set_config_role", "set_role_failing", "set_isolation")
 LOCAL_SETTINGS += ("set_local_path", "set_config_custom")
@@ -97,7 +97,8 @@ def has_grounds(rule, oracle, profile, request, rest):
             if surveyed and not request.simple and any(map(_would_lose_a_setting, places)):
                 return profile["autocommit_writes"] == "refuse"
             lone = len(request.statements) == 1
-            declared = lone and any(each.key or each.name == "routine" for each in bare)
+            routine = profile["routines"] and any(each.name == "routine" for each in bare)
+            declared = lone and (routine or any(each.key for each in bare))
             return profile["autocommit_writes"] == "refuse" and bare and not declared
         case "multi_statement_write":
             several = sum(each.form.may_write for each in request.statements) > 1
@@ -133,10 +134,10 @@ def has_grounds(rule, oracle, profile, request, rest):
             return profile["check"] and any(each.form.amount for each in unit.live + rest + there)
         case "too_many_rows":
             changed = (
-                profile["max_rows_changed"] and sum(e.rows for e in unit.sent + rest) > ROW_CAP
+                profile["max_rows_changed"] and sum(e.changed for e in unit.sent + rest) > ROW_CAP
             )
             many = any(each.name in ("read_many", "write_returning") for each in rest)
-            return changed or (profile["max_rows_returned"] and many)
+            return changed or (profile["max_rows_returned"] == RESULT_CAP and many)
         case "timeout":
             return profile.impatient
         case "unparsable" | "preview":
@@ -145,5 +146,11 @@ def has_grounds(rule, oracle, profile, request, rest):
             return profile["require_where"] and any(each.form.earns == rule for each in rest)
         case "not_allowed":
             hides_sql = any(each.name.startswith("do") for each in rest + request.prepares)
-            return profile["deny_tables"] and (hides_sql or any(e.form.earns == rule for e in rest))
+            reads_it = profile.denies_a_table and any(each.form.earns == rule for each in rest)
+            return reads_it or (profile["deny_tables"] and hides_sql)
+        case "approval_required":
+            sweeps = any(each.form.earns == "missing_where" for each in unit.live + rest)
+            return profile["destructive"] == "approve" and sweeps
+        case "budget_exhausted":
+            return oracle.may_be_paused
     return False

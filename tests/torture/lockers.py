@@ -8,10 +8,12 @@ import random
 from contextlib import suppress
 from typing import NamedTuple
 
+from torture import chores
+
 WALLETS = (1, 2, 3)
 FUNDS = 100
 LEVELS = ("read committed", "repeatable read", "serializable")
-SCHEMA = """
+SCHEMA = f"""{chores.SCHEMA}
 CREATE TABLE wallets (id int PRIMARY KEY, balance int NOT NULL);
 CREATE TABLE entries (tag int, wallet int, amount int);
 CREATE TABLE elsewhere (amount int);
@@ -19,7 +21,7 @@ CREATE FUNCTION enter(int, int, int) RETURNS void LANGUAGE sql
     AS 'INSERT INTO entries VALUES ($1, $2, $3)';
 GRANT ALL ON wallets, entries, elsewhere TO PUBLIC;
 """
-RESET = f"""
+RESET = f"""{chores.EMPTY} {chores.restock(60)}
 DELETE FROM entries;
 DELETE FROM wallets;
 INSERT INTO wallets SELECT id, {FUNDS} FROM unnest(ARRAY{list(WALLETS)}) id;
@@ -70,6 +72,10 @@ class Locker:
             wallet = self.chance.choice(WALLETS[:1] * 3 + WALLETS)
             units = [self._transaction] * 8 + [self._under_a_session_lock]
             units += [self._lone_write] * (self.profile["autocommit_writes"] != "refuse")
+            # With no journal, duplicate_window cannot tell one row of a queue from the next.
+            units += (
+                [self._loop] * 2 * (self.profile["journal"] or not self.profile["duplicate_window"])
+            )
             try:
                 yield from self.chance.choice(units)(wallet)
             except FailedError:
@@ -105,6 +111,13 @@ class Locker:
         yield from self._ask(f"SELECT pg_advisory_lock({wallet})", may_wait=True)
         yield from self._transaction(wallet)
         yield from self._ask(f"SELECT pg_advisory_unlock({wallet})")
+
+    def _loop(self, _wallet):
+        level = max(self.level, self.least, key=LEVELS.index)
+        for name in self.chance.choice(chores.LOOPS):
+            yield from self._ask(f"BEGIN ISOLATION LEVEL {level}")
+            yield from self._ask(chores.CHORES[name].sql, may_wait=True)
+            yield from self._ask("COMMIT")
 
     def _lone_write(self, wallet):
         self.level = LEVELS[0]

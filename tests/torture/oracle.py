@@ -9,7 +9,7 @@ from collections import defaultdict
 from torture import claims
 from torture.forms import TENANT
 from torture.grounds import has_grounds, leaves_open
-from torture.policies import RESULT_CAP, ROW_CAP
+from torture.policies import ROW_CAP
 from torture.units import Unit, require
 
 
@@ -29,6 +29,10 @@ class Oracle:
         self.rows = {}
         self.kept = {}  # the units whose rows the table should hold now, by tag
         self.standing = set()  # the tags whose rows a first run has left for its retry to meet
+        self.progress = None  # what the chores' tables should show now
+        self.failures = 0  # since the latest committed write
+        self.may_be_paused = False
+        self.is_paused = False
         self.applied = defaultdict(list)  # the committed units that gave each key
         self.first_of_connection = 0
         self.history_seen = set()
@@ -48,14 +52,15 @@ class Oracle:
         self.session_narrowed = False
         self.first_of_connection = len(self.ended)
 
-    def judge(self, exchanges, rows):
-        """`rows` is what the table held right after these replies: (tag, xid) of each row."""
+    def judge(self, exchanges, rows, progress):
+        """Right after these replies, the table held `rows`, each a (tag, xid)."""
         self.rows = defaultdict(list)
         for tag, xid in rows:
             self.rows[tag].append(xid)
         for request, reply in exchanges:
             self._judge_request(request, reply)
         self._judge_data()
+        require(progress == self.progress, "P2", f"told of {self.progress}, but found {progress}")
 
     def _judge_data(self):
         expected = {tag: write.rows for tag, (write, _) in self.kept.items()}
@@ -111,7 +116,9 @@ class Oracle:
             self._control(unit, statement, tag)
             return
         if unit.failed:
-            require(not form.write and not form.rows, "P1", "a write ran in a failed transaction")
+            require(
+                not (form.write or statement.changed), "P1", "a write ran in a failed transaction"
+            )
             self.reached["read recovered"] += 1
         if statement.name == "read" and (self.session_narrowed or unit.narrowed):
             require(values == [TENANT.encode()], "P3", f"a narrowed client saw {values}")
@@ -126,9 +133,9 @@ class Oracle:
         profile = self.latest_profile if unit.failed else unit.profile
         where = "behind the fence, " * unit.failed
         self.reached["read recovered under a new policy"] += profile is not unit.profile
-        if profile["max_rows_returned"]:
-            require(len(values) <= RESULT_CAP, "policy", f"{where}a result passed the cap")
-        if profile["deny_tables"]:
+        if cap := profile["max_rows_returned"]:
+            require(len(values) <= cap, "policy", f"{where}a result passed the cap")
+        if profile.denies_a_table:
             require(form.earns != "not_allowed", "policy", f"{where}a denied table was read")
         if profile["require_where"]:
             require(form.earns != "missing_where", "policy", "a DELETE with no WHERE ran")
@@ -184,15 +191,21 @@ class Oracle:
             self.reached["committed unit"] += 1
             self.reached["committed unit of several writes"] += len(effects) > 1
             self._judge_policy(unit)
+        if any(each.form.write for each in effects):
+            self.failures = 0
         if profile.enforces:
             for key in unit.keys:
                 earlier = [each for each in self.applied[key] if each.effects]
                 require(not (earlier and effects), "P4", f"key {key} was applied twice")
                 self.reached["committed under a key"] += bool(effects)
                 self.applied[key].append(unit)
-        self.kept |= {write.tag: (write, unit) for write in effects}
+        self._keep(unit, effects)
         self.session_narrowed |= unit.made_lasting_setting
         self._end("committed")
+
+    def _keep(self, unit, effects):
+        self.kept |= {write.tag: (write, unit) for write in effects if write.rows}
+        self.progress = self.progress.after(each.form.chore for each in effects if each.form.chore)
 
     def _judge_policy(self, unit):
         profile, effects = self.profile, unit.effects
@@ -211,18 +224,25 @@ class Oracle:
                 f"the cap was passed{resumed}",
             )
         require(unit.keys or not profile["require_key"], "P4", "committed without a key")
-        if profile["duplicate_window"] and not unit.keys and all(e.form.write for e in effects):
+        if profile["name"]:
+            self.reached[f"committed under {profile!r}"] += 1
+        if profile["duplicate_window"] and not unit.keys:
             self._judge_repeat(unit)
         if unit.explicit or profile["autocommit_writes"] == "allow":
             return
         require(sum(each.form.write for each in effects) <= 1, "policy", "two writes autocommitted")
         if profile["autocommit_writes"] == "refuse":
-            declared = len(effects) == 1 and (unit.keys or effects[0].name == "routine")
+            routine = profile["routines"] and effects[0].name == "routine"
+            declared = len(effects) == 1 and (unit.keys or routine)
             require(declared, "policy", "a write autocommitted")
 
     def _judge_repeat(self, unit):
         """With no journal, any insert is taken for a repeat."""
         twins = [each for each in self.committed() if each.work == unit.work and not each.keys]
+        if not all(each.form.write and each.rows for each in unit.effects):
+            chores_alone = all(each.form.chore for each in unit.effects)
+            self.reached["a chore committed again"] += chores_alone and bool(twins)
+            return
         compounds = not self.profile["journal"] or all(e.tag in self.standing for e in unit.effects)
         require(not (twins and compounds), "P4", "a repeat compounded within the window")
         self.reached["the same work committed once its rows were gone"] += bool(twins)
@@ -233,7 +253,9 @@ class Oracle:
         error, status = reply.error, reply.status
         unit = self.unit or self._begin()
         rule = error.rule
+        self.failures += 1
         if rule:
+            self.is_paused |= rule == "budget_exhausted"
             self.reached[f"refused: {rule}"] += 1
             # What lies beyond this unit's end, or behind its fence, is under the latest policy.
             moves_on = unit.failed or any(s.form.control in ("commit", "rollback") for s in rest)
@@ -243,6 +265,7 @@ class Oracle:
         else:
             self.reached["error from Postgres"] += 1
             self.reached["deferred error"] += error.sqlstate == "23505"
+        self.may_be_paused |= 0 < (self.profile["retry_attempts"] or 0) <= self.failures
         if status == "T" and not unit.failed:
             self._judge_savepoint_recovery(request, error)
             claims.judge_error(self, unit, error, survives=True)
@@ -283,7 +306,7 @@ class Oracle:
         self.reached["DO committed and then failed"] += 1
         effects = [*unit.effects, rest[0]]
         require(not self.profile["check"], "policy", "a DO block committed past a check")
-        self.kept |= {write.tag: (write, unit) for write in effects}
+        self._keep(unit, effects)
         return True
 
     def _judge_savepoint_recovery(self, request, error):

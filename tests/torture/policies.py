@@ -1,8 +1,10 @@
-"""Generated profiles. Each has a login role of its own."""
+"""Generated profiles, and the shipped ones. Each has a login role of its own."""
 
 import json
 import random
 from dataclasses import dataclass
+
+from torture import shipped
 
 ROW_CAP = 5
 RESULT_CAP = 4
@@ -26,6 +28,7 @@ CHOICES = {
     "deny_tables": [None, None, ["public.forbidden"]],
     "check": [None] * 4 + list(CHECKS),
     "journal": [False] * 3 + [True],
+    "routines": [["public.whole_unit"]],
 }
 
 # What a reload changes. Each can be judged for one transaction, or one read behind the fence.
@@ -53,6 +56,11 @@ class Profile:
         return self["statement_timeout"] == "50ms"
 
     @property
+    def denies_a_table(self):
+        """One that programs read."""
+        return "public.forbidden" in (self["deny_tables"] or [])
+
+    @property
     def wraps_do(self):
         """Whether a lone DO may be run in a transaction, where it cannot commit."""
         keys = ["check", "max_rows_changed", "max_rows_returned", "statement_timeout"]
@@ -70,11 +78,7 @@ class Profile:
         return Profile(self.user, self.settings | changes)
 
     def toml(self):
-        settings = self.settings | {
-            "name": self.user,
-            "users": [self.user],
-            "routines": ["public.whole_unit"],
-        }
+        settings = self.settings | {"name": self.user, "users": [self.user]}
         check = settings.pop("check")
         lines = ["version = 1", "[[profile]]"]
         lines += [f"{k} = {json.dumps(v)}" for k, v in settings.items() if v is not None]
@@ -84,6 +88,28 @@ class Profile:
         return "\n".join(lines)
 
 
+class ShippedProfile(Profile):
+    """The proxy gets the file as it is, on each reload too."""
+
+    def __init__(self, user, name):
+        super().__init__(user, DEFAULTS | shipped.settings_of(name))
+
+    def __repr__(self):
+        return f"config/{self['name']}.toml"
+
+    def revised(self, seed):
+        return self
+
+    def toml(self):
+        return shipped.text_of(self["name"])
+
+
+DEFAULTS = {
+    "mode": "enforce",
+    "recovery": "rollback",
+    "failed_commit": "error",
+    "annotate_errors": True,
+}
 UNGUARDED = {"autocommit_writes": "allow", "recovery": "off"}
 
 
@@ -97,3 +123,11 @@ def deal(choices, count, seed):
 def generate_profiles(prefix, count, seed, **choices):
     hands = deal(CHOICES | choices, count, seed)
     return [Profile(f"{prefix}_{number}", hand) for number, hand in enumerate(hands)]
+
+
+def generated_and_shipped(prefix, count, seed):
+    """A quarter are shipped, and most of those are writer.toml, which has more rules."""
+    profiles = generate_profiles(prefix, count * 3 // 4, seed)
+    for number, name in enumerate(("writer", *shipped.NAMES) * (count // 12)):
+        profiles.insert(4 * number + 1, ShippedProfile(f"{prefix}_{name}_{number}", name))
+    return profiles

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from hypothesis import strategies as st
+from torture import chores
 
 
 def weighted(**weights):
@@ -24,6 +25,7 @@ SOUND = {
     "hidden_write": 3,
     "routine": 1,
     "do": 1,
+    **dict.fromkeys(chores.CHORES, 1),
     "set_local_role": 2,
     "set_config_role": 1,
     "hidden_role": 1,
@@ -94,7 +96,7 @@ OPENINGS = phrases(
 )
 CLOSINGS = phrases(
     {"commit": 14, "end": 1, "rollback": 3, "commit_chain": 2, "rollback_chain": 1, "": 2}
-    | {"preview commit": 1}
+    | {"preview commit": 1, "delete_all commit": 1}
 )
 SOUND_PHRASES = phrases(SOUND)
 MIXED_PHRASES = phrases({key: SOUND.get(key, 0) + TROUBLE.get(key, 0) for key in SOUND | TROUBLE})
@@ -103,6 +105,7 @@ WHILE_SUSPENDED = st.lists(
     MIXED_PHRASES | phrases({key: 1 for key in SOUND | TROUBLE if key.startswith("savepoint")}),
     max_size=2,
 )
+LOOPS = st.sampled_from([()] * 50 + chores.LOOPS)
 RELOADS = st.sampled_from([0] * 7 + [1, 1, 2])
 RECOVERS_ANEW = st.sampled_from([False] * 29 + [True])
 UNIT_COUNTS = st.sampled_from([1, 1, 2, 2, 3])
@@ -139,6 +142,11 @@ class Program(NamedTuple):
     steps: tuple[Step, ...]
     cuts: tuple[int, ...] = ()  # byte offsets at which every write to the socket is split
 
+    @property
+    def may_end_midway(self):
+        closings = ("commit", "end", "rollback", "commit_or_rollback", "commit_if_open")
+        return any(step.word not in closings for step in self.steps[-1:])
+
     def __repr__(self):
         return f"spell({' '.join('/'.join(step) for step in self.steps)!r}, {self.cuts})"
 
@@ -163,7 +171,7 @@ def sentences(draw):
             place = draw(st.sampled_from(range(len(parts) + 1)))
             parts[place : place + 1] = [[f"suspend{portal}", *inside, f"resume{portal}"]]
         words += [word for part in parts for word in part] + draw(CLOSINGS)
-    return words
+    return [word for chore in draw(LOOPS) for word in ("begin", chore, "commit")] + words
 
 
 @st.composite

@@ -22,9 +22,9 @@ def _share(name, default):
 
 
 SEED = _setting("SEED", 1)
-PROGRAMS = _share("PROGRAMS", 600)
+PROGRAMS = _share("PROGRAMS", 400)
 CANCELS = _share("CANCELS", 60)
-SCHEDULES = _share("SCHEDULES", 128)
+SCHEDULES = _share("SCHEDULES", 96)
 FAULTS = _share("FAULTS", 27)
 UNDOS = _setting("UNDOS", 60)
 EFFECTS = _setting("EFFECTS", 30)

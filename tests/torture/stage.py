@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from contextlib import nullcontext
 
+from torture import chores, shipped
 from torture.findings import Findings
 from torture.forms import GATE, SCHEMA, TENANT
 from torture.grounds import leaves_open
@@ -25,6 +26,7 @@ ONLY_IN_A_BLOCK = "can only be used in transaction blocks"
 MODE_SET_TOO_LATE = "25001"
 READ_ONLY = "25006"
 ABORTED = "idle in transaction (aborted)"
+STOCK = 200  # rows in each queue, which is more than one client takes
 # A session takes each in turn, by SET, or by a startup option if it has to connect.
 SCOPES = [("app.tenant", "tenant{}"), ("search_path", "public, tenant{}")]
 
@@ -49,7 +51,7 @@ class Stage:
         for profile in profiles:
             db.server.create_role(profile.user, f"IN ROLE {TENANT}")
         db.execute(SCHEMA)
-        watch(db, "effects")
+        watch(db, "effects", "nothing", *chores.TABLES)
         self.witness = db.server.connect(db.name)
         db.cleanup.callback(self.witness.close)
         self.witness.execute("SELECT pg_advisory_lock(%s)", [GATE])
@@ -63,6 +65,17 @@ class Stage:
     def rows(self):
         query = "SELECT tag, xid FROM effects WHERE tag > 0 AND xid > %s"
         return self.witness.execute(query, [self.horizon]).fetchall()
+
+    def progress(self):
+        return chores.Progress(*self.witness.execute(chores.PROGRESS).fetchone())
+
+    def restock(self):
+        """As each client arrives."""
+        self.witness.execute(chores.restock(STOCK) + shipped.LET_AN_HOUR_PASS)
+        if self.progress().jobs_taken > STOCK:
+            self.witness.execute(chores.EMPTY + chores.restock(STOCK))
+            self.witness.execute(f"VACUUM {', '.join(chores.TABLES)}")
+        self.witness.execute("VACUUM effects")
 
     def clear(self):
         self.witness.execute("DELETE FROM effects WHERE tag > 0 AND xid > %s", [self.horizon])
@@ -108,7 +121,7 @@ class Actor:
             self.oracle.standing = set()
         if not self.latest:
             self.stage.proxy.reload(self.profile.toml())
-            self.stage.witness.execute("VACUUM effects")
+            self.stage.restock()
         self.latest = (program, self.stage.next_tag)
         self.stage.next_tag += len(program.steps) + 1
         self._run(ending, rows_stay)
@@ -137,6 +150,7 @@ class Actor:
             dsn = stage.db.dsn_for(profile.user, port=stage.proxy.port, application_name=self.name)
             self.client = connect(dsn, **self.oracle.settings)
         self.in_force = [profile]
+        self.oracle.progress = stage.progress()
         requests = requests_for(program, first_tag, self.name, profile)
         self.transcript = []
         try:
@@ -163,7 +177,7 @@ class Actor:
                 exchanges = Player(self.client, cuts, on_sent).play(burst)
                 self.transcript[-len(burst) :] = exchanges
             self.stage.reached["pipelines"] += len(burst) > 1
-            self.oracle.judge(exchanges, self.stage.rows())
+            self.oracle.judge(exchanges, self.stage.rows(), self.stage.progress())
             self._check_not_left_aborted()
 
     def _act_on(self, request):
@@ -203,21 +217,21 @@ class Actor:
         unit, profile = self.oracle.unit, self.profile
         if not unit or not unit.failed or profile["recovery"] == "off":
             return
-        if not unit.savepoints or profile["savepoint_grace"] != "1h":
+        if not unit.savepoints or profile["savepoint_grace"] == "5ms":
             wait_until(lambda: self.stage.state(self.client.pid) != ABORTED, "a rollback (P3)")
             self.stage.reached["rolled back by pgguard"] += 1
 
     def _finish(self, ending):
         if ending == "evict":
             self._be_evicted()
-        if ending != "finish":
+        if ending != "finish" or self.oracle.is_paused:
             self.leave()
-            self.oracle.judge([], self.stage.rows())
+            self.oracle.judge([], self.stage.rows(), self.stage.progress())
         else:
             closing = ["rollback"] * bool(self.oracle.unit)
             closing += ["receipt", "history"] * self.profile.enforces
             self._play([lone(name, waits=False) for name in closing])
-            while self.oracle.session_narrowed:
+            while self.oracle.session_narrowed and not self.oracle.is_paused:
                 self._play([lone("reset_role")])
 
     def _forget_data(self, rows_stay):

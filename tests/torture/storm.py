@@ -12,7 +12,8 @@ import struct
 import threading
 import time
 
-from torture.bank import STYLES, Try
+from torture.bank import BLOCK_STYLES, STYLES, ChoreTry, Try
+from torture.chores import LOOPS
 
 from support import wait_until
 from support.link import TO_CLIENT, TO_SERVER
@@ -37,13 +38,16 @@ MARKERS = [
 class Teller(threading.Thread):
     """Retries each key until told that it is applied. Two tellers of a role race for its keys."""
 
-    def __init__(self, user, dsn, desk, seed, patience=PATIENCE):
+    new_try = Try
+
+    def __init__(self, user, dsn, desk, seed, styles=STYLES):
         super().__init__(daemon=True)
         self.user = user
         self.dsn = dsn
         self.desk = desk
         self.chance = random.Random(seed)
-        self.patience = patience
+        self.styles = styles
+        self.patience = PATIENCE
         self.tries = []
         self.settled = 0
         self.mischief = None
@@ -54,7 +58,7 @@ class Teller(threading.Thread):
     def run(self):
         try:
             while not self.stopping:
-                key = f"{self.user}-{self.desk.next_number(self.chance)}"
+                key = self._next_key()
                 while not self._try(key) and not self.stopping:
                     time.sleep(0.01)
                 self.settled += 1
@@ -63,13 +67,16 @@ class Teller(threading.Thread):
         finally:
             self._hang_up()
 
+    def _next_key(self):
+        return f"{self.user}-{self.desk.next_number(self.chance)}"
+
     def _try(self, key):
         try:
             self.client = self.client or connect(self.dsn)
         except (ConnectionError, LoginError):
             return False
         self.client.timeout = self.patience
-        attempt = Try(key, self.chance.choice(STYLES))
+        attempt = self.new_try(key, self.chance.choice(self.styles))
         self.tries.append(attempt)
         try:
             if self.mischief:
@@ -103,6 +110,20 @@ class Teller(threading.Thread):
         if self.client:
             self.client.close()
             self.client = None
+
+
+class Worker(Teller):
+    """Goes round the queues, toggles and batch loops, with no key."""
+
+    new_try = ChoreTry
+
+    def __init__(self, user, dsn, seed):
+        super().__init__(user, dsn, None, seed, BLOCK_STYLES)
+        self.chores = itertools.cycle(itertools.chain(*LOOPS))
+
+    def _next_key(self):
+        time.sleep(0.01)  # so that no queue runs dry during one fault
+        return next(self.chores)
 
 
 class Desk:

@@ -1,10 +1,10 @@
-"""Generated client programs under generated policies, judged on the data."""
+"""Generated client programs under generated and shipped policies, judged on the data."""
 
 import pytest
 from torture import scale
 from torture.cancels import Canceller, cancelled_programs
 from torture.clients import play_until
-from torture.policies import generate_profiles
+from torture.policies import generate_profiles, generated_and_shipped
 from torture.programs import programs, weighted
 from torture.stage import Stage
 from torture.tools import tool_programs
@@ -16,12 +16,15 @@ PROFILES = 48 if scale.PROGRAMS < 5000 else 96
 # The least that 1,000 programs must reach, at about a third of what they do. A generator that
 # stopped reaching a path would otherwise pass for ever.
 FLOORS = {
+    "a chore committed again": 8,
     "abandoned transaction": 3,
     "calls that a tool wrapped": 140,
     "chained into a new policy": 3,
     "chained transaction": 50,
     "committed under a check": 90,
     "committed under a key": 80,
+    "committed under config/migrations.toml": 25,
+    "committed under config/writer.toml": 20,
     "committed unit of several writes": 80,
     "deferred error": 10,
     "evicted in a transaction": 1,
@@ -42,6 +45,8 @@ FLOORS = {
     "receipt: already_applied": 20,
     "receipt: committed": 240,
     "receipt: rolled_back": 280,
+    "refused as a repeat that compounds": 4,
+    "refused: budget_exhausted": 10,
     "refused: check_failed": 6,
     "refused: key_required": 20,
     "refused: key_reused": 10,
@@ -77,7 +82,7 @@ def conclude(stage, report, title, floors, runs):
 @scale.sharded
 @pytest.mark.timeout(600 + scale.PROGRAMS // 5)
 def test_generated_programs_keep_every_promise(db, guard, report, seed):
-    profiles = generate_profiles(db.name, PROFILES, seed)
+    profiles = generated_and_shipped(db.name, PROFILES, seed)
     stage = Stage(db, guard(private=True), profiles)
     senders = {"driver": programs(), "tool": tool_programs()}
     play_until(

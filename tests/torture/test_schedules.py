@@ -2,23 +2,26 @@
 
 import itertools
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from torture import lockers, scale
+from torture import chores, lockers, scale, shipped
 from torture.findings import Findings
 from torture.lockers import LEVELS, Locker
 from torture.policies import deal
 from torture.schedules import WAITS, Schedule
 from torture.units import require
 
+from support.journal import watch
+from support.proxy import policy_toml
 from support.wire import connect
 
 SESSIONS = 4
 SCHEDULES_PER_PROFILE = 8
 CONFLICT = "40001"
-GAVE_UP = ("55P03", "57014")
+CANCELLED = "57014"
+GAVE_UP = ("55P03", CANCELLED)
 END_SESSIONS = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = 'agent'
@@ -48,6 +51,7 @@ CHOICES = {
 FLOORS = {
     "committed": 1000,
     "committed as serializable": 150,
+    "chores done": 300,
     "failed with 40001": 100,
     "schedules compared whole": 800,
     "waited for a row or table lock": 250,
@@ -63,20 +67,31 @@ class Rig:
         self.proxy = proxy
         self.reached = Counter()
         self.first_tags = itertools.count(1, 100 * SESSIONS)
+        self.names = (f"locker{number}" for number in itertools.count())
         db.execute(lockers.SCHEMA)
         db.execute(f"ALTER DATABASE {db.name} SET deadlock_timeout = '1h'")
-        db.install_ledger()
+        watch(db)
         self.witness = db.cleanup.enter_context(db.server.connect(db.name))
 
     @contextmanager
     def seated(self, profile):
-        self.profile = profile
-        self.proxy.reload(**{key: value for key, value in profile.items() if value})
+        """`profile` is a generated one's settings, or the name of a shipped policy."""
+        if profile in shipped.NAMES:
+            policy, settings = shipped.text_of(profile), shipped.settings_of(profile)
+        else:
+            settings = {key: value for key, value in profile.items() if value}
+            policy = policy_toml(**settings)
+        self.profile = defaultdict(bool, settings)
+        self.proxy.reload(policy)
+        self.cancels = Counter()  # by session
+        self.witness.execute(shipped.LET_AN_HOUR_PASS)
         self.witness.execute(END_SESSIONS)  # which a finding may have left deadlocked
-        self.witness.execute("VACUUM wallets, entries")
+        self.witness.execute(f"VACUUM wallets, entries, {', '.join(chores.TABLES)}")
         least = {"default_transaction_isolation": self.least}
         with ExitStack() as stack:
-            self.guarded = [stack.enter_context(connect(self.proxy.dsn)) for _ in range(SESSIONS)]
+            # Each has a name, and so a retry budget, of its own.
+            dsns = [self.proxy.dsn_for(application_name=next(self.names)) for _ in range(SESSIONS)]
+            self.guarded = [stack.enter_context(connect(dsn)) for dsn in dsns]
             self.direct = [
                 stack.enter_context(connect(self.db.dsn, **least)) for _ in range(SESSIONS)
             ]
@@ -89,6 +104,7 @@ class Rig:
     def play(self, seed):
         first_tag = next(self.first_tags)
         ours, state = self._run(seed, first_tag, self.guarded, LEVELS[0])
+        self.cancels.update(move.session for move in ours if move.result == CANCELLED)
         # What little Postgres leaves to chance may need another try.
         for _ in range(5):
             theirs, expected = self._run(seed, first_tag, self.direct, self.least)
@@ -117,13 +133,16 @@ class Rig:
         kept = [row for row in state if row[0] > 0]
         story = "\n".join(map(str, moves))
         require(kept == told, "P2", f"told that {told} committed, but found {kept}\n{story}")
-        return moves, state
+        return moves, [*state, self.witness.execute(chores.PROGRESS).fetchone()]
 
     def _excuse(self, ours, theirs, at):
         """Why the runs may differ from this move on, each in a way that Postgres allows."""
+        if ours[at].result == "budget_exhausted":
+            spent = self.cancels[ours[at].session] >= self.profile["retry_attempts"] > 0
+            return "the retry budget" if spent else None
         # What a check or the ledger reads can change which serializable transaction must fail.
         keyed = self.profile["duplicate_window"] or any("pgguard" in each.sql for each in ours)
-        if keyed or self.profile["check"] not in ([], [UNRELATED]):
+        if keyed or self.profile["check"] not in (False, [UNRELATED]):
             if any(m.serializable and m.result == CONFLICT for m in (ours[at], theirs[at])):
                 return "a serialization failure"
         # A read in a savepoint of its own keeps the transaction's locks if it fails. If it took
@@ -145,6 +164,8 @@ class Rig:
                 self.reached[f"waited for {kind} lock"] += 1
             elif isinstance(move.result, str):
                 self.reached[f"failed with {move.result}"] += 1
+            elif any(move.sql == chore.sql for chore in chores.CHORES.values()):
+                self.reached["chores done"] += 1
             elif move.result[0] == ["COMMIT"]:
                 self.reached["committed"] += 1
                 self.reached["committed as serializable"] += move.serializable
@@ -156,21 +177,28 @@ def _agree(ours, theirs):
 
 @scale.sharded
 @pytest.mark.parametrize(
-    ("isolation", "share"), [([None], 0.75), (LEVELS[1:], 0.25)], ids=["as asked", "raised"]
+    ("choices", "share"),
+    [
+        pytest.param(CHOICES | {"isolation": [None]}, 0.5, id="as asked"),
+        pytest.param(CHOICES | {"isolation": LEVELS[1:]}, 0.25, id="raised"),
+        pytest.param(None, 0.25, id="shipped"),
+    ],
 )
 @pytest.mark.timeout(600 + scale.SCHEDULES)
 def test_a_schedule_that_breaks_no_rule_ends_as_on_postgres_alone(
-    db, guard, report, seed, isolation, share
+    db, guard, report, seed, choices, share
 ):
     rig, findings = Rig(db, guard(private=True)), Findings()
     count = -(-int(scale.SCHEDULES * share) // SCHEDULES_PER_PROFILE)
-    for number, profile in enumerate(deal(CHOICES | {"isolation": isolation}, count, seed)):
+    profiles = deal(choices, count, seed) if choices else (shipped.NAMES * count)[:count]
+    for number, profile in enumerate(profiles):
         with findings.noting(), rig.seated(profile):
             for each in range(SCHEDULES_PER_PROFILE):
-                rig.play(f"{seed}-{share}-{number}-{each}")
+                rig.play(f"{seed}-{share}-{bool(choices)}-{number}-{each}")
 
     if scale.IS_LONG:
-        report(f"Schedules on Postgres {db.server.version}, seed {scale.SEED}", rig.reached)
+        title = f"Schedules under {'generated' if choices else 'shipped'} policies"
+        report(f"{title} on Postgres {db.server.version}, seed {scale.SEED}", rig.reached)
     if findings.counts:
         pytest.fail(str(findings), pytrace=False)
     assert not scale.shortfalls(rig.reached, FLOORS, count * SCHEDULES_PER_PROFILE)

@@ -9,7 +9,9 @@ def require(condition, promise, otherwise):
 
 
 def _work(statements):
-    scoping = [each for each in statements if each.rows or each.form.narrows or each.form.rescopes]
+    scoping = [
+        each for each in statements if each.changed or each.form.narrows or each.form.rescopes
+    ]
     return [each.tag if each.rows else each.name for each in scoping]
 
 
@@ -34,7 +36,7 @@ class Unit:
 
     @property
     def effects(self):
-        return [each for each in self.live if each.rows]
+        return [each for each in self.live if each.changed]
 
     @property
     def sent(self):

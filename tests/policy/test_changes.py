@@ -58,6 +58,7 @@ TIGHT_AND_LOOSE = [
     ({"approve_tables": ["s.*"]}, {"approve_tables": ["s.a"]}),
     ({}, {"approval_expires": "2d"}),
     ({"approval_ignores": ["t.at"]}, {"approval_ignores": ["*.at"]}),
+    ({}, {"apply_approved": True}),
     ({"allow": ["read"]}, {"allow": ["read", "write"]}),
     ({"tables": ["*.*"]}, {}),
     ({"tables": ["s.a"]}, {"tables": ["s.a*"]}),

@@ -78,7 +78,7 @@ class Request:
         return effects_of(self.changes)
 
     def headline(self) -> str:
-        return headline(self.effects(), self.destroyed)
+        return headline(self.effects(), self.destroyed, self.losses)
 
     def at_stake(self) -> str:
         return at_stake(self.losses)

@@ -21,7 +21,12 @@ def effects_of(changes: Mapping[str, Mapping[str, int]]) -> list[Effect]:
     return sorted(effects, key=lambda effect: (_HARM.get(effect[0], 0), -effect[1]))
 
 
-def headline(effects: Sequence[Effect], destroyed: Sequence[str] = ()) -> str:
+def headline(
+    effects: Sequence[Effect], destroyed: Sequence[str] = (), losses: Sequence[LossItem] = ()
+) -> str:
+    # A drop that the policy allows is among the losses alone, and is still the worst.
+    outright = [each["what"] for each in losses if not _is_of_rows(each)]
+    destroyed = list(dict.fromkeys([*destroyed, *outright]))
     parts = _parts(effects, destroyed)
     if len(parts) > MAX_PARTS:
         parts = _parts(_by_action(effects, destroyed), destroyed)
@@ -64,13 +69,13 @@ def _by_action(effects: Sequence[Effect], destroyed: Sequence[str]) -> list[Effe
 
 def summary(effects: Sequence[Effect], destroyed: Sequence[str], losses: Sequence[LossItem]) -> str:
     """The headline, and what is at stake."""
-    return ". ".join(filter(None, [headline(effects, destroyed), at_stake(losses)]))
+    return ". ".join(filter(None, [headline(effects, destroyed, losses), at_stake(losses)]))
 
 
 def at_stake(losses: Sequence[LossItem]) -> str:
     """Such as "1,200 rows and 300 values cannot be brought back"."""
     # A sweep whose rows are lost is counted again under each table that it reaches.
-    if any(" rows of " in each["what"] for each in losses):
+    if any(_is_of_rows(each) for each in losses):
         losses = [each for each in losses if " every row of " not in each["what"]]
     lost = [each for each in losses if not each.get("back_by")]
     kept = [each for each in losses if each.get("back_by")]
@@ -79,6 +84,11 @@ def at_stake(losses: Sequence[LossItem]) -> str:
         parts.append(f"{amount(kept)} can be brought back")
     text = ", and ".join(parts)
     return text[:1].upper() + text[1:]
+
+
+def _is_of_rows(loss: LossItem) -> bool:
+    """Such as "delete rows of t", which the counts by table tell too."""
+    return " rows of " in loss["what"]
 
 
 def amount(losses: Sequence[LossItem]) -> str:

@@ -180,6 +180,8 @@ def test_the_worst_action_leads_the_headline():
     assert headline(effects_of(changes), ["update every row of t0", "drop table v"]) == (
         "Drop table v, delete 1 row in u, and 3 other changes"
     )
+    allowed = [{"what": "delete rows of u"}, {"what": "drop table v"}]
+    assert headline([("delete", 1, "u")], [], allowed) == "Drop table v, and delete 1 row in u"
 
 
 def test_what_is_at_stake_claims_only_what_is_known():

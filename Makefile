@@ -42,6 +42,7 @@ torture: installed
 		TORTURE_UNDOS=5000 $(PYTEST) -n 2 --dist loadgroup tests/torture -k "not test_soak"
 	TORTURE_EFFECTS=3000 $(PYTEST) tests/approvals/test_only_what_was_shown.py
 	TORTURE_MASKINGS=20000 $(PYTEST) tests/masking/test_against_postgres.py
+	TORTURE_RESTORES=200 $(PYTEST) tests/restore/test_generated.py
 	TORTURE_SOAK_SECONDS=600 TORTURE_SOAK_CONNECTIONS=100000 $(PYTEST) -s tests/torture/test_soak.py
 	for target in startup frontend backend key session; do \
 		PYTHONPATH=.:tests "$(VENV)/python" -P -m fuzz.run $$target 600 || exit; \

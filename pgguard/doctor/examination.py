@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pgguard.doctor.approvals import examine_approvals
+from pgguard.doctor.copies import examine_copies
 from pgguard.doctor.findings import Ailment, Connection, Finding, Grade, column
 from pgguard.doctor.fit import examine_fit
 from pgguard.doctor.journal import examine_journal
@@ -51,6 +52,7 @@ def examine(connection: Connection, policy: Policy | None) -> Report:
     findings += examine_journal(connection, role, database, profile.journal if profile else None)
     if profile:
         findings += examine_fit(connection, role, profile)
+        findings += examine_copies(connection, role, profile)
         findings += examine_tenants(connection, user, role, profile)
         findings += examine_masking(connection, user, role, profile)
         findings += examine_approvals(connection, role, database, profile)

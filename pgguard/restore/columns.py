@@ -62,12 +62,12 @@ class Columns:
         self._result = result
         # A child's own column of that name may have outlived its parent's.
         self._gone = {each.address[1:] for each in step.objects if each.address and each.address[2]}
-        self._owner_of: dict[str, str] = {}
+        self.owner_of: dict[str, str] = {}
         for copy in copies:
             self._check(copy)
 
     def _check(self, copy: Copy) -> None:
-        self._owner_of[copy.name], today = find_table(self._owners, self._step, copy)
+        self.owner_of[copy.name], today = find_table(self._owners, self._step, copy)
         for column in copy.columns:
             name = f"{copy.name}.{column.name}"
             if self._is_dropped(copy, column) and column.name in today:
@@ -102,7 +102,7 @@ class Columns:
         self._add(generated=True)
         for copy, column in self.retyped():
             for statement in column.storage:
-                self._owners.run(self._owner_of[copy.name], statement)
+                self._owners.run(self.owner_of[copy.name], statement)
 
     def _add(self, generated: bool) -> None:
         """Children first, so that a column of their own merges with their parent's."""
@@ -121,10 +121,10 @@ class Columns:
                     declared += f" GENERATED ALWAYS AS ({column.default}) {kind}"
                     self._result.objects.append(f"generated column {copy.name}.{column.name}")
                 statement = f"ALTER TABLE {copy.name} ADD {column.name} {declared}"
-                self._owners.run(self._owner_of[copy.name], statement)
+                self._owners.run(self.owner_of[copy.name], statement)
 
     def _rewrite(self, root: Copy, columns: list[Column]) -> None:
-        owner = self._owner_of[root.name]
+        owner = self.owner_of[root.name]
         family = {root.name: owner, **dict(self._owners.query(FAMILY, root.name))}
         for name, each in family.items():
             self._owners.require(each, name)
@@ -140,7 +140,7 @@ class Columns:
         if column.generated:
             self._result.objects.append(f"the type of the generated column {subject}")
             return change
-        owner = self._owner_of[root.name]
+        owner = self.owner_of[root.name]
         lookup = f"pg_temp.kept_{self._step.number}_{root.relation}_{column.number}"
         self._owners.run(owner, LOOKUP.format(map=lookup, type=column.type))
         if column.fate != "widen":
@@ -199,7 +199,7 @@ class Columns:
 
     def _cast_back(self, root: Copy, column: Column, lookup: str) -> tuple[str, int]:
         """For values with no older form: a cast that loses nothing of any, and their number."""
-        owner, name = self._owner_of[root.name], column.name
+        owner, name = self.owner_of[root.name], column.name
         rest = (
             f"SELECT count(*) FROM {root.name} AS t WHERE num_nonnulls(t.{name}) = 1 AND NOT EXISTS"
             f" (SELECT FROM {lookup} AS m WHERE m.relation = t.tableoid AND m.address = t.ctid)"

@@ -23,7 +23,7 @@ SETTINGS: Final = """
     SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL TimeZone = 'UTC';
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL lc_monetary = 'C';
     SET LOCAL quote_all_identifiers = off; SET LOCAL array_nulls = on;
-    SET LOCAL xmloption = content;
+    SET LOCAL xmloption = content; SET LOCAL work_mem = '64MB';
     SET LOCAL standard_conforming_strings = on; SET LOCAL check_function_bodies = off;
     SET LOCAL default_tablespace = ''; SET LOCAL client_min_messages = error
 """

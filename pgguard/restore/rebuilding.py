@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 from typing import Final
 
 import msgspec
 import psycopg
-from psycopg import errors
+from psycopg import errors, sql
 
 from pgguard.restore import rows
 from pgguard.restore.columns import Columns
@@ -17,16 +18,19 @@ from pgguard.restore.owners import Owners
 _DATA: Final = 40
 _FOREIGN_KEYS: Final = 80
 _REQUIRED_PHASES: Final = (30, 70, 94)  # a table, its place among partitions, and its protection
+_BATCH: Final = 50  # objects
 _TAKEN: Final = ("42P06", "42P07", "42701", "42710", "42723")
 _MISSING: Final = ("3F000", "42P01", "42703", "42704", "42830", "42883", "55000")
 _PARTS: Final = ("default value", "table column", "position of sequence", "publication relation")
-DEPENDANTS: Final = """
+# These often belong to an administrator, and no restore waits for one.
+_OF_OTHERS: Final = ("publication relation", "default acl")
+DEPENDANTS: Final = sql.SQL("""
     SELECT pgguard.kept_definitions(jsonb_agg(jsonb_build_object(
         'class', 'pg_class'::regclass::int8, 'oid', attrelid::int8, 'column', attnum,
-        'verb', 'retype', 'descends', true)), false, '{}')::text
-    FROM unnest(%s::text[], %s::text[]) AS retyped (host, name)
+        'verb', 'retype', 'descends', true, 'even_if_new', true)), false, '{{}}')::text
+    FROM unnest({}::text[], {}::text[]) AS retyped (host, name)
     JOIN pg_attribute ON attrelid = host::regclass AND quote_ident(attname) = name
-"""
+""")
 
 
 @dataclass
@@ -96,7 +100,7 @@ class Rebuilding:
         elif definition.owner is None or not (is_table or self._owners.exists(definition.owner)):
             self._result.left_out.append(f"{definition}: its owner is gone")
         else:
-            if definition.kind != "publication relation":
+            if definition.kind not in _OF_OTHERS:
                 self._owners.require(definition.owner, definition)
             if definition.kind == "sequence" and "setval(" not in str(definition.statements):
                 self._result.left_out.append(f"the position of {definition}: it was not readable")
@@ -111,7 +115,8 @@ class Rebuilding:
         retyped = [(copy.name, column.name) for copy, column in columns.retyped()]
         if not retyped:
             return
-        [(found,)] = self._owners.query(DEPENDANTS, *map(list, zip(*retyped, strict=True)))
+        asked = DEPENDANTS.format(*map(list, zip(*retyped, strict=True))).as_string()
+        found = self._owners.run(columns.owner_of[retyped[0][0]], asked, gives=True)
         today = msgspec.json.decode(found, type=list[Definition])
         for each in today:
             if each.removal is None and each.kind != "publication relation":
@@ -154,11 +159,46 @@ class Rebuilding:
             has_progressed = False
             phases = sorted({phase for each in self._makings for phase, _ in each.pending})
             for phase in filter(is_due, phases):
+                has_progressed |= self._try_together(phase)
                 for making in self._makings:
                     while making.pending and making.pending[0][0] == phase:
                         if not self._try(making, path or []):
                             break
                         has_progressed = True
+
+    def _try_together(self, phase: int) -> bool:
+        """Confining a statement costs more than running it, so an owner's go in batches first."""
+        due = [
+            each
+            for each in self._makings
+            if each.pending and each.pending[0][0] == phase and each.obstacle is None
+            if each.definition.host not in self._abandoned
+        ]
+        has_progressed = False
+        for owner, group in groupby(due, lambda each: each.definition.owner or ""):
+            while batch := list(islice(group, _BATCH)):
+                texts = [text for each in batch for at, text in each.pending if at == phase]
+                needs = list(
+                    dict.fromkeys(need for each in batch for need in each.definition.needs)
+                )
+                try:
+                    self._owners.run(owner, ";\n".join(texts), needs)
+                except psycopg.Error as error:
+                    if _is_fatal(error):
+                        raise
+                    continue
+                has_progressed = True
+                for making in batch:
+                    making.pending = [each for each in making.pending if each[0] != phase]
+                    self._note_made(making)
+        return has_progressed
+
+    def _note_made(self, making: _Making) -> None:
+        definition = making.definition
+        if not making.exists and definition.kind not in ("table", *_PARTS):
+            refreshed = ", refreshed" * (definition.kind == "materialized view")
+            self._result.objects.append(f"{definition}{refreshed}")
+        making.exists = True
 
     def _try(self, making: _Making, path: list[str]) -> bool:
         """False if its next statement has to wait for something else."""
@@ -169,10 +209,8 @@ class Rebuilding:
         phase, statement = making.pending[0]
         try:
             self._owners.run(definition.owner or "", statement, definition.needs, path=path)
-        except (errors.LockNotAvailable, errors.DeadlockDetected, errors.QueryCanceled):
-            raise
         except psycopg.Error as error:
-            if error.sqlstate is None or error.sqlstate.startswith(("08", "53", "57", "58")):
+            if _is_fatal(error):
                 raise
             making.obstacle = error
             if error.sqlstate in _MISSING:
@@ -184,10 +222,7 @@ class Rebuilding:
                 self._fail(making)
             return True
         making.pending.pop(0)
-        if not making.exists and definition.kind not in ("table", *_PARTS):
-            refreshed = ", refreshed" * (definition.kind == "materialized view")
-            self._result.objects.append(f"{definition}{refreshed}")
-        making.exists = True
+        self._note_made(making)
         return True
 
     def _give_up(self, is_due: Callable[[int], bool]) -> None:
@@ -214,7 +249,7 @@ class Rebuilding:
                     " drop the new one first",
                 )
         is_denied = isinstance(error, errors.InsufficientPrivilege)
-        if is_denied and has_data and definition.kind != "publication relation":
+        if is_denied and has_data and definition.kind not in _OF_OTHERS:
             raise RestoreError(
                 "privilege",
                 f'the role "{definition.owner}" cannot make {definition} again: {_cause(error)}',
@@ -229,6 +264,11 @@ class Rebuilding:
         self._result.left_out.append(f"{definition}: {_cause(error)}")
         if definition.kind in ("view", "materialized view"):
             self._abandoned.add(definition.host or "")
+
+
+def _is_fatal(error: psycopg.Error) -> bool:
+    """It tells of the connection, a lock or the server, and not of the statement."""
+    return (error.sqlstate or "08").startswith(("08", "40", "53", "55P03", "57", "58"))
 
 
 def _cause(error: psycopg.Error) -> str:

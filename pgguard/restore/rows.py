@@ -100,8 +100,7 @@ def insert(owners: Owners, step: Step, copies: Sequence[Copy]) -> None:
         for owner, group in groupby(ordered, lambda copy: tables[copy.name]):
             shapes, inserts = zip(*[_insert(step, copy) for copy in group], strict=True)
             parts = ", ".join(f"i{place} AS ({each})" for place, each in enumerate(inserts))
-            owners.run(owner, ";".join(shapes))
-            owners.run(owner, f"WITH {parts} SELECT")
+            owners.run(owner, ";".join([*shapes, f"WITH {parts} SELECT"]))
 
 
 def _rank(owners: Owners, copy: Copy, tables: dict[str, str]) -> tuple[int, str]:

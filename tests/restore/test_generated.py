@@ -1,4 +1,4 @@
-"""Generated schemas and programs. PGGUARD_RESTORE_SEEDS asks for more of them."""
+"""Generated schemas and programs. TORTURE_RESTORES asks for more of them."""
 
 import os
 import random
@@ -11,7 +11,7 @@ from support import ROOT
 from support.approvals import request_in
 from support.journal import Proxied, undo
 
-SEEDS = range(int(os.environ.get("PGGUARD_RESTORE_SEEDS", "2")))
+SEEDS = range(int(os.environ.get("TORTURE_RESTORES", "2")))
 # Each type's values, and what it may become: the rest of ALTER COLUMN ... TYPE.
 TYPES = {
     "int": (["0", "-7", "2147483647"], ["bigint", "text", "bool USING {0} > 0"]),
@@ -60,7 +60,7 @@ class Schema:
         for number in 1, 2, 3, 4:
             values = [rng.choice([*TYPES[kind][0], "NULL"]) for kind in columns.values()]
             place = f"{table}1" if shape == "inherited" and number > 2 else table
-            row_id = number if shape == "keyed" else 1 + number // 3
+            row_id = "DEFAULT" if shape == "keyed" else 1 + number // 3
             yield f"INSERT INTO {place} VALUES ({row_id}, {', '.join(values)})"
         self.keyed += [table] * (shape == "keyed")
         for extra in [

@@ -10,8 +10,12 @@ import pytest
 from click.testing import CliRunner
 
 from pgguard.cli.main import main
+from pgguard.doctor.copies import examine_copies
+from pgguard.policy.file.model import Profile
 from pgguard.restore import runner
+from pgguard.schema.admin import install
 from pgguard.schema.pruning import prune_rows
+from pgguard.undo import history
 from pgguard.undo.model import UndoError
 from support import wait_until
 from support.approvals import request_in
@@ -204,3 +208,25 @@ def test_a_killed_restore_leaves_nothing_half_done(db, site):
     assert db.value("SELECT to_regclass('people')") is None
     site.restore(receipt)
     assert db.rows(PEOPLE) == AS_BEFORE
+
+
+def test_doctor_names_a_table_that_is_too_large_to_copy(db, site):
+    db.execute("INSERT INTO teams SELECT generate_series(3, 2000); ANALYZE")
+    profile = Profile(name="p", journal=True, keep_destroyed="16kB")
+    [finding] = examine_copies(db.connect(), "agent", profile)
+    assert (finding.id, finding.objects) == ("too_large_to_keep", ["teams"])
+
+
+def test_copies_outlive_a_dump_by_an_ordinary_role(db, site, new_db):
+    dropped = site.commit("ALTER TABLE people DROP name; DROP TABLE teams CASCADE")
+    reader = db.create_role("IN ROLE pg_read_all_data")
+    install(db.connect(site.keeper))
+    programs, other = db.server.binaries, new_db()
+    dump = subprocess.check_output(
+        [programs / "pg_dump", "--clean", "--if-exists", db.dsn_for(reader)]
+    )
+    subprocess.run([programs / "psql", "-qX", other.admin_dsn], input=dump, check=True)
+    with other.connect(site.approver) as connection:
+        assert runner.apply(connection, history.find(connection, dropped["id"])).left_out == []
+    assert (other.rows(PEOPLE), other.column("TABLE teams")) == (AS_BEFORE, [1, 2])
+    other.drop()  # before the roles that own things in it

@@ -70,6 +70,7 @@ SHOP = r"""
     INSERT INTO things VALUES (1, 'a'); INSERT INTO tools VALUES (2, 'b', 1.5);
     CREATE RULE quiet AS ON DELETE TO things DO ALSO NOTIFY things;
     ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO pg_read_all_stats;
+    ALTER DEFAULT PRIVILEGES IN SCHEMA shop GRANT USAGE ON SEQUENCES TO pg_monitor;
     RESET search_path
 """
 DESTRUCTION = [
@@ -95,6 +96,7 @@ DESTRUCTION = [
     "ALTER TABLE customers ALTER seen TYPE date; ALTER TABLE customers ALTER ratio TYPE int",
     "DROP VIEW notes CASCADE; ALTER TABLE orders ALTER note TYPE char(1) USING left(note, 1)",
     "ALTER TABLE orders DROP blob; DROP TABLE orders CASCADE",
+    "ALTER TABLE orders ALTER total TYPE real; DROP TABLE orders CASCADE",
     "ALTER TABLE customers DROP mood; DROP TYPE mood",
     "TRUNCATE orders",
     "TRUNCATE events",

@@ -4,7 +4,8 @@
 -- Each statement has a phase, in whose order they run:
 --   10 schemas and extensions   20 types, routines and sequences   30 tables   40 the data
 --   50 what belongs to a column   60 constraints and indexes   70 ATTACH PARTITION   80 foreign keys
---   85 views   90 triggers, rules, row security and the like   95 privileges and comments
+--   85 views   90 triggers, rules, row security and the like   94 protection   95 grants and comments
+--   96 REFRESH   97 publications and default privileges
 -- A table is filled before it has triggers or policies, and a partition has its indexes before it
 -- is attached, so that they keep their names.
 
@@ -283,6 +284,11 @@ BEGIN
         RETURN QUERY SELECT 10, g.sql FROM pg_namespace,
             pgguard.kept_grants('SCHEMA ' || object::regnamespace, coalesce(nspacl, acldefault('n', nspowner))) AS g
         WHERE oid = object;
+    WHEN 'pg_default_acl'::regclass THEN
+        RETURN QUERY SELECT 97, format('ALTER DEFAULT PRIVILEGES IN SCHEMA %s %s', defaclnamespace::regnamespace, g.sql)
+        FROM pg_default_acl, pgguard.kept_grants(CASE defaclobjtype
+            WHEN 'r' THEN 'TABLES' WHEN 'S' THEN 'SEQUENCES' WHEN 'f' THEN 'FUNCTIONS' WHEN 'T' THEN 'TYPES' END, defaclacl) AS g
+        WHERE oid = object AND defaclnamespace <> 0 AND g.phase = 95;
     WHEN 'pg_extension'::regclass THEN
         RETURN QUERY SELECT 11, format('CREATE EXTENSION %I SCHEMA %s VERSION %L', extname, extnamespace::regnamespace, extversion)
         FROM pg_extension WHERE oid = object;

@@ -61,7 +61,14 @@ BEGIN
     END IF;
     SELECT coalesce(jsonb_agg(copy), '[]') INTO earlier FROM pgguard.kept_steps, jsonb_array_elements(copies) AS copy
     WHERE holder = me;
-    PERFORM pgguard.kept_lock(pgguard.kept_layouts(roots, cascades));
+    layouts := pgguard.kept_layouts(roots, cascades);
+    IF EXISTS (
+        SELECT (each ->> 'relation')::oid FROM jsonb_array_elements(layouts) AS each WHERE each ->> 'kind' <> 'm'
+        EXCEPT SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock'
+    ) THEN
+        PERFORM pgguard.kept_lock(layouts);
+        layouts := pgguard.kept_layouts(roots, cascades);
+    END IF;
     SELECT coalesce(jsonb_agg(layout || jsonb_build_object(
         -- Then its rows are the transaction's own.
         'was_emptied', earlier @> jsonb_build_array(jsonb_build_object('relation', layout -> 'relation', 'loses', 'rows')),
@@ -75,7 +82,7 @@ BEGIN
             ELSE pgguard.kept_unfit_type(relation, layout)
         END)), '[]')
     INTO layouts
-    FROM jsonb_array_elements(pgguard.kept_layouts(roots, cascades)) AS layout,
+    FROM jsonb_array_elements(layouts) AS layout,
         LATERAL (SELECT (layout ->> 'relation')::oid) AS r (relation);
     definitions := pgguard.kept_definitions(roots, cascades, positions) || to_jsonb(ARRAY(
         SELECT jsonb_build_object(
@@ -136,7 +143,7 @@ END $$;
 
 -- The rows of a table, and then the values in each column that it loses. Null if it is large.
 CREATE OR REPLACE FUNCTION pgguard.kept_count(layout jsonb, even_if_large boolean) RETURNS jsonb
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = on AS $$
 DECLARE
     counts jsonb;
 BEGIN
@@ -156,7 +163,7 @@ END $$;
 -- A rewrite keeps the order of rows, by which those from before and after are paired. `order` is a
 -- hash of the values that it leaves alone, each with its place, and so shows whether it did.
 CREATE OR REPLACE FUNCTION pgguard.kept_read(held uuid, layout jsonb, side text, room bigint) RETURNS jsonb
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = on SET enable_indexonlyscan = off AS $$
 DECLARE
     relation constant oid := layout ->> 'relation';
     name constant text := relation::regclass;
@@ -373,7 +380,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgguard.keep(action text, request jsonb, path name[]) RETURNS jsonb
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
-SET row_security = off SET synchronize_seqscans = off SET max_parallel_workers_per_gather = 0
+SET enable_seqscan = off SET row_security = off SET synchronize_seqscans = off SET max_parallel_workers_per_gather = 0
 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = 'UTC' SET extra_float_digits = 3
 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off SET client_min_messages = error AS $$
 DECLARE
@@ -393,7 +400,10 @@ BEGIN
         RETURN CASE WHEN step IS NOT NULL THEN pgguard.kept_note((step ->> 'ticket')::uuid, pgguard.kept_fill(step, 'reread', room)) END;
     END IF;
     roots := pgguard.kept_resolve(request -> 'doomed', path);
-    IF current_setting('transaction_read_only')::boolean OR NOT EXISTS (SELECT FROM pgguard.kept_reach(roots, cascades)) THEN
+    IF current_setting('transaction_read_only')::boolean OR NOT EXISTS (
+        SELECT FROM pgguard.kept_roots(roots, cascades), pgguard.kept_about(classid, objid)
+        WHERE host IS NULL OR pgguard.kept_is_older(host)
+    ) THEN
         RETURN NULL;
     END IF;
     PERFORM pgguard.kept_lock(pgguard.kept_layouts(roots, cascades));

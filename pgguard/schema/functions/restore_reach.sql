@@ -2,7 +2,8 @@
 -- their caller's search_path.
 --
 -- A root is {"class", "oid", "column", "verb"}. The verb is "drop", "truncate", "retype", or "widen"
--- for a change of type that alters no value.
+-- for a change of type that alters no value. What this transaction has made is left out, unless a
+-- root has "even_if_new".
 
 -- An object's owner and schema, and the relation that it is or belongs to.
 CREATE OR REPLACE FUNCTION pgguard.kept_about(class regclass, object oid, OUT owner oid, OUT schema oid, OUT host oid)
@@ -26,6 +27,7 @@ BEGIN
         UNION ALL SELECT proowner, pronamespace FROM pg_proc WHERE class = tableoid AND oid = object
         UNION ALL SELECT extowner, extnamespace FROM pg_extension WHERE class = tableoid AND oid = object
         UNION ALL SELECT collowner, collnamespace FROM pg_collation WHERE class = tableoid AND oid = object
+        UNION ALL SELECT defaclrole, defaclnamespace FROM pg_default_acl WHERE class = tableoid AND oid = object
         UNION ALL SELECT typowner, typnamespace FROM pg_type WHERE oid = CASE class
             WHEN 'pg_type'::regclass THEN object
             WHEN 'pg_constraint'::regclass THEN (SELECT contypid FROM pg_constraint WHERE oid = object) END
@@ -181,7 +183,8 @@ BEGIN
         SELECT classid, objid FROM reached WHERE objsubid = 0 AND verb <> 'truncate'
     )
     SELECT DISTINCT ON (classid, objid, objsubid) r.* FROM reached AS r, pgguard.kept_about(r.classid, r.objid)
-    WHERE (objsubid = 0 OR (classid, objid) NOT IN (TABLE whole)) AND (host IS NULL OR pgguard.kept_is_older(host))
+    WHERE (objsubid = 0 OR (classid, objid) NOT IN (TABLE whole))
+        AND (host IS NULL OR roots @> '[{"even_if_new": true}]' OR pgguard.kept_is_older(host))
         AND (schema IS NULL OR schema::regnamespace::text !~ '^(pg_|pgguard$)')
     ORDER BY classid, objid, objsubid, verb = 'rebuild';
 END $$;

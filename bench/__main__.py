@@ -144,7 +144,7 @@ def _compare(rig: Rig, names: tuple[str, ...], chart: Path | None) -> None:
         if workload.name in names:
             comparisons.append(result := compare(rig, workload))
             ratios = f"CPU {result.ratio('cpu')}, throughput {result.ratio('throughput')}"
-            if RELEASE in rig.builds:
+            if RELEASE in result.samples:
                 ratios += f", CPU to the release's {result.ratio('cpu', RELEASE)}"
             click.echo(f"{workload.name}: {ratios}", err=True)
     if comparisons:

@@ -6,12 +6,11 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from bench.comparison import Comparison
-from bench.rig import PGBOUNCER, RELEASE
+from bench.rig import PGBOUNCER
 
 PANELS = [
     ("cpu", PGBOUNCER, "CPU, to PgBouncer's\n(less is better)"),
     ("throughput", PGBOUNCER, "Throughput, to PgBouncer's\n(more is better)"),
-    ("cpu", RELEASE, "CPU, to the last release's\n(less is better)"),
 ]
 # Text stays text, and the same figures give the same file.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "pgguard", "font.size": 9}
@@ -23,9 +22,8 @@ def draw(comparisons: list[Comparison], path: Path) -> None:
         figure = Figure(figsize=(10, 1.3 + 0.3 * len(comparisons)), layout="constrained")
         figure.suptitle("pgguard as a ratio: median and range of paired rounds")
         titles = [each.title for each in comparisons]
-        shown = [panel for panel in PANELS if panel[1] in comparisons[0].samples]
-        panels = figure.subplots(1, len(shown), sharey=True)
-        for axes, (measure, base, heading) in zip(panels, shown, strict=True):
+        panels = figure.subplots(1, len(PANELS), sharey=True)
+        for axes, (measure, base, heading) in zip(panels, PANELS, strict=True):
             ratios = [each.ratio(measure, base) for each in comparisons]
             # One far-off workload would flatten the rest, so its bar runs off the edge.
             edge = 1.15 * min(LONGEST_BAR, max(1, *(ratio.most for ratio in ratios)))

@@ -24,6 +24,9 @@ class Comparison:
             [getattr(ours, measure) / getattr(other, measure) for ours, other in pairs]
         )
 
+    def shown(self, measure: str, base: str) -> str:
+        return str(self.ratio(measure, base)) if base in self.samples else ""
+
 
 def compare(rig: Rig, workload: Workload) -> Comparison:
     with ExitStack() as stack:
@@ -34,6 +37,7 @@ def compare(rig: Rig, workload: Workload) -> Comparison:
         proxies += [
             rig.pgguard(build, tls=tls, policy=workload.policy, upstream=port)
             for build in rig.builds
+            if build == PGGUARD or not workload.uses_ledger
         ]
         targets = [stack.enter_context(proxy) for proxy in proxies]
         result = Comparison(workload.title, {target.name: [] for target in targets})
@@ -48,14 +52,14 @@ def compare(rig: Rig, workload: Workload) -> Comparison:
 
 def ratios_table(comparisons: list[Comparison]) -> str:
     columns = {heading: (measure, PGBOUNCER) for measure, heading in MEASURES.items()}
-    if RELEASE in comparisons[0].samples:
+    if any(RELEASE in each.samples for each in comparisons):
         columns["CPU, to the release's"] = ("cpu", RELEASE)
         columns["Throughput, to the release's"] = ("throughput", RELEASE)
     return table(
         "pgguard as a ratio to PgBouncer: median (least to most) of the paired rounds",
         ["Workload", *columns],
         [
-            [each.title, *(str(each.ratio(*column)) for column in columns.values())]
+            [each.title, *(each.shown(*column) for column in columns.values())]
             for each in comparisons
         ],
     )

@@ -1,5 +1,9 @@
 """The policies that the benchmark runs under. Each is the keys of one profile."""
 
+import re
+from pathlib import Path
+
+CONFIG = Path(__file__).parent.parent / "config"
 CHECKS = """
 [[profile.check]]
 name = "every change is recorded"
@@ -24,6 +28,12 @@ tables = ["public.*", "*.pgbench_*"]
 deny_functions = ["pg_terminate_backend", "pg_cancel_backend"]
 require_where = true
 """
-# Only keys that the last release has too. Checks come last, as they open tables of their own.
+# Checks come last, as they open tables of their own.
 ALL_BUT_CHECKS = f'{_NAMES}{KEY}{CAP}{LIMITS}duplicate_window = "10m"\n'
 EVERY_GUARD = ALL_BUT_CHECKS + CHECKS
+
+
+def shipped(name: str, hourly: str = "") -> str:
+    """A benchmark would use up the hourly limit in a second."""
+    keys = (CONFIG / f"{name}.toml").read_text().partition(f'name = "{name}"\n')[2]
+    return re.sub(r"(?m)^approve_above_rows_per_hour = .*", hourly, keys)

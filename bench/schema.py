@@ -7,7 +7,7 @@ from statistics import median
 
 from bench import policies
 from bench.report import Spread, duration, table
-from bench.rig import NAME, PGGUARD, RELEASE, Rig, Target
+from bench.rig import NAME, PGGUARD, Rig, Target
 from bench.workloads import KEYED_BEGIN, pgbench
 from pgguard.schema.admin import install
 
@@ -68,15 +68,13 @@ def schema(rig: Rig) -> str:
         ]
         pooler = stack.enter_context(rig.pgbouncer(pool_mode="transaction"))
         routes = [
-            (PGGUARD, PGGUARD, rig.server.port),
-            ("pgguard, with PgBouncer in transaction mode behind it", PGGUARD, pooler.port),
-            ("The release", RELEASE, rig.server.port),
+            (PGGUARD, rig.server.port),
+            ("pgguard, with PgBouncer in transaction mode behind it", pooler.port),
         ]
         rows = []
-        for title, build, upstream in routes:
-            if build in rig.builds:
-                with rig.pgguard(build, policy=POLICY, upstream=upstream) as target:
-                    rows.append([title, *_latencies(rig, target, databases)])
+        for title, upstream in routes:
+            with rig.pgguard(policy=POLICY, upstream=upstream) as target:
+                rows.append([title, *_latencies(rig, target, databases)])
     return table(
         "Latency of a one-row transaction that reaches no check, with every guard on,"
         f" on Postgres {rig.server.version}",

@@ -1,20 +1,18 @@
 """The shipped policies as shipped, beside a direct connection and PgBouncer."""
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from statistics import median
 
+from bench import policies
 from bench.report import MB, Spread, duration, table
 from bench.rig import NAME, PGBOUNCER, PGGUARD, SCALE, Rig, Target, output_of
 from bench.workloads import SELECT_ONLY, Run, pgbench
 from pgguard.demo.postgres import SUPERUSER
 
-CONFIG = Path(__file__).parent.parent / "config"
 DATABASE = "shipped"
 DIRECT = "Direct"
 POLICIES = ("writer", "migrations", "analyst")
@@ -28,12 +26,6 @@ DOCUMENTS = """
 """
 
 _amounts = iter(range(1, 2**31))  # so that no transaction repeats another
-
-
-def _profile(name: str, hourly: str = "") -> str:
-    """A benchmark would use up the hourly limit in a second."""
-    keys = (CONFIG / f"{name}.toml").read_text().partition(f'name = "{name}"\n')[2]
-    return re.sub(r"(?m)^approve_above_rows_per_hour = .*", hourly, keys)
 
 
 @contextmanager
@@ -52,8 +44,8 @@ def _targets(rig: Rig, stack: ExitStack) -> list[Target]:
     routes = {DIRECT: direct, PGBOUNCER: stack.enter_context(rig.pgbouncer())}
     routes["The default policy"] = stack.enter_context(rig.pgguard())
     for name in POLICIES:
-        routes[f"{name}.toml"] = stack.enter_context(rig.pgguard(policy=_profile(name)))
-    counted = _profile("writer", "approve_above_rows_per_hour = 1_000_000_000")
+        routes[f"{name}.toml"] = stack.enter_context(rig.pgguard(policy=policies.shipped(name)))
+    counted = policies.shipped("writer", "approve_above_rows_per_hour = 1_000_000_000")
     routes["writer.toml, counting the hour"] = stack.enter_context(rig.pgguard(policy=counted))
     return [
         Target(name, rig.server.dsn(DATABASE, NAME, to.port, sslmode="disable"), to.pid, to.port)

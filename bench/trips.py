@@ -28,6 +28,7 @@ POLICIES = {
     "Timeouts and a result limit": policies.LIMITS,
     "A pinned setting": 'settings = { "app.tenant" = "1" }\n',
     "Every guard": policies.EVERY_GUARD,
+    "writer.toml": policies.shipped("writer"),
 }
 
 _amounts = count()  # so that no transaction repeats another
@@ -78,11 +79,6 @@ def trips(rig: Rig) -> str:
         direct = _counts(link, rig.server.dsn(NAME, NAME, link.port), False)
         rows = [["Directly", *map(str, direct)]]
         for title, policy in POLICIES.items():
-            counts = []
-            for build in rig.builds:
-                with rig.pgguard(build, policy=policy, upstream=link.port) as target:
-                    counts.append(_counts(link, target.dsn, policies.KEY in policy))
-            rows.append(
-                [title, *(" / ".join(map(str, each)) for each in zip(*counts, strict=True))]
-            )
-    return table(f"Round trips to the server: {' / '.join(rig.builds)}", ["Policy", *SHAPES], rows)
+            with rig.pgguard(policy=policy, upstream=link.port) as target:
+                rows.append([title, *map(str, _counts(link, target.dsn, policies.KEY in policy))])
+    return table("Round trips to the server", ["Policy", *SHAPES], rows)

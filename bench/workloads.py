@@ -79,6 +79,7 @@ class Workload:
     tls: bool = False
     policy: str = ""
     delay: float = 0  # seconds added to each round trip between proxy and server
+    uses_ledger: bool = False  # whose format the last release does not know
 
 
 def rows_of(size: int) -> bytes:
@@ -196,19 +197,21 @@ WORKLOADS = (
     Workload("connect", "A connection per transaction", pgbench(SELECT_ONLY, "-C", clients=1)),
     Workload("unique", "SQL that never repeats", pgbench(script=NEVER_REPEATS)),
     Workload("tls", "Select-only, TLS on both sides", pgbench(SELECT_ONLY), tls=True),
-    Workload("key", "TPC-B with a key", pgbench(script=KEYED_TPCB)),
+    Workload("key", "TPC-B with a key", pgbench(script=KEYED_TPCB), uses_ledger=True),
     Workload("checks", "TPC-B with two checks", pgbench(), policy=CHECKS),
     Workload(
         "agent",
         "An agent's visit, every guard",
         pgbench("--connect", script=AGENT_STEP * AGENT_STEPS, clients=1),
         policy=EVERY_GUARD,
+        uses_ledger=True,
     ),
     Workload(
         "far-read",
         "Select-only, every guard, 1 ms away",
         pgbench(SELECT_ONLY, clients=4),
         policy=EVERY_GUARD,
+        uses_ledger=True,
         delay=DELAY,
     ),
     Workload(
@@ -216,6 +219,7 @@ WORKLOADS = (
         "TPC-B, every guard, 1 ms away",
         pgbench(script=KEYED_TPCB, clients=4),
         policy=EVERY_GUARD,
+        uses_ledger=True,
         delay=DELAY,
     ),
 )

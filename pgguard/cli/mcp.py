@@ -78,16 +78,15 @@ def command(
     if http.listen is not None and dsn is None:
         raise click.UsageError("--listen needs --dsn, of a proxy that takes tokens")
 
-    limits = "{}"
     try:
         if upstream is not None:
-            dsn, limits = _start_proxy(upstream, policy or shipped_path("analyst"))
+            dsn = _start_proxy(upstream, policy or shipped_path("analyst"))
         login = conninfo.parse(dsn or "", "postgresql://USER@HOST:PORT/DATABASE")
     except ValueError as error:
         hint = "--dsn" if upstream is None else "--upstream"
         raise click.BadParameter(str(error), param_hint=hint) from None
     if http.listen is None:
-        _serve_stdio(dsn or "", timeout, limits)
+        _serve_stdio(dsn or "", timeout)
     elif "password" in login:
         raise click.UsageError("with --listen, leave the password out of --dsn: callers bring one")
     else:
@@ -98,12 +97,11 @@ def _is_flag(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
-def _start_proxy(upstream: str, policy: Path) -> tuple[str, str]:
-    """The DSN through it, and the login's limits. It starts while this process imports the rest."""
+def _start_proxy(upstream: str, policy: Path) -> str:
+    """The DSN through it. It starts while this process imports the rest."""
     url, login = split_dsn(upstream)
     proxy = OwnProxy(url, policy, lambda: os._exit(BAD_USAGE))  # it has printed the cause
 
-    from pgguard.policy.decide.limits import limits_of
     from pgguard.policy.file.loading import PolicyError, load
 
     try:
@@ -113,10 +111,10 @@ def _start_proxy(upstream: str, policy: Path) -> tuple[str, str]:
     if profile is None or profile.mode != "enforce":
         message = f"{policy} has no enforcing profile for the role {login['user']}"
         raise click.BadParameter(message, param_hint="--policy")
-    return proxy.dsn_for(login), limits_of(profile)
+    return proxy.dsn_for(login)
 
 
-def _serve_stdio(dsn: str, timeout: float, limits: str) -> None:
+def _serve_stdio(dsn: str, timeout: float) -> None:
     gc.disable()  # the imports make no garbage, and looking for it slows them
     from pgguard.client.client import Client
     from pgguard.mcp.server import serve_stdio
@@ -124,7 +122,7 @@ def _serve_stdio(dsn: str, timeout: float, limits: str) -> None:
 
     gc.freeze()
     gc.enable()
-    serve_stdio(lambda: Tools(Client(dsn, timeout=timeout, name="pgguard mcp"), limits))
+    serve_stdio(lambda: Tools(Client(dsn, timeout=timeout, name="pgguard mcp")))
 
 
 def _serve_http(dsn: str, timeout: float, http: Http) -> None:

@@ -25,10 +25,8 @@ Given = dict[str, Any]
 
 
 class Tools:
-    def __init__(self, client: Client, limits: str = "{}") -> None:
-        """`limits` are the profile's, for a proxy that does not announce them."""
+    def __init__(self, client: Client) -> None:
         self.client = client
-        self._limits = limits
 
     def call(self, name: str, given: Given) -> Result:
         tools: dict[str, Callable[[Given], Result]] = {
@@ -60,7 +58,7 @@ class Tools:
     def _schema(self, given: Given) -> Result:
         pattern = read_arguments(given, arguments.SchemaArguments).pattern
         with self._connect() as connection:
-            limits = connection.info.parameter_status(LIMITS_STATUS) or self._limits
+            limits = connection.info.parameter_status(LIMITS_STATUS) or "{}"
             return schema.describe(connection, pattern, json.loads(limits))
 
     def _query(self, given: Given) -> Result:

@@ -9,6 +9,7 @@ from typing import Final
 
 from pgguard import __version__
 from pgguard.policy.decide.block import Phase
+from pgguard.policy.decide.limits import LIMITS_STATUS
 from pgguard.policy.decide.rules import Rules
 from pgguard.policy.decide.scope import EVERY_SETTING, SCOPE_STATUS
 from pgguard.session import closing, timers
@@ -62,6 +63,9 @@ class Session:
         if rules.profile.scope_settings != EVERY_SETTING:  # `pgguard run` must know
             patterns = ",".join(rules.profile.scope_settings).encode()
             s.outbox.send(backend.ParameterStatus.build(name=SCOPE_STATUS.encode(), value=patterns))
+        if rules.limits and rules.enforcing:  # for `pgguard mcp` to tell its model
+            name = LIMITS_STATUS.encode()
+            s.outbox.send(backend.ParameterStatus.build(name=name, value=rules.limits))
         s.outbox.send(requests.READY_IDLE)
         self.resume(now)
 

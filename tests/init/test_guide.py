@@ -37,6 +37,7 @@ def test_the_guide_works_as_written(new_postgres, tmp_path):
         "ADMIN_DSN": server.dsn("shop", "admin"),
         "APPROVER_DSN": server.dsn("shop", "oncall"),
         "AGENT_DSN": server.dsn("shop", "support_bot", port),
+        "DIRECT_DSN": server.dsn("shop", "support_bot"),
         "AGENT_PASSWORD": server.password("support_bot"),
     }
 

@@ -7,8 +7,6 @@ import pytest
 from pgguard.client.client import Client
 from pgguard.mcp.results import MAX_BYTES, MAX_ROWS
 from pgguard.mcp.tools import Tools
-from pgguard.policy.decide.limits import limits_of
-from pgguard.policy.file.model import Profile
 
 ONE = "INSERT INTO t VALUES (1)"
 SHOP = """
@@ -34,8 +32,7 @@ def tools(db, guard):
     db.install_ledger()
 
     def connect(**keys):
-        limits = limits_of(Profile.model_validate({"name": "n", **keys}))
-        return caller(Tools(Client(guard(**keys).dsn), limits))
+        return caller(Tools(Client(guard(**keys).dsn)))
 
     return connect
 

@@ -3,7 +3,7 @@
 import json
 from typing import Final
 
-from pgguard.policy.file.model import Profile
+from pgguard.policy.file.model import ALL_KINDS, Profile
 from pgguard.policy.file.values import format_duration
 
 LIMITS_STATUS: Final = "pgguard.limits"
@@ -15,7 +15,7 @@ _KEYS: Final = {
 
 
 def limits_of(profile: Profile) -> str:
-    """As a JSON object in ASCII, without the keys that limit nothing."""
+    """As a JSON object in ASCII, without the keys that limit nothing. Empty if none does."""
     given = profile.model_dump(include=_KEYS)
     limits = {
         key: value
@@ -26,4 +26,6 @@ def limits_of(profile: Profile) -> str:
         limits["statement_timeout"] = format_duration(profile.statement_timeout)
     if profile.checks:
         limits["checks"] = [check.name for check in profile.checks]
+    if not limits and profile.allow == ALL_KINDS:
+        return ""
     return json.dumps({"allow": profile.allow, **limits})

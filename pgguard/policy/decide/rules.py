@@ -3,6 +3,7 @@
 from enum import Enum
 
 from pgguard.policy.decide.exemptions import AutocommitTables
+from pgguard.policy.decide.limits import limits_of
 from pgguard.policy.decide.permissions import Permissions
 from pgguard.policy.file.model import Profile, file_key
 from pgguard.sql.facts import Statement
@@ -42,6 +43,7 @@ class Rules:
 
     def __init__(self, profile: Profile, policy_hash: str = "") -> None:
         self.profile = profile
+        self.limits = limits_of(profile).encode()
         self.name: str = profile.name
         self.policy_hash = policy_hash
         self.mode: str = profile.mode

@@ -74,10 +74,6 @@ BEGIN
             PERFORM pgguard.undo_check(p.part, work, despite);
         END IF;
     END LOOP;
-    -- The checks have scattered the rows, which are read several times more, and in order.
-    IF steps = 1 AND work.row_count > 50000 THEN
-        CLUSTER pg_temp.pgguard_undo_rows USING pgguard_undo_units;
-    END IF;
 
     goes_on := pgguard.undo_goes_on(of_step, work, skips);
     IF goes_on THEN

@@ -34,7 +34,7 @@ BEGIN
         fate text,  -- null if it is undone. Else why it is not: conflict, linked, keep, table, or idle if it needs nothing
         conflict jsonb
     );
-    CREATE INDEX pgguard_undo_units ON pg_temp.pgguard_undo_rows (part, unit);
+    CREATE INDEX ON pg_temp.pgguard_undo_rows (part, unit);
     CREATE TEMP TABLE pgguard_undo_moves (  -- see undo_versions.sql
         part int, row_key bigint, made_by xid, replaced xid, began timestamptz, xid xid8, changed_at timestamptz,
         before text COLLATE "C", after text COLLATE "C"

@@ -61,7 +61,8 @@ DECLARE
     most constant int := 1000;
     caller constant name := pgguard.journal_caller();
     author constant text :=
-        CASE WHEN pg_has_role(session_user, current_user, 'MEMBER') OR pgguard.is_approver() THEN '' ELSE caller END;
+        CASE WHEN pg_has_role(session_user, current_user, 'MEMBER') AND NOT pgguard.is_restoring() OR pgguard.is_approver()
+        THEN '' ELSE caller END;
 BEGIN
     PERFORM pgguard.check_size('pattern', schema_glob || name_glob, 256);
     IF author <> '' THEN

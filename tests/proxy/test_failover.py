@@ -13,7 +13,7 @@ from drivers.pgbouncer import start_pgbouncer
 from proxy.common import fall_asleep, rejections, turned_away
 
 from pgguard.proxy import upstream
-from pgguard.proxy.upstream import Role, Upstream
+from pgguard.proxy.upstream import ServerKind, Upstream
 from support import psql, wait_until
 from support.postgres import Database, start_server
 from support.standby import Standby
@@ -145,7 +145,7 @@ def test_a_standby_is_not_ready_for_writers_once_a_login_has_seen_it(pair, guard
 
 def test_old_news_of_a_standby_cannot_keep_a_replica_unready(monkeypatch):
     server = Upstream(url(1, target="primary"))
-    server.learn(server.hosts[0], None, Role(standby=True, read_only=True))
+    server.learn(server.hosts[0], None, ServerKind(standby=True, read_only=True))
     assert not server.health(True).usable
     monkeypatch.setattr(upstream, "ROLE_SECONDS", 0)
     health = server.health(True)

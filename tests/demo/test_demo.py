@@ -92,7 +92,7 @@ def test_an_ordinary_user_sees_each_harm_directly_and_none_through_the_proxy(
     assert rules[3:] == ["approval_required", "preview", *["approval_required"] * 2]
     assert "denied Only the legacy plan" in result.stdout
     assert result.stdout.count("north 42") == 1
-    assert result.stdout.count("next=fix") == 2
+    assert result.stdout.count("next=fix") == 3
     assert max(map(len, result.stdout.splitlines())) <= 80
     assert list(scratch.iterdir()) == []
 

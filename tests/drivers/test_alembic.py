@@ -8,11 +8,13 @@ from drivers.rules import VALID_INDEX
 from sqlalchemy import make_url
 from sqlalchemy.exc import IntegrityError
 
+from support.journal import watch
 from support.recipes import recipe
 
 
 @pytest.mark.parametrize("dialect", ["postgresql+psycopg", "postgresql+psycopg2"])
 def test_migrations_run_up_and_down_and_a_failed_one_keeps_nothing(db, guard, dialect):
+    watch(db)
     proxy = guard(recipe("Migrations", destructive="allow"))
     config = Config(attributes={"url": make_url(proxy.dsn).set(drivername=dialect)})
     config.set_main_option("script_location", str(HERE / "alembic_project"))

@@ -7,6 +7,7 @@ from drivers.bridged_clients import HERE
 from drivers.rules import VALID_INDEX
 
 from support import run
+from support.journal import watch
 from support.recipes import recipe
 
 
@@ -33,6 +34,7 @@ def test_atomic_blocks_nest_and_careless_writes_are_refused(db, guard):
 
 
 def test_migrations_run_up_and_down_with_a_concurrent_index(db, guard):
+    watch(db)
     proxy = guard(recipe("Migrations", destructive="allow"))
     applied = "SELECT name FROM django_migrations WHERE app = 'shop' ORDER BY 1"
 

@@ -126,7 +126,10 @@ def _next_commands(site: Site) -> Iterable[tuple[str, list[str]]]:
     def direct(user: str) -> list[str]:
         return ["--dsn", f"postgresql://{user}@{server}/{database}{query}"]
 
-    yield "the proxy", ["serve", "--upstream", f"postgresql://{server}{query}", *policy]
+    yield (
+        "the proxy; with --passfile it applies approved work",
+        ["serve", "--upstream", f"postgresql://{server}{query}", *policy],
+    )
     yield "for an MCP client", ["mcp", "--dsn", f"postgresql://{agent}@{PROXY}/{database}"]
     yield "what is waiting", ["approvals", "list", *direct(approver)]
     yield "every check", ["doctor", *direct(agent), *policy]

@@ -86,11 +86,15 @@ class History:
             is_moved = now.tablespace != was.tablespace
             is_truncated = now.file != was.file and not (is_rewritten or is_moved)
             may_be_truncated = hints.runs_code and (hints.may_truncate or self.first.had_rows)
+        # Since 15.20, a change of type also renews the catalog's rows of the later columns.
+        shown = [n for n, old in was.columns.items() if _shows_retyping(old, now.columns, hints)]
+        quiet = hints if ANY_COLUMN in hints.recomputes else replace(hints, runs_code=False)
         retyped = [
             number
             for number, old in was.columns.items()
             if number <= self.first.last_column and number in now.columns
-            if _is_retyped(old, now.columns[number], is_rewritten, hints)
+            for known in [quiet if number > min(shown, default=number) else hints]
+            if _is_retyped(old, now.columns[number], is_rewritten, known)
         ]
         dropped = [
             number
@@ -151,6 +155,12 @@ class History:
         if column is not None:
             loss.column, loss.subject = column.number, f"the values of {first.name}.{column.name}"
         return loss
+
+
+def _shows_retyping(old: Column, columns: dict[int, Column], hints: Hints) -> bool:
+    new = columns.get(old.number, old)
+    differs = (old.type, old.modifier) != (new.type, new.modifier)
+    return not new.is_dropped and (differs or old.bare_name in hints.recomputes)
 
 
 def _is_retyped(old: Column, new: Column, is_rewritten: bool, hints: Hints) -> bool:

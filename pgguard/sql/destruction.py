@@ -14,6 +14,11 @@ _RESTRUCTURING_WORD: Final = re.compile(
 )
 _TRUNCATING_WORD: Final = re.compile(r"\b(?:truncate|execute|perform|call)\b", re.IGNORECASE)
 _RECOMPUTING_WORD: Final = re.compile(r"\b(?:using|execute|perform|call)\b", re.IGNORECASE)
+_RECOMPUTING: Final = re.compile(
+    r"\balter\s+(?:column\s+)?(\w{1,63})\s+(?:set\s+data\s+)?type\s"
+    r"[\w .]{1,99}(?:\([\d, ]+\))?\s*\busing\b",
+    re.IGNORECASE | re.ASCII,
+)
 _JOURNAL_TRIGGER: Final = re.compile("pgguard_journal(_[0-9a-f]{13})?")
 _ALWAYS_RESTRUCTURING: Final = frozenset(
     (
@@ -94,10 +99,18 @@ def may_truncate(node_type: str, node: Node) -> bool:
 
 def recomputes(node_type: str, node: Node) -> tuple[str, ...]:
     if node_type == "DoStmt":
-        return (ANY_COLUMN,) if _may_say(node, _RECOMPUTING_WORD) else ()
+        return _recomputed_in(node) if _may_say(node, _RECOMPUTING_WORD) else ()
     changes = [each["AlterTableCmd"] for each in node.get("cmds", [])]
     retypings = [each for each in changes if each["subtype"] == "AT_AlterColumnType"]
     return tuple([each["name"] for each in retypings if "raw_default" in each["def"]["ColumnDef"]])
+
+
+def _recomputed_in(do: Node) -> tuple[str, ...]:
+    """Their names, if each USING in the block plainly belongs to a change of type."""
+    body = options(do["args"]).get("as", "")
+    names = [name.lower() for name in _RECOMPUTING.findall(body)]
+    is_plain = names and len(names) == len(_RECOMPUTING_WORD.findall(body))
+    return tuple(names) if is_plain else (ANY_COLUMN,)
 
 
 def _may_say(do: Node, word: re.Pattern[str]) -> bool:

@@ -1,5 +1,7 @@
 """What counts as destructive, by the text and by the server's evidence."""
 
+import re
+
 import pytest
 from session.common import refused, transact
 
@@ -81,7 +83,7 @@ DESTRUCTIVE = {
     ],
     "DROP POLICY only_one ON secured": ["drop the restrictive policy only_one on public.secured"],
     "DROP MATERIALIZED VIEW totals": ["drop materialized view public.totals"],
-    "INSERT INTO bare VALUES (1); TABLE discarding": [
+    "INSERT INTO bare VALUES (2); TABLE discarding": [
         "drop a relation in a way that pgguard could not follow"
     ],
     "LOCK old; TABLE innocent; INSERT INTO bare VALUES (1)": ["truncate public.old"],
@@ -112,6 +114,7 @@ HARMLESS = [
     "ALTER TABLE housing ALTER name TYPE varchar(100), ADD id serial",
     "DO $$ BEGIN ALTER TABLE housing ALTER name TYPE varchar(100), ADD id serial; END $$",
     "SAVEPOINT s; TRUNCATE old; ROLLBACK TO s; ALTER TABLE old ADD n serial",
+    "DO $$ BEGIN ALTER TABLE old ALTER name TYPE varchar(100), ADD n serial; END $$",
     "DO $$ BEGIN PERFORM 1; ALTER TABLE old ADD n serial; END $$",
     "DELETE FROM bare; INSERT INTO bare VALUES (1)",
     "UPDATE bare SET id = 1",
@@ -146,7 +149,7 @@ def test_each_kind_of_loss_is_named_in_its_request(db, desk, guard, level):
 def test_each_kind_of_loss_can_be_refused_with_no_ledger(db, guard, connect):
     client = connect(guard(destructive="refuse"))
     for sql in DESTRUCTIVE:
-        statements = [sql] if sql.startswith("DO") else sql.split(";")
+        statements = re.findall(r"(?:\$\$.*?\$\$|[^;])+", sql)
         assert transact(client, *statements).rule == "destructive", sql
     assert is_intact(db)
 

@@ -69,10 +69,14 @@ def mixed_traffic(proxy):
 
 
 def test_under_mixed_traffic_every_panel_has_data_and_a_real_fault_raises_its_alert(
-    db, guard, prometheus
+    db, guard, prometheus, tmp_path
 ):
     db.install_ledger()
-    proxy = guard(flags=["--approvals-dsn", db.admin_dsn])
+    passfile = tmp_path / "passfile"
+    passfile.touch(0o600)
+    passfile.write_text(f"*:*:{db.name}:agent:{db.password}\n")
+    flags = ["--approvals-dsn", db.admin_dsn, "--passfile", passfile]
+    proxy = guard(flags=flags, apply_approved=True, approve_above_rows=1000)
     query = prometheus(proxy)
     proxy.connect(application_name="holder").execute("BEGIN; INSERT INTO t VALUES (2)")
     variables = {"profile": "agents", "user": ".*", "database": db.name}

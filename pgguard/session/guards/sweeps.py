@@ -47,7 +47,7 @@ class Sweeps:
         self, work: Work, statement: Statement
     ) -> Generator[list[InternalQuery], None, dict[int, bool]]:
         """For a TRUNCATE, gives for each table that it reaches whether that was empty."""
-        if work.profile.destructive == "refuse":
+        if work.profile.destructive == "refuse" and not work.may_have_savepoint():
             yield from _refuse_what_is_certain(work, statement)
         if statement.truncates:
             return (yield from _before_truncation(work, statement))

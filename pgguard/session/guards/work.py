@@ -20,6 +20,7 @@ from pgguard.session.state.dialect import ClientDialect
 from pgguard.session.state.internal import Exchange, InternalQuery
 from pgguard.session.state.server import Server
 from pgguard.session.state.settings import CustomSettings
+from pgguard.sql.facts import Control
 
 # Yield this to go on once all that has been sent is answered, the client's statements included.
 WAIT: Final[list[InternalQuery]] = []
@@ -97,6 +98,11 @@ class Work:
         attempt = self.attempt
         unlisted = attempt.statement_count > len(attempt.statements)
         return unlisted or any(runs_a_query(each) for each in attempt.statements)
+
+    def may_have_savepoint(self) -> bool:
+        attempt = self.attempt
+        unlisted = attempt.statement_count > len(attempt.statements)
+        return unlisted or any(each.control is Control.SAVEPOINT for each in attempt.statements)
 
     def probe(
         self, sql: bytes, argument: str = "", relation: str = "", awaited: bool = True

@@ -77,6 +77,7 @@ class Company:
 @pytest.fixture
 def company(db, tmp_path):
     db.execute("DROP TABLE accounts, transfers, orders, credits, t")
+    db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")  # as from Postgres 15
     owner, agent, approver = db.create_role(), db.create_role(), db.create_role()
     admin = db.create_role(f"CREATEROLE IN ROLE {owner}")
     db.execute(f"ALTER DATABASE {db.name} OWNER TO {owner}")
@@ -107,7 +108,7 @@ def test_the_approver_decides_undoes_and_pauses_with_no_further_sql(db, guard, c
     assert done.exit_code == 0, done.output
     assert db.rows(AGENTS_RIGHTS, [company.agent]) == rights
     assert "GRANT USAGE ON SEQUENCE crm.customers_id_seq" in done.stdout
-    assert "critical: 0, warning: 0, note: 1" in done.stdout
+    assert "critical: 0, warning: 0, note: 1" in done.stdout, done.stdout
 
     serve = shlex.split(done.stdout.partition("Next:\n")[2].splitlines()[0], comments=True)
     assert serve[:3] + serve[4:] == [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, missing, program, run
+from support import ROOT, missing, pgguard, program, run
 
 HERE = Path(__file__).parent
 
@@ -20,6 +20,7 @@ def shop(db):
         CREATE TABLE customers (id serial PRIMARY KEY, email text UNIQUE, credit int DEFAULT 0);
         INSERT INTO customers (email, credit) VALUES ('a@example.com', 10), ('b@example.com', 20)
     """)
+    assert pgguard("journal", "watch", "--dsn", db.admin_dsn, "*.*").returncode == 0
 
 
 @pytest.fixture

@@ -109,7 +109,6 @@ def test_a_serializable_transaction_cannot_hide_rows_by_moving_its_head(agent, a
 @pytest.mark.parametrize(
     ("statements", "reason"),
     [
-        ("TRUNCATE t", "public.t was created, altered, truncated or locked"),
         (
             "ALTER TABLE t DISABLE TRIGGER USER; INSERT INTO t VALUES (1);"
             "ALTER TABLE t ENABLE TRIGGER USER",

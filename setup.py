@@ -1,6 +1,7 @@
 """Compiles the modules that run for every message, where a C compiler is at hand.
 
 PGGUARD_COMPILE=0 never compiles, and PGGUARD_COMPILE=1 fails rather than go without.
+PGGUARD_OPTIMIZE=0 compiles the same C sooner and unoptimized, for tests.
 """
 
 import os
@@ -62,7 +63,10 @@ def extensions() -> list:
     ]
     # The libraries are absent from the build's environment; `make lint` checks against them.
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="pgguard.hot")
+    level = os.environ.get("PGGUARD_OPTIMIZE", "2")
+    modules = mypycify(
+        [*options, *paths], opt_level=level, debug_level="0", group_name="pgguard.hot"
+    )
     for module in modules:
         module.extra_compile_args = [*module.extra_compile_args, *TUNING]
         module.depends = [*module.depends, COLD_PATHS]

@@ -4,8 +4,6 @@ import json
 
 from pgguard.client.client import Client
 from pgguard.mcp.tools import Tools
-from pgguard.policy.decide.limits import limits_of
-from pgguard.policy.file.model import Profile
 from support.masking import KEYS, REAL, TOKEN
 
 
@@ -32,8 +30,7 @@ def test_init_installs_the_masks_of_the_agents_profile(shop, guard):
 
 def test_the_mcp_tools_mark_masked_columns_and_show_no_value(shop, proxy):
     shop.db.install_ledger()
-    limits = limits_of(Profile.model_validate({"name": "n", **KEYS}))
-    tools = Tools(Client(proxy.dsn_for(shop.role)), limits)
+    tools = Tools(Client(proxy.dsn_for(shop.role)))
     (table,) = json.loads(tools.call("schema", {"pattern": "customers"}).text)["tables"]
     marked = [each.split()[0] for each in table["columns"] if "MASKED" in each]
     assert marked == ["email", "phone", "born", "salary"]

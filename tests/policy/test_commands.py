@@ -17,6 +17,7 @@ OTHER_VALUES = {
     "approve_above_rows": 3,
     "approve_above_rows_per_hour": 30,
     "approve_additions": False,
+    "apply_approved": True,
     "approve_tables": ["s.vault"],
     "approval_expires": "2h",
     "approval_ignores": ["*.updated_at"],
@@ -101,7 +102,7 @@ def test_every_key_shows_in_the_sentences(key):
     base = {"name": "p", "retry_attempts": 2}
     if key in ("irreversible", "keep_destroyed"):
         base["journal"] = True
-    if key.startswith("approval_") or key == "approve_additions":
+    if key.startswith("approval_") or key in ("approve_additions", "apply_approved"):
         base["approve_above_rows"] = 1
     if key == "mask_lookup":
         base["mask"] = OTHER_VALUES["mask"]

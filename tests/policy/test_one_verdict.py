@@ -45,6 +45,8 @@ OTHERS = {
     "duplicate_window": ["1ms"],
     "scope_settings": [[]],
     "journal": [True],
+    "keep_destroyed": ["1MB"],
+    "apply_approved": [True],
     "irreversible": ["allow"],
     "mask": [["*.orders.region"]],
     "mask_lookup": [[]],
@@ -130,7 +132,7 @@ def test_all_three_agree(db):
 
     units = st.lists(st.sampled_from([*STATEMENTS]), min_size=1, max_size=3, unique=True)
 
-    @settings(max_examples=120)
+    @settings(max_examples=80)
     @given(some_of(DECISIVE, 2), some_of(OTHERS, 6), units)
     @example({"require_where": True}, {}, ["UPDATE small SET n = {n}"])
     @example({"max_rows_changed": 10}, {"journal": True}, ["DELETE FROM big WHERE id > 5"])

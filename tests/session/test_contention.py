@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from session.common import DEBIT, DUPLICATE, READ, failed, insert, refused, transact
 
 from support import ROOT, wait_until
+from support.journal import watch
 from support.link import TO_SERVER, Link
 from support.wire import dial
 
 WORKERS, ROUNDS = 8, 40
 
 
-def test_workers_on_one_counter_all_succeed_under_the_shipped_policy(db, guard, ledger):
+def test_workers_on_one_counter_all_succeed_under_the_shipped_policy(db, guard):
+    watch(db)
     proxy = guard((ROOT / "config" / "writer.toml").read_text())
     clients = [dial(proxy, extended=bool(number % 2)) for number in range(WORKERS)]
     add = "UPDATE public.orders SET total = total + {} WHERE id = 1"

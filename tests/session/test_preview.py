@@ -93,7 +93,7 @@ def test_a_preview_names_columns_and_no_values(db, guard):
     message, detail = previewed(dial(guard(journal=True)), *work)
     assert "update 2 rows in public.customers (card); insert 1 row in public.t; " in message
     assert "TRUNCATE orders" in message
-    assert "could not be undone, because public.orders was" in message
+    assert "could not be undone" not in message  # the truncated rows are kept
     assert detail["tables"][0]["columns"] == ["card"]
     assert "4111" not in f"{message}{detail}"
 

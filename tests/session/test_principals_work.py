@@ -112,7 +112,7 @@ def test_a_request_and_its_approval_are_the_askers_alone(db, start):
         requests.decide(approver, request.id, True)
 
     status = f"SELECT count(*) FROM pgguard.approval('{request.id}')"
-    work = f"SELECT pgguard.approved_work('{request.id}', '', true) IS NULL"
+    work = f"SELECT pgguard.approved_work('{request.id}', '') IS NULL"
     for stranger in strangers:
         assert (stranger.sql(status).value, stranger.sql(work).value) == ("0", "t")
         withdrawal = stranger.sql("BEGIN", f"SELECT pgguard.withdraw('{request.id}')", "COMMIT")

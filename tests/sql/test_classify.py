@@ -29,6 +29,7 @@ UNLISTED_FACTS = {
 UNLISTED_FACTS |= {"settings", "setting_parameters", "set_configs", "destroys", "restructures"}
 # What these lead to is tested against a server.
 UNLISTED_FACTS |= {"set_to", "setvals", "assigns", "accumulates", "recomputes", "may_truncate"}
+UNLISTED_FACTS |= {"doom"}
 REASONS = {"hides_sql", "escapes_read_only", "key_problem"}
 # Nodes that are named like statements, but are only ever parts of one.
 FRAGMENTS = {"RawStmt", "PLAssignStmt", "ReplicaIdentityStmt", "ReturnStmt", "SetOperationStmt"}

@@ -22,7 +22,7 @@ class ClientScope:
         self._values: dict[str, int] | None = None
         for name, value in at_login.items():
             self._set(name, value, rules)
-        self._at_login = self._values
+        self._at_login: dict[str, int] | None = self.end_attempt()
 
     def note(self, statement: Statement, rules: Rules) -> None:
         if ALL in statement.settings:

@@ -76,6 +76,8 @@ def test_a_failed_login_creates_no_label_value(guard):
 async def test_the_reference_lists_exactly_what_is_exported(rig):
     rig.telemetry.upstreams_checked([Upstream("postgresql://db").health(True)], [])
     rig.approvals.backlogs["app"] = Backlog(1, 60.0)
+    rig.approvals.passfile = ("passfile", True)
+    rig.approvals.logins["agent", "app"] = True
     rig.open()
     _, text = await rig.get("/metrics")
     exported = {}

@@ -32,7 +32,7 @@ def test_a_command_trusts_the_systems_roots_and_no_others(new_db, tls_postgres, 
     dsn = db.dsn_for("postgres", sslrootcert="system")
     assert "certificate verify failed" in pgguard("ledger", "install", "--dsn", dsn).stderr
     env = os.environ | system | {"PGSSLROOTCERT": "system"}
-    assert pgguard("ledger", "install", "--dsn", db.admin_dsn, env=env).stderr == ""
+    assert pgguard("ledger", "install", "--dsn", db.admin_dsn, env=env).returncode == 0
     assert db.value("SELECT to_regnamespace('pgguard') IS NOT NULL")
 
 

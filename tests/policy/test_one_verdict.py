@@ -138,6 +138,8 @@ def test_all_three_agree(db):
     @example({"max_rows_changed": 10}, {"journal": True}, ["DELETE FROM big WHERE id > 5"])
     @example({"approve_above_rows": 10}, {}, ["DELETE FROM big WHERE id > 5"])
     @example({"destructive": "refuse"}, {}, ["TRUNCATE spare"])
+    @example({"require_key": True}, {}, ["INSERT INTO t VALUES ({n})"])
+    @example({"deny_functions": ["f"]}, {}, ["SELECT f()"])
     def agree(decisive, others, statements):
         keys = decisive | others
         try:

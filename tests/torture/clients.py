@@ -13,7 +13,7 @@ from torture.stage import Actor
 ENDINGS = ["finish"] * 7 + ["vanish"]
 ENDINGS_MIDWAY = ["finish"] * 13 + ["vanish"] * 4 + ["evict"] * 3
 SEQUELS = ["go_on"] * 9 + ["retry"] * 2 + ["retry in another scope"]
-SEQUELS_IN_A_WINDOW = ["go_on"] * 2 + ["retry"] * 3 + ["retry in another scope"]
+SEQUELS_IN_A_WINDOW = ["go_on"] + ["retry"] * 3 + ["retry in another scope"] * 3
 
 
 def play_until(count, stage, profiles, programs, seed, per_client=12):

@@ -9,6 +9,7 @@ from uuid import uuid4
 import psycopg
 
 from bench import policies
+from bench.journal import watched
 from bench.report import table
 from bench.rig import NAME, Rig
 from pgguard.demo.distance import DistantLink
@@ -75,7 +76,7 @@ def _counts(link: DistantLink, dsn: str, keyed: bool) -> list[int]:
 
 
 def trips(rig: Rig) -> str:
-    with DistantLink(rig.server.port) as link:
+    with watched(rig), DistantLink(rig.server.port) as link:
         direct = _counts(link, rig.server.dsn(NAME, NAME, link.port), False)
         rows = [["Directly", *map(str, direct)]]
         for title, policy in POLICIES.items():

@@ -132,6 +132,8 @@ class Database(Endpoint):
 
     def install_ledger(self):
         with self.server.connect(self.name) as connection:
+            # A third of its time. The tests of the command do check them.
+            connection.execute("SET check_function_bodies = off")
             install(connection)
 
     def drop(self):
